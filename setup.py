@@ -1,0 +1,37 @@
+"""Builds the CPU kernels. Everything else about the package is in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+for name in ("schemas", "kernels", "engine", "stream_worker"):
+    if not Path("src/riparian", name).is_dir():
+        raise SystemExit(
+            f"src/riparian/{name} must be a symbolic link to ../../{name}. "
+            "Clone again with `git clone -c core.symlinks=true`."
+        )
+
+KERNELS = Path("src/riparian/kernels/cpu")
+
+setup(
+    ext_modules=[
+        Extension(
+            "riparian.kernels.cpu._native",
+            sources=sorted(map(str, KERNELS.rglob("*.c"))),
+            depends=sorted(map(str, KERNELS.rglob("*.h"))),
+            # These come after the user's CFLAGS, and so win: a contracted or reordered sum would change the bits.
+            extra_compile_args=[
+                "-std=gnu11",
+                "-O3",
+                "-ffp-contract=off",
+                "-fno-fast-math",
+                "-fno-math-errno",
+                "-fvisibility=hidden",
+            ],
+            libraries=["m", "pthread"],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
