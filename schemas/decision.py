@@ -1,0 +1,91 @@
+"""What is published for each record."""
+
+from typing import Literal
+
+import msgspec
+
+from riparian.schemas.errors import ErrorCode
+
+
+class ChoiceAnswer(msgspec.Struct, tag="choice"):
+    choice: str
+    confidence: float
+    probabilities: dict[str, float]
+
+
+class NoulAnswer(msgspec.Struct, tag="noul"):
+    """`noul` is the probability of yes."""
+
+    noul: float
+
+
+class ScoreAnswer(msgspec.Struct, tag="score"):
+    """`score` is the expected level, counted from 0."""
+
+    score: float
+    confidence: float
+    legend: dict[str, str]
+    probabilities: dict[str, float]
+
+
+Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer
+
+
+class Failure(msgspec.Struct, frozen=True):
+    code: ErrorCode
+    message: str
+
+
+class WindowRange(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The events that the model saw, numbered from 0 among the key's accepted events."""
+
+    first: int
+    last: int
+    shortened: bool = False
+
+
+class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where the record was: a file's line, an item of an array, or a place in Kafka."""
+
+    line: int | None = None
+    item: int | None = None
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+
+    def __str__(self) -> str:
+        parts = msgspec.structs.asdict(self).items()
+        return ", ".join(f"{name} {value}" for name, value in parts if value is not None)
+
+
+class Usage(msgspec.Struct):
+    input_tokens: int
+    computed_tokens: int
+
+
+class Latency(msgspec.Struct, kw_only=True, omit_defaults=True):
+    queue_ms: float
+    compute_ms: float
+    total_ms: float
+    end_to_end_ms: float | None = None
+    batch_events: int
+
+
+class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The one result of a record. Only `ok` has `answers`."""
+
+    schema: Literal[1]
+    id: str
+    key: str | None
+    status: Literal["ok", "skipped", "error"]
+    reason: str | None = None
+    error: Failure | None = None
+    task: str
+    task_version: int
+    fingerprint: str
+    answers: dict[str, Answer] | None = None
+    truncated: bool = False
+    window: WindowRange | None = None
+    source: Source
+    usage: Usage
+    latency: Latency

@@ -1,0 +1,30 @@
+"""The two kinds of failure: one stops a command, the other costs one event."""
+
+from typing import Literal
+
+ErrorCode = Literal[
+    "empty",
+    "too_large",
+    "too_deep",
+    "invalid_text",
+    "invalid_json",
+    "invalid_row",
+    "invalid_field",
+    "missing_field",
+    "overflow",
+    "image_unsupported",
+    "not_finite",
+]
+
+
+class RiparianError(Exception):
+    """A task, model, file or broker can't be used. The message says where, what, and what to do."""
+
+
+class EventError(Exception):
+    """One event can't be judged. It gets an `error` decision, and the stream goes on."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code: ErrorCode = code
+        self.message = message

@@ -1,0 +1,15 @@
+"""What is judged."""
+
+from typing import Any
+
+import msgspec
+
+
+class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One thing to judge. `state` is text or any JSON; `time` is ISO 8601 text, or epoch seconds or milliseconds."""
+
+    id: str | None = None
+    key: str | None = None
+    time: str | float | None = None
+    state: Any = None
+    labels: dict[str, Any] | None = None

@@ -1,0 +1,162 @@
+"""The task file: everything that can change an answer."""
+
+import codecs
+import os
+import re
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, MIN_LEVELS
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1)]
+
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?"
+
+
+class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Model(_Table, frozen=True, kw_only=True):
+    """`path` is a name on the Hugging Face hub, or a folder."""
+
+    path: Name
+    revision: Name | None = None
+    digest: Name | None = None
+    precision: Literal["float32"] = "float32"
+
+
+class Input(_Table, frozen=True, kw_only=True):
+    """Where the parts of an event are in the user's own records: each a dotted path or a column."""
+
+    format: Literal["auto", "json", "text", "csv", "tsv"] = "auto"
+    encoding: Name | None = None
+    state: Name | Annotated[list[Name], Meta(min_length=1)] | None = None
+    id: Name | None = None
+    key: Name | None = None
+    time: Name | None = None
+    image: Name | None = None
+    labels: dict[str, Name] = {}
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise ValueError(f'unknown encoding "{self.encoding}"') from None
+
+    @property
+    def state_paths(self) -> list[str]:
+        return [self.state] if isinstance(self.state, str) else self.state or []
+
+
+class Window(_Table, frozen=True, kw_only=True):
+    """A decision sees at least the last `size` events of its key, and at most `size + hop - 1`."""
+
+    size: Count
+    hop: Count | None = None
+    expire: str | None = None
+    max_keys: Count = 100_000
+
+    def __post_init__(self) -> None:
+        if self.expire is not None and not re.fullmatch(f"(?:{_DURATION_PART})+", self.expire):
+            raise ValueError(f'expire is "{self.expire}". Write a duration such as "90s", "10m" or "1h30m"')
+
+    @property
+    def expire_ms(self) -> float | None:
+        if self.expire is None:
+            return None
+        return sum(float(count) * _UNIT_MS[unit] for count, unit in re.findall(_DURATION_PART, self.expire))
+
+
+class _Question(_Table, frozen=True, kw_only=True):
+    instructions: Name
+    cue: str | None = None
+    scope: Literal["window", "event"] = "window"
+
+
+def _check_names(names: list[str], what: str) -> None:
+    for index, name in enumerate(names):
+        if not name.strip():
+            raise ValueError(f"{what} {index + 1} has no name")
+        if name in names[:index]:
+            raise ValueError(f'the {what} "{name}" is there twice')
+
+
+class Choice(_Question, frozen=True, kw_only=True, tag="choice"):
+    """One of several options: their names, or a table of names and descriptions."""
+
+    criteria: (
+        Annotated[dict[str, str | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
+        | Annotated[list[str], Meta(min_length=1, max_length=MAX_OPTIONS)]
+    )
+
+    def __post_init__(self) -> None:
+        _check_names(list(self.criteria), "option")
+
+    @property
+    def options(self) -> dict[str, str | None]:
+        return self.criteria if isinstance(self.criteria, dict) else dict.fromkeys(self.criteria)
+
+
+class NoulCriteria(_Table, frozen=True, kw_only=True):
+    true: str | None = None
+    false: str | None = None
+
+
+class Noul(_Question, frozen=True, kw_only=True, tag="noul"):
+    """Yes or no."""
+
+    criteria: NoulCriteria = NoulCriteria()
+
+    @property
+    def options(self) -> dict[str, str | None]:
+        return {"yes": self.criteria.true, "no": self.criteria.false}
+
+
+class Score(_Question, frozen=True, kw_only=True, tag="score"):
+    """One of a few levels, lowest first."""
+
+    criteria: Annotated[list[str], Meta(min_length=MIN_LEVELS, max_length=MAX_LEVELS)]
+
+    def __post_init__(self) -> None:
+        _check_names(self.criteria, "level")
+
+    @property
+    def options(self) -> dict[str, str | None]:
+        return dict.fromkeys(self.criteria)
+
+
+Question = Choice | Noul | Score
+
+
+class Task(_Table, frozen=True, kw_only=True):
+    """A model, and the questions to ask it about each event."""
+
+    schema: Literal[1] = 1
+    name: Name
+    version: int = 1
+    system: str = "You classify messages."
+    layout: Literal["evidence-first", "questions-first"] = "evidence-first"
+    readout: Literal["words", "letters"] = "words"
+    prior: Literal["none", "content-free"] = "none"
+    overflow: Literal["error", "truncate"] = "error"
+    model: Model
+    input: Input = msgspec.field(default_factory=Input)
+    window: Window | None = None
+    questions: Annotated[dict[Name, Question], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+
+    def __post_init__(self) -> None:
+        for name in self.input.labels:
+            if name not in self.questions:
+                raise ValueError(f'input.labels: there is no question "{name}"')
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Task":
+        """Reads a task file. Raises RiparianError if it is wrong."""
+        from riparian.schemas.task_file import read_task  # it needs the types above
+
+        return read_task(path)
