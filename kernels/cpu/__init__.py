@@ -1,0 +1,1 @@
+"""The CPU back end: the project's own C kernels, which give the same bits on every processor."""

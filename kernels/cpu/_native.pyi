@@ -1,0 +1,49 @@
+from array import array
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Buffer: TypeAlias = NDArray[Any] | memoryview | array[int]
+
+class Walk: ...
+
+def isas() -> list[str]: ...
+def walk(positions: _Buffer, starts: _Buffer, slots: _Buffer, picks: _Buffer, shared_heads: int, /) -> Walk: ...
+def exp(x: float, /) -> float: ...
+def log(x: float, /) -> float: ...
+def sincos(angles: _Buffer, sines: _Buffer, cosines: _Buffer, /) -> None: ...
+
+class Queue:
+    def __init__(self, isa: str, threads: int, /) -> None: ...
+    def pack(self, source: _Buffer, weights: _Buffer, columns: int, stride: int, /) -> None: ...
+    def linear(
+        self,
+        x: _Buffer,
+        weights: _Buffer,
+        bias: _Buffer | None,
+        out: _Buffer,
+        rows: int,
+        stride: int,
+        columns: int,
+        ends: tuple[int, ...],
+        gated: bool,
+        add: bool,
+        /,
+    ) -> None: ...
+    def rms_norm(self, x: _Buffer, weight: _Buffer, out: _Buffer, rows: int, width: int, eps: float, /) -> None: ...
+    def take(self, x: _Buffer, out: _Buffer, stride: int, walk: Walk, /) -> None: ...
+    def attention(
+        self,
+        qkv: _Buffer,
+        out: _Buffer | None,
+        walk: Walk,
+        rotary: _Buffer,
+        pages: _Buffer,
+        norm: _Buffer | None,
+        heads: int,
+        kv_heads: int,
+        head_size: int,
+        eps: float,
+        /,
+    ) -> None: ...
+    def run(self) -> None: ...

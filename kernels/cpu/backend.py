@@ -1,0 +1,180 @@
+"""The kernel protocol on the C extension. Operations are queued, and run when a result is read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from riparian.kernels.cpu import _native
+from riparian.kernels.cpu.memory import Arena, Tensor, reserve
+from riparian.kernels.protocol import BLOCK, PAGE, Floats, Heads, Step, Stored
+
+ARITHMETIC = "cpu-1"  # Part of every fingerprint: raise it with any change that can move a bit of an answer.
+_STRIP = 16
+
+
+def instruction_sets() -> list[str]:
+    """What this processor can run, best first."""
+    return _native.isas()
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, int(quota) // int(period)))
+    except (OSError, ValueError):
+        return cores
+
+
+def _round_up(size: int, step: int = BLOCK) -> int:
+    return -(-size // step) * step
+
+
+def _padded(values: Stored) -> Floats:
+    """As float32, with zeros up to a multiple of BLOCK in each dimension."""
+    shape = tuple(map(_round_up, values.shape))
+    if shape == values.shape:
+        return np.ascontiguousarray(values, np.float32)
+    padded = np.zeros(shape, np.float32)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
+
+
+def _interleaved(gate: Stored, up: Stored) -> Floats:
+    strips = [_padded(half).reshape(_round_up(len(half)) // _STRIP, _STRIP, -1) for half in (gate, up)]
+    return np.stack(strips, axis=1).reshape(2 * _round_up(len(gate)), -1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Linear:
+    weights: memoryview
+    bias: memoryview | None
+    width: int  # of the result
+    columns: int  # as packed
+    ends: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Norm:
+    weight: memoryview
+    eps: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Attention:
+    heads: Heads
+    query_norm: memoryview | None
+    key_norm: memoryview | None
+    eps: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    all_rows: "_native.Walk"
+    read_rows: "_native.Walk"
+    reads: int
+    rotary: memoryview
+
+
+class CpuOps:
+    arithmetic = ARITHMETIC
+
+    def __init__(self, isa: str = "auto", threads: int | None = None) -> None:
+        self.isa = instruction_sets()[0] if isa == "auto" else isa
+        self.threads = threads or usable_cores()
+        self._queue = _native.Queue(self.isa, self.threads)
+        self._arena = Arena()
+        self._spares: dict[int, list[memoryview]] = {}
+
+    def describe(self) -> str:
+        return f"cpu, {self.isa}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
+        return self._pack(_padded(weight), None if bias is None else _padded(bias), len(weight), slices)
+
+    def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
+        bias = None if biases is None else _interleaved(*biases).reshape(-1)
+        return self._pack(_interleaved(gate, up), bias, len(gate), ())
+
+    def _pack(self, weight: Floats, bias: Floats | None, width: int, slices: Sequence[int]) -> _Linear:
+        columns, stride = weight.shape
+        packed = self._arena.take(weight.nbytes)
+        self._queue.pack(weight, packed, columns, stride)
+        self._queue.run()
+        return _Linear(packed, None if bias is None else bias.data, width, columns, (*slices, stride))
+
+    def load_norm(self, weight: Stored, eps: float) -> _Norm:
+        return _Norm(_padded(weight).data, eps)
+
+    def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
+        if norms is None:
+            return _Attention(heads, None, None, eps)
+        return _Attention(heads, _padded(norms[0]).data, _padded(norms[1]).data, eps)
+
+    def page_bytes(self, heads: Heads) -> int:
+        return 4 * heads.kv * PAGE * (heads.size + _round_up(heads.size, _STRIP))
+
+    def pages(self, heads: Heads, count: int) -> memoryview:
+        return reserve(count * self.page_bytes(heads))
+
+    def plan(self, step: Step, heads: Heads, rotary: Floats) -> _Plan:
+        every = np.arange(len(step.positions), dtype=np.int32)
+        all_rows, read_rows = (
+            _native.walk(step.positions, step.starts, step.slots, rows, heads.query // heads.kv)
+            for rows in (every, step.reads)
+        )
+        return _Plan(all_rows, read_rows, len(step.reads), rotary.data)
+
+    def _tensor(self, rows: int, width: int) -> Tensor:
+        return Tensor(self._spares, rows, width, _round_up(width))
+
+    @staticmethod
+    def _view(x: Tensor) -> Floats:
+        return np.frombuffer(x.memory, np.float32, x.rows * x.stride).reshape(x.rows, x.stride)
+
+    def write(self, values: Stored) -> Tensor:
+        self._queue.run()  # the memory that the tensor gets may still be in use
+        x = self._tensor(*values.shape)
+        view = self._view(x)
+        view[:, : x.width] = values
+        view[:, x.width :] = 0
+        return x
+
+    def read(self, x: Tensor) -> Floats:
+        self._queue.run()
+        return self._view(x)[:, : x.width].copy()
+
+    def rms_norm(self, x: Tensor, norm: _Norm) -> Tensor:
+        out = self._tensor(x.rows, x.width)
+        self._queue.rms_norm(x.memory, norm.weight, out.memory, x.rows, x.width, norm.eps)
+        return out
+
+    def linear(self, x: Tensor, linear: _Linear, add: Tensor | None = None) -> Tensor:
+        return self._multiply(x, linear, add or self._tensor(x.rows, linear.width), False, add is not None)
+
+    def gated_linear(self, x: Tensor, linear: _Linear) -> Tensor:
+        return self._multiply(x, linear, self._tensor(x.rows, linear.width), True, False)
+
+    def _multiply(self, x: Tensor, by: _Linear, out: Tensor, gated: bool, add: bool) -> Tensor:
+        self._queue.linear(x.memory, by.weights, by.bias, out.memory, x.rows, x.stride, by.columns, by.ends, gated, add)
+        return out
+
+    def tree_attention(
+        self, qkv: Tensor, attention: _Attention, pages: memoryview, plan: _Plan, reads_only: bool = False
+    ) -> Tensor:
+        heads = attention.heads
+        rows, walk = (plan.reads, plan.read_rows) if reads_only else (qkv.rows, plan.all_rows)
+        out = self._tensor(rows, heads.query * heads.size)
+        shape = (*heads, attention.eps)
+        self._queue.attention(qkv.memory, None, plan.all_rows, plan.rotary, pages, attention.key_norm, *shape)
+        self._queue.attention(qkv.memory, out.memory, walk, plan.rotary, pages, attention.query_norm, *shape)
+        return out
+
+    def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:
+        out = self._tensor(plan.reads, x.width)
+        self._queue.take(x.memory, out.memory, x.stride, plan.read_rows)
+        return out

@@ -1,0 +1,48 @@
+/* Lane-wise functions, and reductions whose order is the same at every vector width. */
+
+/* e^x, for x no larger than 80. Below -80 it stays at e^-80, which keeps subnormal numbers out of the sums. */
+INLINE vec v_exp(vec x) {
+    const vec shift = v_set(12582912.0f + 127); /* adding it rounds to an integer, and leaves an exponent field */
+    x = v_max(v_set(-80.0f), x);
+    vec shifted = v_fma(x, v_set(0x1.715476p+0f), shift), n = shifted - shift;
+    vec r = v_fma(n, v_set(-0x1.7f7d1cp-20f), v_fma(n, v_set(-0x1.62e4p-1f), x));
+    vec series = v_set(1.0f / 720);
+    series = v_fma(series, r, v_set(1.0f / 120));
+    series = v_fma(series, r, v_set(1.0f / 24));
+    series = v_fma(series, r, v_set(1.0f / 6));
+    series = v_fma(series, r, v_set(0.5f));
+    series = v_fma(series, r, v_set(1.0f));
+    series = v_fma(series, r, v_set(1.0f));
+    return series * (vec)((uvec)shifted << 23);
+}
+
+INLINE vec v_gate(vec gate, vec up) { return gate * up / (v_set(1.0f) + v_exp(v_min(v_set(80.0f), -gate))); }
+
+typedef float quad __attribute__((vector_size(16)));
+
+/* Element i of a long sum goes to lane i % 16; this is the one tree that adds the 16 lanes. */
+INLINE float sum_lanes(const vec lanes[STRIP_VECS]) {
+    quad q[4];
+    memcpy(q, lanes, sizeof q);
+    quad sum = (q[0] + q[2]) + (q[1] + q[3]);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float max_lanes(vec v) {
+    float lanes[LANES];
+    v_store(lanes, v);
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
+    return lanes[0];
+}
+
+/* 1 / sqrt(mean square + eps) of `width` numbers, which zeros follow up to a multiple of STRIP. */
+INLINE float inverse_rms(const float *x, int width, float eps) {
+    vec squares[STRIP_VECS] = {0};
+    for (int i = 0; i < width; i += STRIP)
+        UNROLL for (int v = 0; v < STRIP_VECS; v++) {
+            vec part = v_load(x + i + v * LANES);
+            squares[v] = v_fma(part, part, squares[v]);
+        }
+    return 1.0f / __builtin_sqrtf(sum_lanes(squares) / (float)width + eps);
+}

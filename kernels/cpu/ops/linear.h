@@ -1,0 +1,71 @@
+/* Matrix products with packed float32 weights. */
+
+/* A panel has at least two strips, so that a gate and its up projection meet in one unit. */
+enum { PANEL_STRIPS = TILE_STRIPS < 2 ? 2 : TILE_STRIPS, PANEL = PANEL_STRIPS * STRIP };
+
+static TARGET void pack(const void *args, int strip, void *scratch) {
+    const Pack *op = args;
+    const float *source = op->source + (size_t)strip * STRIP * op->stride;
+    float *packed = (float *)op->weights + (size_t)strip * STRIP * op->stride;
+    for (int k = 0; k < op->stride; k++)
+        for (int column = 0; column < STRIP; column++) packed[k * STRIP + column] = source[(size_t)column * op->stride + k];
+}
+
+/* The tiles of a panel share the job of fetching the next one, so that weights arrive from memory during arithmetic.
+ * `steps` is the number of requests that one unit makes. */
+INLINE Prefetch next_panel(const void *panel, size_t bytes, int tile, int tiles, int steps) {
+    size_t step = bytes / ((size_t)tiles * steps) + 1;
+    if (step > 64) step = 64;
+    return (Prefetch){(const char *)panel + bytes + step * steps * tile, step};
+}
+
+/* What a unit's sums start from. */
+INLINE void start_sums(const Linear *op, float sums[][PANEL], int rows, int row, int column) {
+    for (int r = 0; r < rows; r++)
+        UNROLL for (int c = 0; c < PANEL; c += LANES) {
+            vec start = op->add ? v_load(op->out + (size_t)(row + r) * op->columns + column + c) : v_set(0);
+            v_store(sums[r] + c, op->bias ? start + v_load(op->bias + column + c) : start);
+        }
+}
+
+INLINE void store_sums(const Linear *op, float sums[][PANEL], int rows, int row, int column) {
+    for (int r = 0; r < rows; r++) {
+        size_t at = (size_t)(row + r) * op->columns + column;
+        if (op->gated) {
+            UNROLL for (int c = 0; c < PANEL / 2; c += LANES) {
+                const float *gate = sums[r] + c / STRIP * 2 * STRIP + c % STRIP;
+                v_store(op->out + at / 2 + c, v_gate(v_load(gate), v_load(gate + STRIP)));
+            }
+        } else {
+            UNROLL for (int c = 0; c < PANEL; c += LANES) v_store(op->out + at + c, v_load(sums[r] + c));
+        }
+    }
+}
+
+INLINE void add_slices(const Linear *op, float sums[][PANEL], int rows, const float *x, const float *panel,
+                       Prefetch ahead) {
+    for (int strip = 0; strip < PANEL_STRIPS; strip += TILE_STRIPS)
+        for (int slice = 0, k = 0; slice < op->slices; k = op->ends[slice++]) {
+            const float *weights[TILE_STRIPS];
+            UNROLL for (int s = 0; s < TILE_STRIPS; s++) weights[s] = panel + ((size_t)(strip + s) * op->stride + k) * STRIP;
+            Tile tile;
+            EACH_CELL(rows, TILE_STRIPS) tile[r][v] = v_set(0);
+            tile_multiply(tile, rows, TILE_STRIPS, x + k, op->stride, weights, STRIP, op->ends[slice] - k, &ahead);
+            EACH_CELL(rows, TILE_STRIPS) {
+                float *sum = sums[r] + strip * STRIP + v * LANES;
+                v_store(sum, v_load(sum) + tile[r][v]);
+            }
+        }
+}
+
+static TARGET void linear(const void *args, int unit, void *scratch) {
+    const Linear *op = args;
+    int tiles = ceil_div(op->rows, TILE_ROWS), tile = unit % tiles;
+    int row = tile * TILE_ROWS, rows = min_int(TILE_ROWS, op->rows - row), column = unit / tiles * PANEL;
+    const float *panel = op->weights + (size_t)column * op->stride;
+    Prefetch ahead = next_panel(panel, sizeof(float) * PANEL * op->stride, tile, tiles, PANEL_STRIPS / TILE_STRIPS * op->stride);
+    _Alignas(64) float sums[TILE_ROWS][PANEL];
+    start_sums(op, sums, rows, row, column);
+    WITH_CONSTANT(ROWS, rows, TILE_ROWS, add_slices(op, sums, ROWS, op->x + (size_t)row * op->stride, panel, ahead));
+    store_sums(op, sums, rows, row, column);
+}

@@ -1,0 +1,19 @@
+/* Operations on each row alone. */
+
+#define EACH_ROW(unit, rows) for (size_t row = (size_t)(unit) * ROW_UNIT; row < (size_t)min_int((rows), ((unit) + 1) * ROW_UNIT); row++)
+
+static TARGET void rms_norm(const void *args, int unit, void *scratch) {
+    const Norm *op = args;
+    EACH_ROW(unit, op->rows) {
+        const float *x = op->x + row * op->stride;
+        vec scale = v_set(inverse_rms(x, op->width, op->eps));
+        for (int i = 0; i < op->stride; i += LANES)
+            v_store(op->out + row * op->stride + i, v_load(x + i) * scale * v_load(op->weight + i));
+    }
+}
+
+static TARGET void take(const void *args, int unit, void *scratch) {
+    const Take *op = args;
+    EACH_ROW(unit, op->rows)
+        memcpy(op->out + row * op->stride, op->x + (size_t)op->picks[row] * op->stride, sizeof(float) * op->stride);
+}

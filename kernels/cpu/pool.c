@@ -1,0 +1,145 @@
+/* Each thread starts on its own range of a stage's units and then takes what is left of the others' ranges. A stage
+ * ends when its units are done, not when all threads have arrived, so a thread that lost its core holds nobody up. */
+#include "pool.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LINE = 64, SPINS_BEFORE_YIELD = 2000 };
+
+typedef struct {
+    _Alignas(LINE) atomic_int value;
+} Counter;
+
+struct Pool {
+    int threads, started;
+    pthread_t *ids;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    unsigned run;        /* counts calls of pool_run */
+    int open, stopping;  /* a thread may join the run while it is open */
+    atomic_int numbered, inside;
+    const Stage *stages;
+    int count;
+    Counter *counters; /* per stage: units taken from each thread's range, then units done */
+    char *scratch;
+    size_t counter_bytes, scratch_bytes, scratch_stride;
+};
+
+static void wait_for(atomic_int *counter, int value) {
+    for (int spins = 0; atomic_load_explicit(counter, memory_order_acquire) != value;) {
+        if (spins == SPINS_BEFORE_YIELD) {
+            sched_yield();
+            continue;
+        }
+        spins++;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    }
+}
+
+static void work(Pool *pool, int me) {
+    /* Any library in the process may have changed the rounding mode, or set subnormal numbers to flush. */
+    fenv_t theirs;
+    fegetenv(&theirs);
+    fesetenv(FE_DFL_ENV);
+    int threads = pool->threads;
+    void *scratch = pool->scratch + me * pool->scratch_stride;
+    for (int index = 0; index < pool->count; index++) {
+        Stage stage = pool->stages[index];
+        Counter *counters = pool->counters + (size_t)index * (threads + 1);
+        int done = 0;
+        for (int turn = 0; turn < threads; turn++) {
+            int owner = (me + turn) % threads;
+            int first = (int64_t)stage.units * owner / threads, size = (int64_t)stage.units * (owner + 1) / threads - first;
+            atomic_int *taken = &counters[owner].value;
+            while (atomic_load_explicit(taken, memory_order_relaxed) < size) {
+                int unit = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
+                if (unit >= size) break;
+                stage.kernel(stage.args, first + unit, scratch);
+                done++;
+            }
+        }
+        if (done) atomic_fetch_add_explicit(&counters[threads].value, done, memory_order_release);
+        wait_for(&counters[threads].value, stage.units);
+    }
+    fesetenv(&theirs);
+}
+
+static void *serve(void *argument) {
+    Pool *pool = argument;
+    int me = atomic_fetch_add(&pool->numbered, 1) + 1;
+    for (unsigned last = 0;;) {
+        pthread_mutex_lock(&pool->lock);
+        while (!pool->stopping && !(pool->open && pool->run != last)) pthread_cond_wait(&pool->wake, &pool->lock);
+        int stopping = pool->stopping;
+        last = pool->run;
+        atomic_fetch_add(&pool->inside, 1);
+        pthread_mutex_unlock(&pool->lock);
+        if (stopping) return NULL;
+        work(pool, me);
+        atomic_fetch_sub(&pool->inside, 1);
+    }
+}
+
+Pool *pool_create(int threads) {
+    Pool *pool = calloc(1, sizeof *pool);
+    if (!pool) return NULL;
+    pool->threads = threads;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    if (!(pool->ids = calloc(threads, sizeof(pthread_t)))) return pool_free(pool), NULL;
+    for (; pool->started < threads - 1; pool->started++)
+        if (pthread_create(&pool->ids[pool->started], NULL, serve, pool)) return pool_free(pool), NULL;
+    return pool;
+}
+
+void pool_free(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = 1;
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+    for (int i = 0; i < pool->started; i++) pthread_join(pool->ids[i], NULL);
+    free(pool->ids);
+    free(pool->counters);
+    free(pool->scratch);
+    free(pool);
+}
+
+/* Returns at least `bytes` of aligned memory in place of `memory`, whose contents are lost. */
+static void *grown(void *memory, size_t *size, size_t bytes) {
+    if (memory && bytes <= *size) return memory;
+    free(memory);
+    *size = (2 * bytes / LINE + 1) * LINE;
+    return aligned_alloc(LINE, *size);
+}
+
+int pool_run(Pool *pool, const Stage *stages, int count, size_t scratch_bytes) {
+    size_t counter_bytes = sizeof(Counter) * count * (pool->threads + 1);
+    pool->scratch_stride = (scratch_bytes / LINE + 1) * LINE;
+    pool->counters = grown(pool->counters, &pool->counter_bytes, counter_bytes);
+    pool->scratch = grown(pool->scratch, &pool->scratch_bytes, pool->scratch_stride * pool->threads);
+    if (!pool->counters || !pool->scratch) return -1;
+    memset(pool->counters, 0, counter_bytes);
+    pool->stages = stages;
+    pool->count = count;
+
+    pthread_mutex_lock(&pool->lock);
+    pool->run++;
+    pool->open = 1;
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+    work(pool, 0);
+    pthread_mutex_lock(&pool->lock);
+    pool->open = 0;
+    pthread_mutex_unlock(&pool->lock);
+    wait_for(&pool->inside, 0);
+    return 0;
+}

@@ -1,0 +1,81 @@
+/* The extension module and its plain functions. */
+#include "python.h"
+
+#include "elementary.h"
+#include "kernels.h"
+
+static PyObject *isas(PyObject *module, PyObject *unused) {
+    PyObject *names = PyList_New(0);
+    for (const Isa *const *isa = supported_isas(); names && *isa; isa++) {
+        PyObject *name = PyUnicode_FromString((*isa)->name);
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static void free_walk(PyObject *capsule) { walk_free(PyCapsule_GetPointer(capsule, WALK_CAPSULE)); }
+
+static PyObject *walk(PyObject *module, PyObject *args) {
+    Py_buffer views[4];
+    int shared;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*i", &views[0], &views[1], &views[2], &views[3], &shared)) return NULL;
+    const int32_t *positions = views[0].buf, *starts = views[1].buf, *slots = views[2].buf, *picks = views[3].buf;
+    Py_ssize_t rows = views[0].len / 4, slot_count = views[2].len / 4, queries = views[3].len / 4;
+    int valid = shared > 0 && views[1].len == views[0].len;
+    for (Py_ssize_t i = 0; valid && i < rows; i++)
+        valid = positions[i] >= 0 && starts[i] >= 0 && (Py_ssize_t)starts[i] + positions[i] < slot_count;
+    for (Py_ssize_t i = 0; valid && i < slot_count; i++) valid = slots[i] >= 0 && slots[i] < INT32_MAX - STRIP;
+    for (Py_ssize_t i = 0; valid && i < queries; i++) valid = picks[i] >= 0 && picks[i] < rows;
+    Walk *made = valid ? walk_create(positions, starts, slots, picks, (int)queries, group_tokens(shared)) : NULL;
+    for (int i = 0; i < 4; i++) PyBuffer_Release(&views[i]);
+    if (!valid) return PyErr_Format(PyExc_ValueError, "a step points outside its table of slots");
+    if (!made) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(made, WALK_CAPSULE, free_walk);
+    if (!capsule) walk_free(made);
+    return capsule;
+}
+
+static PyObject *apply(double (*function)(double), PyObject *number) {
+    double x = PyFloat_AsDouble(number);
+    return x == -1 && PyErr_Occurred() ? NULL : PyFloat_FromDouble(function(x));
+}
+
+static PyObject *exp_of(PyObject *module, PyObject *number) { return apply(own_exp, number); }
+static PyObject *log_of(PyObject *module, PyObject *number) { return apply(own_log, number); }
+
+static PyObject *sincos_of(PyObject *module, PyObject *args) {
+    Py_buffer angles, sines, cosines;
+    if (!PyArg_ParseTuple(args, "y*w*w*", &angles, &sines, &cosines)) return NULL;
+    int valid = sines.len == angles.len && cosines.len == angles.len;
+    for (Py_ssize_t i = 0; valid && i < angles.len / 4; i++) {
+        double sine, cosine;
+        own_sincos(((const float *)angles.buf)[i], &sine, &cosine);
+        ((float *)sines.buf)[i] = (float)sine;
+        ((float *)cosines.buf)[i] = (float)cosine;
+    }
+    PyBuffer_Release(&angles);
+    PyBuffer_Release(&sines);
+    PyBuffer_Release(&cosines);
+    if (!valid) return PyErr_Format(PyExc_ValueError, "the buffers differ in size");
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"isas", isas, METH_NOARGS, NULL},
+    {"walk", walk, METH_VARARGS, NULL},
+    {"exp", exp_of, METH_O, NULL},
+    {"log", log_of, METH_O, NULL},
+    {"sincos", sincos_of, METH_VARARGS, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "riparian.kernels.cpu._native", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    PyObject *queue = module ? PyType_FromSpec(&queue_spec) : NULL;
+    if (!queue || PyModule_AddObjectRef(module, "Queue", queue)) Py_CLEAR(module);
+    Py_XDECREF(queue);
+    return module;
+}

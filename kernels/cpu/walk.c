@@ -1,0 +1,69 @@
+/* Turns a step's table of slots into the groups and spans that attention walks. */
+#include "kernels.h"
+
+#include <stdlib.h>
+
+/* Cuts a sequence's slots into spans and returns their number. With `spans` NULL it only counts. */
+static int cut_spans(const int32_t *slots, int length, Span *spans) {
+    int count = 0;
+    for (int position = 0, end; position < length; position = end, count++) {
+        for (end = position + 1; end < length && slots[end] == slots[end - 1] + 1 && slots[end] % STRIP;) end++;
+        if (spans) spans[count] = (Span){position, slots[position], end - position};
+    }
+    return count;
+}
+
+/* One past the last query that continues the sequence of query `first`. */
+static int run_end(const Walk *walk, const int32_t *starts, int first) {
+    int end = first + 1;
+    while (end < walk->queries && starts[walk->rows[end]] == starts[walk->rows[first]] &&
+           walk->positions[end] == walk->positions[end - 1] + 1)
+        end++;
+    return end;
+}
+
+Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t *slots, const int32_t *picks,
+                  int queries, int group_tokens) {
+    Walk *walk = calloc(1, sizeof *walk);
+    if (!walk) return NULL;
+    walk->queries = queries;
+    walk->group_tokens = group_tokens;
+    walk->rows = calloc(3 * (size_t)queries + 1, sizeof(int32_t));
+    walk->groups = calloc(queries + 1, sizeof(Group));
+    if (!walk->rows || !walk->groups) return walk_free(walk), NULL;
+    walk->positions = walk->rows + queries;
+    walk->slots = walk->positions + queries;
+    for (int query = 0; query < queries; query++) {
+        int row = walk->rows[query] = picks[query];
+        walk->positions[query] = positions[row];
+        walk->slots[query] = slots[starts[row] + positions[row]];
+        if (row >= walk->row_limit) walk->row_limit = row + 1;
+        if (positions[row] >= walk->context) walk->context = positions[row] + 1;
+    }
+
+    size_t total = 0;
+    for (int first = 0, end; first < queries; first = end) {
+        end = run_end(walk, starts, first);
+        total += cut_spans(slots + starts[picks[first]], walk->positions[end - 1] + 1, NULL);
+    }
+    if (!(walk->spans = calloc(total + 1, sizeof(Span)))) return walk_free(walk), NULL;
+
+    int span = 0;
+    for (int first = 0, end; first < queries; first = end) {
+        end = run_end(walk, starts, first);
+        for (int query = first; query < end; query += group_tokens)
+            walk->groups[walk->group_count++] = (Group){query, min_int(group_tokens, end - query), span};
+        span += cut_spans(slots + starts[picks[first]], walk->positions[end - 1] + 1, walk->spans + span);
+    }
+    for (int i = 0; i < span; i++)
+        if (walk->spans[i].slot + walk->spans[i].count > walk->slot_limit)
+            walk->slot_limit = walk->spans[i].slot + walk->spans[i].count;
+    return walk;
+}
+
+void walk_free(Walk *walk) {
+    free(walk->rows);
+    free(walk->groups);
+    free(walk->spans);
+    free(walk);
+}

@@ -1,0 +1,90 @@
+"""The operations that a model needs from a back end.
+
+A back end promises that a row's result depends on that row and on what it attends to, and on nothing else: not on the
+other rows, their number, or where keys are stored. Tensors, loaded weights, pages and plans are the back end's own
+types, which the model only hands back.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+PAGE = 16  # slots in a page of keys and values; a slot holds one token
+BLOCK = 64  # slices of a sum begin at multiples of this
+MAX_SLICES = 8
+MAX_HEAD_SIZE = 256
+
+Floats: TypeAlias = NDArray[np.float32]
+Ints: TypeAlias = NDArray[np.int32]
+Stored: TypeAlias = NDArray[Any]  # as a checkpoint has it: float32, float16 or bfloat16
+
+Tensor: TypeAlias = Any
+Linear: TypeAlias = Any
+Norm: TypeAlias = Any
+Attention: TypeAlias = Any
+Pages: TypeAlias = Any
+Plan: TypeAlias = Any
+
+
+class Heads(NamedTuple):
+    query: int
+    kv: int
+    size: int
+
+
+class Step(NamedTuple):
+    """Rows of one pass through the model.
+
+    Row i attends to `slots[starts[i]:][: positions[i] + 1]`, and the last of those receives its own key and value.
+    """
+
+    tokens: Ints
+    positions: Ints
+    starts: Ints
+    slots: Ints
+    reads: Ints  # the rows whose final hidden state is wanted
+
+
+class Ops(Protocol):
+    arithmetic: str  # back ends that share this name give the same bits
+
+    def describe(self) -> str: ...
+
+    def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> Linear:
+        """`weight` is [outputs, inputs]. The sum is cut before each input in `slices`, and its parts added in order."""
+
+    def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> Linear: ...
+
+    def load_norm(self, weight: Stored, eps: float) -> Norm: ...
+
+    def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> Attention:
+        """`norms` are the weights of an RMS norm on each query head and each key head."""
+
+    def page_bytes(self, heads: Heads) -> int: ...
+
+    def pages(self, heads: Heads, count: int) -> Pages:
+        """Room for one layer's keys and values."""
+
+    def plan(self, step: Step, heads: Heads, rotary: Floats) -> Plan:
+        """`rotary` is [position, head size]: the cosines, then the sines."""
+
+    def write(self, values: Stored) -> Tensor: ...
+
+    def read(self, x: Tensor) -> Floats: ...
+
+    def rms_norm(self, x: Tensor, norm: Norm) -> Tensor: ...
+
+    def linear(self, x: Tensor, linear: Linear, add: Tensor | None = None) -> Tensor:
+        """`add + x @ weight.T + bias`. It may overwrite `add`."""
+
+    def gated_linear(self, x: Tensor, linear: Linear) -> Tensor:
+        """`silu(x @ gate.T) * (x @ up.T)`."""
+
+    def tree_attention(
+        self, qkv: Tensor, attention: Attention, pages: Pages, plan: Plan, reads_only: bool = False
+    ) -> Tensor:
+        """Rotates and stores every row's key and value, then attends from every row or only from those read."""
+
+    def take_reads(self, x: Tensor, plan: Plan) -> Tensor: ...

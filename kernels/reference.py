@@ -1,0 +1,88 @@
+"""The kernel protocol in plain torch: what the other back ends are tested against. Its bits depend on the batch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from riparian.kernels.protocol import PAGE, Floats, Heads, Step, Stored
+
+_Linear = tuple[Tensor, Tensor | None]
+_Norm = tuple[Tensor, float]
+_Attention = tuple[Heads, tuple[_Norm, _Norm] | None]
+_Plan = tuple[Step, Tensor]
+
+
+class ReferenceOps:
+    arithmetic = "reference"
+
+    def describe(self) -> str:
+        return "torch reference"
+
+    def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
+        return self.write(weight), None if bias is None else self.write(bias)
+
+    def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
+        return self.load_linear(np.concatenate([gate, up]), None if biases is None else np.concatenate(biases))
+
+    def load_norm(self, weight: Stored, eps: float) -> _Norm:
+        return self.write(weight), eps
+
+    def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
+        return heads, None if norms is None else (self.load_norm(norms[0], eps), self.load_norm(norms[1], eps))
+
+    def page_bytes(self, heads: Heads) -> int:
+        return 4 * PAGE * 2 * heads.kv * heads.size
+
+    def pages(self, heads: Heads, count: int) -> Tensor:
+        return torch.empty(count * PAGE, 2, heads.kv, heads.size)
+
+    def plan(self, step: Step, heads: Heads, rotary: Floats) -> _Plan:
+        return step, self.write(rotary[step.positions])
+
+    def write(self, values: Stored) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32))
+
+    def read(self, x: Tensor) -> Floats:
+        return x.numpy()
+
+    def rms_norm(self, x: Tensor, norm: _Norm) -> Tensor:
+        weight, eps = norm
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
+
+    def linear(self, x: Tensor, linear: _Linear, add: Tensor | None = None) -> Tensor:
+        product = functional.linear(x, *linear)
+        return product if add is None else add + product
+
+    def gated_linear(self, x: Tensor, linear: _Linear) -> Tensor:
+        gate, up = self.linear(x, linear).chunk(2, dim=-1)
+        return functional.silu(gate) * up
+
+    def tree_attention(
+        self, qkv: Tensor, attention: _Attention, pages: Tensor, plan: _Plan, reads_only: bool = False
+    ) -> Tensor:
+        (heads, norms), (step, rotary) = attention, plan
+        query, key, value = torch.split(qkv.view(len(qkv), -1, heads.size), [heads.query, heads.kv, heads.kv], dim=1)
+        if norms is not None:
+            query, key = self.rms_norm(query, norms[0]), self.rms_norm(key, norms[1])
+        query, key = _rotate(query, rotary), _rotate(key, rotary)
+        slots = torch.tensor(step.slots)
+        pages[slots[step.starts + step.positions]] = torch.stack([key, value], dim=1)
+        rows = step.reads.tolist() if reads_only else range(len(qkv))
+        out = torch.empty(len(rows), heads.query, heads.size)
+        for index, row in enumerate(rows):
+            seen = pages[slots[step.starts[row] :][: step.positions[row] + 1]]
+            keys, values = seen.repeat_interleave(heads.query // heads.kv, dim=2).unbind(1)
+            weights = (torch.einsum("hd,phd->hp", query[row], keys) * heads.size**-0.5).softmax(-1)
+            out[index] = torch.einsum("hp,phd->hd", weights, values)
+        return out.flatten(1)
+
+    def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:
+        return x[plan[0].reads.tolist()]
+
+
+def _rotate(x: Tensor, rotary: Tensor) -> Tensor:
+    (first, second), (cos, sin) = x.chunk(2, dim=-1), rotary[:, None].chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
