@@ -1,0 +1,119 @@
+"""A model's files, in a folder or on the Hugging Face hub."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (gives numpy the bfloat16 that safetensors asks it for)
+import msgspec
+from safetensors import SafetensorError, safe_open
+
+from riparian.engine.digests import digest_of_files
+from riparian.kernels.protocol import Stored
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.task import Model
+
+_SETTINGS = ["*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.jinja", "*.index.json"]
+_INDEX = "model.safetensors.index.json"
+
+
+class Checkpoint:
+    """Weights are fetched only when they are asked for, so that showing a prompt doesn't download them."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.name = model.path
+        self._is_local = os.path.isdir(model.path)
+        if not self._is_local and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model.path):
+            raise self.error("there is no such folder. A model's folder is given relative to the task file.")
+        self.folder = Path(model.path) if self._is_local else self._fetch(_SETTINGS, ["config.json", "tokenizer.json"])
+
+    def error(self, message: str) -> RiparianError:
+        return RiparianError(f"model {self.name}: {message}")
+
+    def _fetch(self, patterns: list[str], needed: list[str]) -> Path:
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+        name, revision = self.name, self._model.revision
+        try:
+            # A copy on disk wins, so that a restart needs no network and can't pick up other weights.
+            cached = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
+            if all(isinstance(path, str) for path in cached):
+                return Path(str(cached[0])).parent
+            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        except Exception as error:  # the hub's client raises its own errors, its HTTP library's, and the system's
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise self.error(f"it is no folder, and the Hugging Face hub didn't deliver it ({cause})") from None
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self.error(f"{name}: {error.strerror}") from None
+
+    def json(self, name: str, kind: Any = dict[str, Any], required: bool = True) -> Any:
+        data = self.read(name)
+        if data is None and required:
+            raise self.error(f"{name} is missing")
+        try:
+            return msgspec.json.decode(b"{}" if data is None else data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self.error(f"{name}: {error}") from None
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        shards = self.json(_INDEX, required=False).get("weight_map", {})
+        names = sorted(set(shards.values())) or ["model.safetensors"]
+        folder = self.folder if self._is_local else self._fetch(names, names)
+        if folder != self.folder:
+            raise self.error("it changed on the hub while it was being fetched. Start again, or set a revision.")
+        for name in names:
+            if not (folder / name).is_file():
+                raise self.error(f"{name} is missing. Only safetensors weights are read.")
+        return [folder / name for name in names]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights. Raises if the task expects another."""
+        digest, expected = digest_of_files(self.weight_files), self._model.digest
+        if expected is not None and expected.lower().removeprefix("sha256:") != digest:
+            raise self.error(f"its weights have the digest {digest}, but the task expects {expected}")
+        return digest
+
+
+class Weights:
+    """A checkpoint's tensors, each to be taken once."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._left: dict[str, Any] = {}
+        for path in checkpoint.weight_files:
+            try:
+                file: Any = safe_open(path, "numpy")
+            except (SafetensorError, OSError) as error:
+                raise checkpoint.error(f"{path.name} is damaged or unreadable: {error}") from None
+            self._left.update(dict.fromkeys(file.keys(), file))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._left
+
+    def take(self, name: str, *shape: int) -> Stored:
+        if name not in self._left:
+            raise self._checkpoint.error(f"the tensor {name} is missing")
+        file = self._left.pop(name)
+        header = file.get_slice(name)
+        if header.get_dtype() not in ("F32", "F16", "BF16"):
+            raise self._checkpoint.error(f"the tensor {name} is {header.get_dtype()}, and not F32, F16 or BF16")
+        if tuple(header.get_shape()) != shape:
+            raise self._checkpoint.error(f"the tensor {name} is {header.get_shape()}, but config.json says {[*shape]}")
+        tensor: Stored = file.get_tensor(name)
+        return tensor
+
+    def check_all_taken(self) -> None:
+        # Old checkpoints store rotary frequencies, which follow from the config.
+        if left := [name for name in self._left if not name.endswith("rotary_emb.inv_freq")]:
+            raise self._checkpoint.error(f"the tensor {left[0]} has no place in this architecture")

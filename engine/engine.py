@@ -1,0 +1,117 @@
+"""Runs batches of token sequences through a model, computing what they share once and keeping it for the next."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from riparian.engine.cache import Cache, Node, Slots, pages_for
+from riparian.engine.checkpoint import Checkpoint, Weights
+from riparian.engine.config import read_config
+from riparian.engine.forest import Branches, Forest
+from riparian.engine.llama import Llama
+from riparian.engine.settings import Settings
+from riparian.engine.tokenizer import Tokens
+from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from riparian.kernels.protocol import PAGE, Floats, Ops, Step
+from riparian.schemas.errors import RiparianError
+
+_MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
+
+
+class Request(NamedTuple):
+    """Without branches it only fills the cache, ahead of need."""
+
+    trunk: Tokens
+    branches: Branches | None
+
+
+class Result(NamedTuple):
+    first_read: int  # the row, among the batch's hidden states, of the branches' first read
+    computed: int  # tokens that ran for this request and for none before it
+
+
+def open_backend(settings: Settings) -> Ops:
+    if settings.isa not in ("auto", *instruction_sets()):
+        raise RiparianError(f"isa {settings.isa}: this processor has only {', '.join(instruction_sets())}")
+    return CpuOps(settings.isa, settings.threads)
+
+
+def load_model(checkpoint: Checkpoint, ops: Ops) -> Llama:
+    return Llama(ops, read_config(checkpoint), Weights(checkpoint))
+
+
+class Engine:
+    def __init__(self, model: Llama, settings: Settings) -> None:
+        self.model = model
+        self._chunk_tokens = settings.max_batch_tokens
+        self._budget = int(settings.cache_mb * 2**20) // model.page_bytes
+        # While a batch runs it may hold this much beyond the budget, and then one more request of any size: a trunk,
+        # a question and its options, each at most a context.
+        self._limit = self._budget + pages_for(4 * max(settings.max_batch_tokens, 256))
+        self.cache = Cache(min(self._limit + pages_for(3 * model.config.max_position_embeddings + 2048), _MAX_PAGES))
+        try:
+            self._pages = model.pages(self.cache.capacity)
+        except (OSError, OverflowError) as error:
+            raise RiparianError(f"can't reserve a cache of {settings.cache_mb:g} MB: {error}") from None
+        self._hidden: list[Floats] = []
+        self._branch_slots: list[Slots] = []  # of branches whose last row is in the pending chunk or an earlier one
+
+    def run(self, requests: Sequence[Request]) -> tuple[Floats, list[Result]]:
+        """The hidden state at every read, and where each request's reads begin."""
+        forest = Forest(self._chunk_tokens, self._compute)
+        known: dict[tuple[Node, Branches], int] = {}
+        results = []
+        self._hidden = [np.empty((0, self.model.config.hidden_size), np.float32)]
+        try:
+            for request in requests:
+                results.append(self._add(forest, request, known))
+            forest.flush()
+        except BaseException:
+            self.cache.clear()  # it has nodes that were never computed
+            self._branch_slots.clear()
+            raise
+        self.cache.trim(self._budget)
+        return np.concatenate(self._hidden), results
+
+    def worth_filling(self, trunk: Tokens) -> bool:
+        """Whether work done ahead is likely to be there later, judged by whether this earlier trunk still is."""
+        return 2 * pages_for(len(trunk)) <= self._budget and len(self.cache.match(trunk).path) == len(trunk)
+
+    def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
+        trunk, branches = request
+        node = self._make_room(forest, request)
+        new = trunk[len(node.path) :]
+        if new:
+            node = self.cache.extend(node, new)
+            forest.add_run(new, node.path)
+        else:
+            self.cache.touch(node)
+        if branches is None or (node, branches) in known:
+            return Result(0 if branches is None else known[node, branches], len(new))
+        first_read = known[node, branches] = forest.reads
+        slots = self.cache.allocate(branches.size)
+        forest.add_branches(branches, node.path, slots)
+        self._branch_slots.append(slots)
+        return Result(first_read, len(new) + branches.size)
+
+    def _make_room(self, forest: Forest, request: Request) -> Node:
+        """Returns the end of the request's cached prefix. Pending rows may need any node, so they run first."""
+        cache = self.cache
+        node = cache.match(request.trunk)
+        if cache.used > self._limit:
+            forest.flush()
+            cache.trim(self._budget, keep=node)
+        needed = pages_for(len(request.trunk) - len(node.path)) + pages_for(
+            request.branches.size if request.branches else 0
+        )
+        if cache.used + needed > cache.capacity:  # only a path of very many short runs is this wasteful
+            forest.flush()
+            cache.clear()
+            return cache.root
+        return node
+
+    def _compute(self, step: Step) -> None:
+        self._hidden.append(self.model.forward(step, self._pages))
+        while self._branch_slots:
+            self.cache.release(self._branch_slots.pop())

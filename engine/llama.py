@@ -1,0 +1,126 @@
+"""The Llama architecture. Qwen2 adds biases to it, and Qwen3 a norm on each query and key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riparian.engine.checkpoint import Weights
+from riparian.engine.config import Config
+from riparian.engine.rotary import Rotary
+from riparian.kernels.protocol import (
+    BLOCK,
+    MAX_SLICES,
+    Attention,
+    Floats,
+    Linear,
+    Norm,
+    Ops,
+    Pages,
+    Plan,
+    Step,
+    Stored,
+    Tensor,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    attention_norm: Norm
+    qkv: Linear
+    attention: Attention
+    out: Linear
+    mlp_norm: Norm
+    gate_up: Linear
+    down: Linear
+
+
+def block(ops: Ops, layer: Layer, pages: Pages, x: Tensor, plan: Plan, last: bool) -> Tensor:
+    qkv = ops.linear(ops.rms_norm(x, layer.attention_norm), layer.qkv)
+    # Nothing attends to the last layer's output, so past its keys and values only the rows that are read go on.
+    attended = ops.tree_attention(qkv, layer.attention, pages, plan, reads_only=last)
+    x = ops.linear(attended, layer.out, add=ops.take_reads(x, plan) if last else x)
+    hidden = ops.gated_linear(ops.rms_norm(x, layer.mlp_norm), layer.gate_up)
+    return ops.linear(hidden, layer.down, add=x)
+
+
+class Llama:
+    def __init__(self, ops: Ops, config: Config, weights: Weights) -> None:
+        self.ops = ops
+        self.config = config
+        self.page_bytes = config.num_hidden_layers * ops.page_bytes(config.heads)
+        table = (config.vocab_size, config.hidden_size)
+        self._embeddings = weights.take("model.embed_tokens.weight", *table)
+        is_tied = config.tie_word_embeddings and "lm_head.weight" not in weights
+        self._vocabulary_head = self._embeddings if is_tied else weights.take("lm_head.weight", *table)
+        self._layers = [_load_layer(ops, config, weights, index) for index in range(config.num_hidden_layers)]
+        self._norm = ops.load_norm(weights.take("model.norm.weight", config.hidden_size), config.rms_norm_eps)
+        self._rotary = Rotary(config.rope, config.heads.size)
+        weights.check_all_taken()
+
+    def pages(self, count: int) -> list[Pages]:
+        return [self.ops.pages(self.config.heads, count) for _ in self._layers]
+
+    def head(self, tokens: Sequence[int]) -> Linear:
+        """From a hidden state to the logits of these tokens alone."""
+        return self.ops.load_linear(self._vocabulary_head[list(tokens)])
+
+    def forward(self, step: Step, pages: Sequence[Pages]) -> Floats:
+        """Stores every row's keys and values, and returns the final hidden state of the rows that are read."""
+        ops = self.ops
+        plan = ops.plan(step, self.config.heads, self._rotary.table(int(step.positions.max()) + 1))
+        x = ops.write(self._embeddings[step.tokens])
+        for layer, layer_pages in zip(self._layers, pages, strict=True):
+            x = block(ops, layer, layer_pages, x, plan, last=layer is self._layers[-1])
+        return ops.read(ops.rms_norm(x, self._norm))
+
+
+def slice_starts(width: int, unit: int, kv_heads: int) -> list[int]:
+    """Where the sums over all heads, and over the MLP's width, are cut.
+
+    Slices are what several devices could each own and still add up to the same bits: whole units, as even as can be,
+    and no more of them than there are key-value heads.
+    """
+    units, count = -(-width // unit), min(kv_heads, MAX_SLICES)
+    starts = {units * index // count * unit for index in range(count)}
+    return sorted(start for start in starts if start and start % BLOCK == 0)
+
+
+def _load_layer(ops: Ops, config: Config, weights: Weights, index: int) -> Layer:
+    hidden, inner, heads, eps = config.hidden_size, config.intermediate_size, config.heads, config.rms_norm_eps
+    queries, keys = heads.query * heads.size, heads.kv * heads.size
+    is_qwen2 = config.model_type == "qwen2"
+
+    def weight(name: str, *shape: int) -> Stored:
+        return weights.take(f"model.layers.{index}.{name}.weight", *shape)
+
+    def bias(name: str, size: int) -> Stored:
+        return weights.take(f"model.layers.{index}.{name}.bias", size)
+
+    qkv = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
+    has_norms = config.model_type == "qwen3"
+    norms = (weight("self_attn.q_norm", heads.size), weight("self_attn.k_norm", heads.size)) if has_norms else None
+    return Layer(
+        attention_norm=ops.load_norm(weight("input_layernorm", hidden), eps),
+        qkv=ops.load_linear(
+            np.concatenate([weight(name, size, hidden) for name, size in qkv.items()]),
+            np.concatenate([bias(*part) for part in qkv.items()]) if config.attention_bias or is_qwen2 else None,
+        ),
+        attention=ops.load_attention(heads, norms, eps),
+        out=ops.load_linear(
+            weight("self_attn.o_proj", hidden, queries),
+            bias("self_attn.o_proj", hidden) if config.attention_bias and not is_qwen2 else None,
+            slice_starts(queries, queries // heads.kv, heads.kv),
+        ),
+        mlp_norm=ops.load_norm(weight("post_attention_layernorm", hidden), eps),
+        gate_up=ops.load_gated(
+            weight("mlp.gate_proj", inner, hidden),
+            weight("mlp.up_proj", inner, hidden),
+            (bias("mlp.gate_proj", inner), bias("mlp.up_proj", inner)) if config.mlp_bias else None,
+        ),
+        down=ops.load_linear(
+            weight("mlp.down_proj", hidden, inner),
+            bias("mlp.down_proj", hidden) if config.mlp_bias else None,
+            slice_starts(inner, BLOCK, heads.kv),
+        ),
+    )

@@ -1,0 +1,151 @@
+"""A checkpoint's tokenizer and chat template. Only the template can yield special tokens."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+import jinja2
+import msgspec
+import tokenizers
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from riparian.engine.checkpoint import Checkpoint
+
+Tokens: TypeAlias = tuple[int, ...]
+
+_SYSTEM, _USER = "RIPARIAN-SYSTEM-TEXT", "RIPARIAN-USER-TEXT"
+_BASE_MODEL_TEMPLATE = "{{ bos_token }}{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A piece of a prompt. It is tokenised alone, so its tokens don't depend on what follows it."""
+
+    text: str = ""
+    tokens: Tokens = ()
+
+    def __add__(self, other: "Segment") -> "Segment":
+        return Segment(self.text + other.text, self.tokens + other.tokens)
+
+
+class Frame(NamedTuple):
+    """What a chat template puts around the user's message, up to the start of the model's reply."""
+
+    before: Segment
+    after: Segment
+    end_of_turn: int | None
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._settings = checkpoint.json("special_tokens_map.json", required=False) | checkpoint.json(
+            "tokenizer_config.json", required=False
+        )
+        spec = checkpoint.json("tokenizer.json", dict[str, msgspec.Raw])
+        self.digest = hashlib.sha256(msgspec.json.encode(spec)).hexdigest()
+        try:
+            added = msgspec.json.decode(spec.get("added_tokens", b"[]"))
+            self._special: dict[str, int] = {token["content"]: token["id"] for token in added}
+            # Without its added tokens the tokenizer reads "<|im_end|>" as text. Nor may it cut or pad anything.
+            spec |= {"added_tokens": [], "truncation": None, "padding": None, "post_processor": None}
+            for stage in ("normalizer", "pre_tokenizer"):
+                spec[stage] = _without_leading_space(msgspec.json.decode(spec.get(stage, b"null")))
+            self._plain = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(spec))
+        except Exception as error:  # tokenizers raises the bare class
+            raise checkpoint.error(f"tokenizer.json: {error}") from None
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        vocabulary: dict[str, int] = self._plain.get_vocab()
+        return vocabulary
+
+    @property
+    def largest_token(self) -> int:
+        return max(*self._vocabulary.values(), *self._special.values())
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters."""
+        return max(map(len, self._vocabulary))
+
+    def text(self, text: str) -> Segment:
+        return Segment(text, tuple(self._plain.encode(text, add_special_tokens=False).ids))
+
+    def characters_in(self, text: str, tokens: int) -> int:
+        """How much of `text` its first tokens cover."""
+        offsets = self._plain.encode(text, add_special_tokens=False).offsets
+        return int(offsets[tokens][0]) if tokens < len(offsets) else len(text)
+
+    def frame(self, system: str) -> Frame:
+        """The system text goes at the start of the user's message if the template has no place for it."""
+        rendered = self._render({"system": _SYSTEM, "user": _USER}, or_else="") if system else ""
+        if _SYSTEM not in rendered.partition(_USER)[0]:
+            rendered = self._render({"user": f"{_SYSTEM}\n\n{_USER}" if system else _USER})
+        if rendered.count(_USER) != 1:
+            raise self._checkpoint.error("its chat template doesn't show the user's message exactly once")
+        before, _, after = rendered.partition(_USER)
+        closing = self._markup(after, system)
+        special = set(self._special.values())
+        end_of_turn = next((token for token in closing.tokens if token in special), None)
+        if end_of_turn is None:
+            end_of_turn = self._special.get(self._named_token("eos_token"))
+        return Frame(self._markup(before, system), closing, end_of_turn)
+
+    def _markup(self, markup: str, system: str) -> Segment:
+        pattern = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True)))
+        segment = Segment()
+        for part in re.split(f"({pattern})", markup) if pattern else [markup]:
+            is_special = part in self._special
+            segment += Segment(part, (self._special[part],)) if is_special else self.text(part.replace(_SYSTEM, system))
+        return segment
+
+    def _named_token(self, name: str) -> str:
+        token = self._settings.get(name) or ""
+        return str(token["content"] if isinstance(token, dict) else token)
+
+    def _render(self, messages: dict[str, str], or_else: str | None = None) -> str:
+        file = self._checkpoint.read("chat_template.jinja")
+        source = file.decode(errors="replace") if file else self._settings.get("chat_template") or _BASE_MODEL_TEMPLATE
+        if isinstance(source, list):
+            source = next((entry["template"] for entry in source if entry["name"] == "default"), "")
+        # Templates get no clock (`strftime_now`): today's date in a prompt would change answers overnight.
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        try:
+            return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", source)).render(
+                messages=[{"role": role, "content": content} for role, content in messages.items()],
+                add_generation_prompt=True,
+                enable_thinking=False,
+                raise_exception=_raise_template_error,
+                **{name: self._named_token(name) for name in ("bos_token", "eos_token", "pad_token", "unk_token")},
+            )
+        except jinja2.TemplateError as error:
+            if or_else is None:
+                raise self._checkpoint.error(f"its chat template fails: {error}") from None
+            return or_else
+
+
+def _raise_template_error(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _without_leading_space(stage: Any) -> Any:
+    """Some tokenizers put a space before every text, which would land in the middle of a prompt made of segments."""
+    if isinstance(stage, list):
+        return [part for part in map(_without_leading_space, stage) if part is not None]
+    if not isinstance(stage, dict):
+        return stage
+    match stage.get("type"):
+        case "Prepend":
+            return None
+        case "Metaspace":
+            return {key: value for key, value in stage.items() if key != "add_prefix_space"} | {
+                "prepend_scheme": "never"
+            }
+        case "ByteLevel":
+            return stage | {"add_prefix_space": False}
+    return {key: _without_leading_space(value) for key, value in stage.items()}
