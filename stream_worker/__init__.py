@@ -1,0 +1,1 @@
+"""The pipeline from records to decisions, and the transports that feed it."""

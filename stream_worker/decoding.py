@@ -1,0 +1,136 @@
+"""From a record's bytes to an event. The outcome depends on those bytes and the task alone."""
+
+import codecs
+import re
+from typing import Any
+
+import msgspec
+
+from riparian.schemas.errors import EventError
+from riparian.schemas.event import Event
+from riparian.schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_RECORD_BYTES
+from riparian.schemas.task import Input
+from riparian.stream_worker.fields import locate, lookup, remove
+from riparian.stream_worker.record import Record
+
+TOO_LARGE = f"the record is larger than {MAX_RECORD_BYTES >> 20} MiB"
+_IMAGE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|RIFF....WEBP", re.DOTALL)
+_NO_IMAGES = "the event is an image, and the model reads only text"
+
+
+def decode(record: Record, mapping: Input) -> tuple[Event, EventError | None]:
+    """The event, or as much of it as could be read (so that its decision still has its id and key) and the error."""
+    event = Event(id=record.id)
+    try:
+        event.key = _name(record.key, "key")
+        if record.failure is not None:
+            raise EventError(record.failure.code, record.failure.message)
+        content = _parse(record.value, mapping)
+        if isinstance(content, dict):
+            _fill(event, content, mapping)
+        else:
+            event.state = content
+        if isinstance(event.state, str):
+            event.state = event.state.strip()
+        if _is_empty(event.state):
+            raise EventError("empty", "the event's state is empty")
+    except EventError as error:
+        return event, error
+    return event, None
+
+
+def _is_empty(state: object) -> bool:
+    return state is None or (isinstance(state, str | list | dict) and not state)
+
+
+def _parse(value: bytes, mapping: Input) -> Any:
+    if len(value) > MAX_RECORD_BYTES:
+        raise EventError("too_large", TOO_LARGE)
+    if _IMAGE.match(value):
+        raise EventError("image_unsupported", _NO_IMAGES)
+    try:
+        text = value.removeprefix(codecs.BOM_UTF8).decode().strip()
+    except UnicodeDecodeError as error:
+        raise EventError("invalid_text", f"byte {error.start + 1} of the record is not UTF-8") from None
+    if not text:
+        raise EventError("empty", "the record is empty")
+    if "\0" in text:
+        raise EventError("invalid_text", "the record has a NUL byte, so it is binary data or UTF-16")
+    if mapping.format == "text":
+        return text
+    if not text.startswith("{") and mapping.format == "auto" and mapping.state is None:
+        return text
+    try:
+        content = msgspec.json.decode(text)
+        too_deep = text.count("[") + text.count("{") > MAX_JSON_DEPTH and _is_too_deep(content)
+    except msgspec.DecodeError as error:
+        advice = "" if text.startswith("{") else ", and the task's [input] expects JSON"
+        raise EventError("invalid_json", f"the record is not valid JSON ({error}){advice}") from None
+    except RecursionError:
+        too_deep = True
+    if too_deep:
+        raise EventError("too_deep", f"the record's JSON is more than {MAX_JSON_DEPTH} levels deep")
+    if mapping.state is not None and not isinstance(content, dict):
+        raise EventError("missing_field", f'the record is no JSON object, so it has no "{mapping.state_paths[0]}"')
+    return content
+
+
+def _is_too_deep(content: Any) -> bool:
+    level = [content] if isinstance(content, dict | list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def _fill(event: Event, content: dict[str, Any], mapping: Input) -> None:
+    paths = {"id": mapping.id, "key": mapping.key, "time": mapping.time}
+    parts = {part: content.get(part) if path is None else lookup(content, path) for part, path in paths.items()}
+    event.id = _name(parts["id"], "id") or event.id
+    event.key = _name(parts["key"], "key") or event.key
+    event.time = None if parts["time"] == "" else parts["time"]
+    event.labels = _remove_labels(content, mapping) or None
+    # Beside a state that the task has mapped, an "image" is one more of the user's own fields.
+    if (mapping.image or mapping.state is None) and lookup(content, mapping.image or "image"):
+        raise EventError("image_unsupported", _NO_IMAGES)
+
+    if isinstance(mapping.state, str):
+        event.state = _required(content, mapping.state)
+    elif mapping.state is not None:
+        fields = {path: _required(content, path) for path in mapping.state}
+        event.state = None if all(map(_is_empty, fields.values())) else fields
+    elif "state" in content or "image" in content:
+        event.state = content.get("state")
+    else:
+        for part, path in paths.items():
+            remove(content, path or part)
+        event.state = None if all(map(_is_empty, content.values())) else content
+
+
+def _remove_labels(content: dict[str, Any], mapping: Input) -> dict[str, Any]:
+    """Labels leave the record before the state is taken from it, so no mapping can show them to the model."""
+    labels = {question: remove(content, path) for question, path in mapping.labels.items()}
+    if not any(path.partition(".")[0] == "labels" for path in mapping.state_paths):
+        own = content.pop("labels", None)
+        columns = {name[7:]: content.pop(name) for name in list(content) if name.startswith("labels.")}
+        labels = (own if isinstance(own, dict) else {}) | columns | labels
+    return labels
+
+
+def _required(content: dict[str, Any], path: str) -> Any:
+    found = locate(content, path)
+    if found is None:
+        raise EventError("missing_field", f'the record has no "{path}", which the task names under [input] state')
+    return found[0][found[1]]
+
+
+def _name(value: object, part: str) -> str | None:
+    """An id or a key. 7, 7.0 and "7" are the same one."""
+    if isinstance(value, dict | list | bool):
+        raise EventError("invalid_field", f"the {part} must be text or a number")
+    if value is None or value == "":
+        return None
+    name = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise EventError("invalid_field", f"the {part} is longer than {MAX_NAME_BYTES} bytes")
+    return name

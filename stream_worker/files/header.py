@@ -1,0 +1,95 @@
+"""Finds a table's delimiter and header row, below whatever title it has."""
+
+import csv
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.limits import MAX_RECORD_BYTES
+from riparian.schemas.task import Input
+from riparian.stream_worker.fields import column_name
+
+_DELIMITERS = ",;\t|"
+_OWN_COLUMNS = {"id", "key", "time", "state"}
+_SAMPLE_LINES = 100
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+
+
+class Header(NamedTuple):
+    delimiter: str
+    first_line: int
+    last_line: int
+    cells: list[str]  # without the empty ones at the end
+
+    @property
+    def columns(self) -> list[str]:
+        return [column_name(cell) or f"column_{index}" for index, cell in enumerate(self.cells, 1)]
+
+
+def _rows(sample: str, delimiter: str) -> Iterator[Header]:
+    lines = sample.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    reader = csv.reader((line.replace("\r", " ") + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    first = 1
+    for cells in reader:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield Header(delimiter, first, reader.line_num, cells)
+        first = reader.line_num + 1
+
+
+def _mapped_columns(mapping: Input) -> list[str]:
+    paths = [*mapping.state_paths, mapping.id, mapping.key, mapping.time, *mapping.labels.values()]
+    return [column_name(path) for path in paths if path]
+
+
+def named_header(sample: str, mapping: Input) -> Header | None:
+    """The first row with the most columns that the task, or the event format, has a name for."""
+    known = {*_mapped_columns(mapping), *_OWN_COLUMNS}
+    rows = [row for delimiter in _DELIMITERS for row in _rows(sample, delimiter)]
+    best = max(rows, key=lambda row: (len(known & {*row.columns}), -row.first_line, len(row.cells)), default=None)
+    return best if best and known & {*best.columns} else None
+
+
+def _shaped_header(sample: str) -> Header | None:
+    """The first row as wide as most are, under the delimiter that cuts rows most evenly."""
+    best, best_rank = None, (False, 0.0, 0)
+    for delimiter in _DELIMITERS:
+        if rows := list(_rows(sample, delimiter)):
+            count, width = max((count, width) for width, count in Counter(len(row.cells) for row in rows).items())
+            rank = (width > 1 and count > len(rows) / 3, count / len(rows), width)
+            if rank > best_rank:
+                best, best_rank = next(row for row in rows if len(row.cells) >= width), rank
+    return best
+
+
+def find_header(sample: str, mapping: Input, name: str) -> Header | None:
+    """None for a file with no rows."""
+    shaped, named = _shaped_header(sample), named_header(sample, mapping)
+    # A lone cell such as "key" may be data: below the first full row only the task's own state column overrules it.
+    is_sure = named and (
+        len(_OWN_COLUMNS.union(_mapped_columns(mapping)) & {*named.columns}) > 1 or has_state(named, mapping)
+    )
+    header = named if named and (is_sure or shaped is None or named.first_line <= shaped.first_line) else shaped
+    if header is None:
+        return None
+    place, columns = f"{name}: line {header.first_line}", header.columns
+    for path in (*mapping.state_paths, mapping.id, mapping.key, mapping.time):
+        if path and column_name(path) not in columns:
+            nearest = difflib.get_close_matches(column_name(path), columns, n=1)
+            advice = f'Did you mean "{nearest[0]}"?' if nearest else f"It has {columns!r:.200}."
+            raise RiparianError(f'{place}: the header has no column "{path}", which the task names. {advice}')
+    for column, count in Counter(columns).items():
+        if count > 1:
+            raise RiparianError(f"{place}: {count} columns are named {column!r}. Rename all but one.")
+    if header is not named and (number := next((c for c in header.cells if re.fullmatch(r" *-?\d[\d.,]* *", c)), None)):
+        raise RiparianError(f"{place}: {number!r} looks like data, not a column's name. Add a header row.")
+    return header
+
+
+def has_state(header: Header, mapping: Input) -> bool:
+    return {column_name(path) for path in mapping.state_paths or ["state"]} <= {*header.columns}

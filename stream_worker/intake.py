@@ -1,0 +1,55 @@
+"""The first stage of the pipeline: decode a record, tokenise it, and put it in its window. It needs no weights."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from riparian.engine.prompt import Prompt
+from riparian.schemas.decision import Failure
+from riparian.schemas.errors import EventError
+from riparian.schemas.event import Event
+from riparian.schemas.task import Input
+from riparian.stream_worker.decoding import decode
+from riparian.stream_worker.record import Record
+from riparian.stream_worker.times import epoch_ms
+from riparian.stream_worker.windows import View, Windows
+
+
+@dataclass(slots=True)
+class Job:
+    """A record with all that its decision needs. Once admitted, jobs can run in any order and any company."""
+
+    record: Record
+    event: Event
+    view: View | None = None  # None if it was refused
+    failure: Failure | None = None
+    truncated: bool = False
+
+
+class Intake:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        window = prompt.task.window
+        self._windows = None if window is None else Windows(window, prompt.room)
+        # A time that nothing depends on may be in any form.
+        self._needs_time = window is not None and window.expire is not None
+
+    def admit(self, record: Record, mapping: Input | None = None) -> Job:
+        """Records must come in their partition's order. `mapping` replaces the task's own."""
+        event, error = decode(record, mapping or self._prompt.task.input)
+        if error is None:
+            try:
+                return self._accept(record, event)
+            except EventError as refusal:
+                error = refusal
+        return Job(record, event, failure=Failure(error.code, f"{record.source}: {error.message}"))
+
+    def _accept(self, record: Record, event: Event) -> Job:
+        time_ms = epoch_ms(event.time) if self._needs_time and event.time is not None else record.time_ms
+        segment, truncated = self._prompt.event(event.state)
+        if self._windows is None:
+            return Job(record, event, View((segment,)), truncated=truncated)
+        return Job(record, event, self._windows.add(record.partition, event.key, time_ms, segment), truncated=truncated)
+
+    def forget(self, partition: Hashable) -> None:
+        if self._windows is not None:
+            self._windows.forget(partition)

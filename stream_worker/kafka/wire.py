@@ -1,0 +1,47 @@
+"""Records as Kafka messages. Headers carry what a file knew, so that `worker` answers as `run` does."""
+
+from typing import Any
+
+import msgspec
+
+from riparian.schemas.decision import Failure, Source
+from riparian.schemas.limits import MAX_NAME_BYTES
+from riparian.stream_worker.record import Record
+
+_ID = "riparian-id"  # the id of an event that names none
+_UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
+_FAILURE = "riparian-failure"  # the sender couldn't read or deliver the record; JSON, as a decision's `error`
+
+
+def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:
+    headers = [(_ID, record.id.encode())]
+    if not is_live:
+        headers.append((_UNTIMED, b""))
+    if record.failure is not None:
+        headers.append((_FAILURE, msgspec.json.encode(record.failure)))
+    return headers
+
+
+def record_from(message: Any) -> Record:
+    headers = dict(message.headers)
+    created_ms = message.timestamp if message.timestamp is not None and message.timestamp >= 0 else None
+    return Record(
+        value=message.value or b"",
+        source=Source(topic=message.topic, partition=message.partition, offset=message.offset),
+        id=_text((headers.get(_ID) or b"")[:MAX_NAME_BYTES]) or f"{message.partition}:{message.offset}",
+        key=_text(message.key or b"") or None,
+        time_ms=None if _UNTIMED in headers else created_ms,
+        failure=_failure(headers[_FAILURE]) if _FAILURE in headers else None,
+        created_ms=created_ms,
+    )
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _failure(header: bytes | None) -> Failure:
+    try:
+        return msgspec.json.decode((header or b"")[:MAX_NAME_BYTES], type=Failure)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Failure("invalid_field", f"the sender marked the record as failed, in a {_FAILURE} header")

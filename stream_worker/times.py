@@ -1,0 +1,32 @@
+"""An event's time, as people write it."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from riparian.schemas.errors import EventError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The least value that is read as nanoseconds, and so on. 1e11 seconds is the year 5138; 1e11 milliseconds is 1973.
+_UNITS_MS = ((1e17, 1e-6), (1e14, 1e-3), (1e11, 1.0), (0, 1e3))
+
+
+def epoch_ms(time: object) -> int:
+    """ISO 8601 text, in UTC unless it says otherwise, or a number since 1970 whose size tells its unit."""
+    value = time
+    if isinstance(value, str):
+        text = value.strip().upper()
+        try:
+            # Eight digits are a date, 20260105.
+            if re.fullmatch(r"(?!\d{8}$)\d+(\.\d+)?", text):
+                value = float(text)
+            else:
+                moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$| (?=[+-]\d\d:?\d\d$)", "", text))
+                return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+        except ValueError:
+            pass
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e20:
+        return round(value * next(unit for least, unit in _UNITS_MS if value >= least))
+    raise EventError(
+        "invalid_field",
+        f"the time {time!r:.60} is neither ISO 8601, such as 2026-01-05T09:00:00Z, nor epoch seconds or milliseconds",
+    )
