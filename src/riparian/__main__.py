@@ -1,0 +1,3 @@
+from riparian.cli.app import main
+
+main()

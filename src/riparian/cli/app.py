@@ -1,0 +1,61 @@
+"""The list of commands, and how each kind of failure ends the process."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from riparian.cli import doctor, files, kafka
+from riparian.cli.display import printable
+from riparian.schemas.errors import RiparianError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (files.run, kafka.worker, kafka.send, kafka.watch, files.prompt, doctor.doctor, doctor.schema):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"riparian {version('riparian')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _riparian(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ask a language model fixed questions about each event, and get a probability for every allowed answer."""
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"riparian: {printable(record.getMessage())}"
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    log = logging.getLogger("riparian")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    # aiokafka logs each retry, and then raises what matters.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    # The kernels have the cores; numpy's BLAS is never used, and would only start threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="riparian")
+    except RiparianError as error:
+        log.error("%s", error)
+        sys.exit(2)

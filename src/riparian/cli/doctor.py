@@ -1,0 +1,80 @@
+"""The commands that describe the installation: `doctor` and `schema`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from riparian.cli.display import printable
+from riparian.cli.options import with_engine_flags
+from riparian.cli.output import open_output
+from riparian.engine.settings import Settings
+from riparian.schemas.decision import Decision
+from riparian.schemas.event import Event
+from riparian.schemas.task import Task
+
+if TYPE_CHECKING:
+    from riparian.stream_worker.decider import Decider
+
+
+@with_engine_flags
+def doctor(
+    task_file: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task file.", show_default=False)] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Check the back end, and show a task's fingerprint and token cost."""
+    from importlib.metadata import version
+
+    from riparian.engine import selfcheck
+    from riparian.engine.engine import open_backend
+    from riparian.kernels.cpu.backend import instruction_sets
+    from riparian.stream_worker.decider import Decider
+
+    ops = open_backend(settings)
+    healthy = selfcheck.passes(ops)
+    facts = {
+        "riparian": version("riparian"),
+        "back end": ops.describe(),
+        "instruction sets": ", ".join(instruction_sets()),
+        "self-check": "ok: the expected bits" if healthy else "FAILED: this build computes other bits than it must",
+    }
+    if task_file is not None and healthy:
+        facts |= _task_facts(Decider(Task.load(task_file), settings))
+    with open_output() as file:
+        for name, fact in facts.items():
+            print(f"{name:<18}{printable(fact)}", file=file)
+    raise typer.Exit(int(not healthy))
+
+
+def _task_facts(decider: "Decider") -> dict[str, str]:
+    from riparian.kernels.protocol import PAGE
+
+    task, prompt, config = decider.task, decider.prompt, decider.prompt.config
+    branches = ", ".join(f"{name} {len(branch.segment.tokens)}" for name, branch in prompt.branches.items())
+    token_bytes = decider.engine.model.page_bytes // PAGE
+    return {
+        "task": f"{task.name}, version {task.version}",
+        "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {task.model.precision})",
+        "weights digest": decider.fingerprint_parts["weights"],
+        "fingerprint": decider.fingerprint,
+        "shared tokens": f"{len(prompt.root.tokens)}, computed once",
+        "tokens per event": f"its own and {decider.questionnaire.branch_tokens} for the questions ({branches})",
+        "room for events": f"{prompt.room:,} of the context's {config.max_position_embeddings:,} tokens",
+        "cache": f"{int(decider.settings.cache_mb * 2**20) // token_bytes:,} tokens of {token_bytes:,} bytes",
+    }
+
+
+class Kind(StrEnum):
+    task = "task"
+    event = "event"
+    decision = "decision"
+
+
+def schema(kind: Annotated[Kind, typer.Argument(show_default=False)]) -> None:
+    """Print the JSON Schema of a task file, an event or a decision."""
+    document = msgspec.json.schema({Kind.task: Task, Kind.event: Event, Kind.decision: Decision}[kind])
+    document["$schema"] = "https://json-schema.org/draft/2020-12/schema"
+    with open_output() as file:
+        print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)

@@ -1,0 +1,59 @@
+"""Arguments and flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from riparian.engine.settings import Settings
+
+
+class Format(StrEnum):
+    auto = "auto"
+    json = "json"
+    table = "table"
+
+
+TaskFile = Annotated[str, typer.Argument(metavar="TASK", help="A task file.", show_default=False)]
+InputFile = Annotated[
+    str,
+    typer.Argument(
+        metavar="INPUT",
+        help="JSON Lines, a JSON array, CSV, TSV, text or a log, gzipped or not; - for standard input.",
+        show_default=False,
+    ),
+]
+Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", envvar="RIPARIAN_BROKERS", help="Separated by commas.")]
+
+_ENGINE_FLAGS: dict[str, tuple[Any, str, str]] = {
+    "device": (str, "auto|cpu", "Where the model runs."),
+    "isa": (str, "auto|portable|avx2|avx512|neon", "The instruction set. All give the same bits."),
+    "threads": (int | None, "N", "Threads for the model. Default: every usable core."),
+    "max_batch_tokens": (int, "N", "Tokens in one pass through the model."),
+    "cache_mb": (float, "N", "Keys and values kept between batches. 0 keeps nothing."),
+}
+
+
+def with_engine_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's `settings` parameter with a flag, and an environment variable, for each of its fields."""
+    signature = inspect.signature(command)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "settings"]
+    for name, (kind, metavar, text) in _ENGINE_FLAGS.items():
+        flag = "--" + name.replace("_", "-")
+        option = typer.Option(flag, metavar=metavar, envvar=f"RIPARIAN_{name.upper()}", help=text)
+        default, annotation = getattr(Settings, name), Annotated[kind, option]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+
+    @functools.wraps(command)
+    def with_settings(**arguments: Any) -> None:
+        settings = Settings(**{name: arguments.pop(name) for name in _ENGINE_FLAGS})
+        command(**arguments, settings=settings)
+
+    with_settings.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_settings.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_settings

@@ -1,0 +1,53 @@
+"""Where a command's results go."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+import msgspec
+import typer
+
+from riparian.cli.display import Table
+from riparian.cli.options import Format
+from riparian.schemas.decision import Decision
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.task import Task
+
+
+@contextlib.contextmanager
+def open_output(path: str | None = None) -> Iterator[TextIO]:
+    """UTF-8 whatever the locale. A closed pipe ends the command quietly, and a full disk with a message."""
+    try:
+        if path is None or path == "-":
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")
+            yield sys.stdout
+            sys.stdout.flush()
+        else:
+            with open(path, "w", encoding="utf-8") as file:
+                yield file
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python reports it again as it exits
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit from None
+        raise RiparianError(f"{path or 'standard output'}: {error.strerror}") from None
+
+
+def write_json(file: TextIO, value: object) -> None:
+    file.write(msgspec.json.encode(value).decode() + "\n")
+
+
+class DecisionWriter:
+    def __init__(self, file: TextIO, form: Format, task: Task | None = None) -> None:
+        self._file = file
+        is_table = form is Format.table or (form is Format.auto and file.isatty())
+        self._table = Table(file, task) if is_table else None
+
+    def write(self, decision: Decision, state: object = None) -> None:
+        if self._table is None:
+            write_json(self._file, decision)
+        else:
+            self._table.add(decision, state)
