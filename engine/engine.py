@@ -20,10 +20,15 @@ _MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
 
 
 class Request(NamedTuple):
-    """Without branches it only fills the cache, ahead of need."""
+    """`ahead` is a trunk that a later request will need.
+
+    It is computed now if the cache seems able to keep it: if it still had all of `trunk` but the last `fresh` tokens.
+    """
 
     trunk: Tokens
-    branches: Branches | None
+    branches: Branches
+    ahead: Tokens = ()
+    fresh: int = 0
 
 
 class Result(NamedTuple):
@@ -74,42 +79,34 @@ class Engine:
         self.cache.trim(self._budget)
         return np.concatenate(self._hidden), results
 
-    def worth_filling(self, trunk: Tokens) -> bool:
-        """Whether work done ahead is likely to be there later, judged by whether this earlier trunk still is."""
-        return 2 * pages_for(len(trunk)) <= self._budget and len(self.cache.match(trunk).path) == len(trunk)
-
     def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
-        trunk, branches = request
-        node = self._make_room(forest, request)
+        node, computed = self._grow(forest, request.trunk)
+        fills_ahead = request.ahead and computed <= request.fresh and 2 * pages_for(len(request.trunk)) <= self._budget
+        branches = request.branches
+        if (node, branches) not in known:
+            known[node, branches] = forest.reads
+            slots = self.cache.allocate(branches.size)
+            forest.add_branches(branches, node.path, slots)
+            self._branch_slots.append(slots)
+            computed += branches.size
+        if fills_ahead:
+            computed += self._grow(forest, request.ahead)[1]
+        return Result(known[node, branches], computed)
+
+    def _grow(self, forest: Forest, trunk: Tokens) -> tuple[Node, int]:
+        """The node at which `trunk` ends, and how many of its tokens the cache lacked."""
+        cache = self.cache
+        node = cache.match(trunk)
+        if cache.used > self._limit:
+            forest.flush()  # pending rows may attend to any node
+            cache.trim(self._budget, keep=node)
         new = trunk[len(node.path) :]
         if new:
-            node = self.cache.extend(node, new)
+            node = cache.extend(node, new)
             forest.add_run(new, node.path)
         else:
-            self.cache.touch(node)
-        if branches is None or (node, branches) in known:
-            return Result(0 if branches is None else known[node, branches], len(new))
-        first_read = known[node, branches] = forest.reads
-        slots = self.cache.allocate(branches.size)
-        forest.add_branches(branches, node.path, slots)
-        self._branch_slots.append(slots)
-        return Result(first_read, len(new) + branches.size)
-
-    def _make_room(self, forest: Forest, request: Request) -> Node:
-        """Returns the end of the request's cached prefix. Pending rows may need any node, so they run first."""
-        cache = self.cache
-        node = cache.match(request.trunk)
-        if cache.used > self._limit:
-            forest.flush()
-            cache.trim(self._budget, keep=node)
-        needed = pages_for(len(request.trunk) - len(node.path)) + pages_for(
-            request.branches.size if request.branches else 0
-        )
-        if cache.used + needed > cache.capacity:  # only a path of very many short runs is this wasteful
-            forest.flush()
-            cache.clear()
-            return cache.root
-        return node
+            cache.touch(node)
+        return node, len(new)
 
     def _compute(self, step: Step) -> None:
         self._hidden.append(self.model.forward(step, self._pages))

@@ -56,7 +56,6 @@ class Questionnaire:
         self._head = engine.model.head(candidates or [0])
         self._columns = {token: column for column, token in enumerate(candidates)}
         self._groups = [self._group(names) for names in self._grouped_names()]
-        self._fills_ahead = any(group.sees_window for group in self._groups)
         self.branch_tokens = sum(group.branches.size for group in self._groups)
         self._fixed_tokens = sum(len(prompt.root.tokens) + len(b.segment.tokens) for b in prompt.branches.values())
         self._window_questions = sum(branch.sees_window for branch in prompt.branches.values())
@@ -115,32 +114,26 @@ class Questionnaire:
             scores[name] = [score - expected for score, expected in zip(scores[name], prior, strict=True)]
         return {name: readout.answer(question, softmax(scores[name])) for name, question in self._questions.items()}
 
-    def _requests(self, evidence: Evidence, filling: set[Tokens]) -> list[Request]:
-        """One for each group, and perhaps one that fills the next window, which spreads the cost of a hop."""
+    def _requests(self, evidence: Evidence) -> Iterator[Request]:
         events, next_start = evidence
         trunk = self._prompt.trunk
-        requests = [Request(trunk(events if g.sees_window else events[-1:]), g.branches) for g in self._groups]
-        if next_start is not None and self._fills_ahead:
-            # If the cache lost this window since the key's last event, it would lose the next window too.
-            before = trunk(events[:-1])
-            if before in filling or self._engine.worth_filling(before):
-                filling.add(requests[0].trunk)
-                requests.append(Request(trunk(events[next_start:]), None))
-        return requests
+        for group in self._groups:
+            if group.sees_window:
+                # Filling the next window an event at a time spreads the cost of the hop.
+                ahead = () if next_start is None else trunk(events[next_start:])
+                yield Request(trunk(events), group.branches, ahead, fresh=len(events[-1]))
+            else:
+                yield Request(trunk(events[-1:]), group.branches)
 
     def _score(self, batch: Sequence[Evidence]) -> Iterator[tuple[dict[str, list[float]] | None, int]]:
         """For each window: the log-probability of every option, and the number of tokens computed."""
-        filling: set[Tokens] = set()
-        requests = [self._requests(evidence, filling) for evidence in batch]
-        hidden, results = self._engine.run([request for some in requests for request in some])
+        hidden, results = self._engine.run([request for evidence in batch for request in self._requests(evidence)])
         ops = self._engine.model.ops
         logits: list[list[float]] = ops.read(ops.linear(ops.write(hidden), self._head)).tolist()
-        done = 0
-        for some in requests:
-            own = results[done : done + len(some)]
-            done += len(some)
+        for index in range(len(batch)):
+            own = results[index * len(self._groups) : (index + 1) * len(self._groups)]
             scores = {name: [0.0] * len(branch.options) for name, branch in self._prompt.branches.items()}
-            for group, result in zip(self._groups, own, strict=False):
+            for group, result in zip(self._groups, own, strict=True):
                 for name, read, columns, takers in group.forks:
                     row, score = logits[result.first_read + read], scores[name]
                     for way, options in zip(log_softmax([row[column] for column in columns]), takers, strict=True):

@@ -15,7 +15,8 @@ _ROWS, _WIDTH, _HEADS = 37, 128, Heads(4, 2, 32)
 def integer_noise(seed: int, *shape: int) -> Floats:
     """Numbers in [-1, 1) that are the same on every machine and under every numpy."""
     stream = hashlib.shake_128(str(seed).encode()).digest(2 * int(np.prod(shape)))
-    return (np.frombuffer(stream, "<i2") / 32768).astype(np.float32).reshape(shape)
+    noise: Floats = (np.frombuffer(stream, "<i2") / 32768).astype(np.float32)
+    return noise.reshape(shape)
 
 
 def block_digest(ops: Ops) -> str:
