@@ -1,6 +1,7 @@
 """Publishes a file's records as events."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 from collections import deque
@@ -38,44 +39,51 @@ class Sender:
         self._mapping = mapping
         self._is_live = is_live
         self._pending: deque[asyncio.Future[Any]] = deque()
+        self._producers = contextlib.AsyncExitStack()
         self.tally = Tally()
 
     async def send(self, records: Iterable[Record], partitions: int) -> None:
         """`partitions` is for a topic that doesn't exist yet."""
         async with clients.admin(self._brokers) as admin:
             await clients.ensure_topic(admin, self._topic, partitions)
-        async with clients.producer(self._brokers) as producer:
+        async with self._producers:
+            await self._connect()
             try:
                 async for record in _in_background(records):
-                    await self._send_one(producer, record)
+                    await self._send_one(record)
             finally:
                 await self._settle(0)
 
-    async def _send_one(self, producer: Any, record: Record) -> None:
+    async def _connect(self) -> None:
+        await self._producers.aclose()
+        self._producer = await self._producers.enter_async_context(clients.producer(self._brokers))
+
+    async def _send_one(self, record: Record) -> None:
         event, error = decode(record, self._mapping)
         if len(record.value) <= _SMALL_BYTES:
-            await self._publish(producer, record, event.key)
+            await self._publish(record, event.key)
             await self._settle(_UNACKNOWLEDGED)
         else:
             await self._settle(0)
             try:
-                await self._publish(producer, record, event.key)
+                await self._publish(record, event.key)
                 await self._settle(0)
             except MessageSizeTooLargeError:
+                await self._connect()  # the refusal has left a gap in this producer's sequence numbers
                 # A stand-in takes its place, so that it still gets its decision.
                 refusal = f"its {len(record.value)} bytes are more than the topic's max.message.bytes allows"
                 record.value, record.id, record.failure = b"", event.id or record.id, Failure("too_large", refusal)
-                await self._send_one(producer, record)
+                await self._send_one(record)
                 return
         if error is not None:
             self.tally.failed += 1
             log.warning("%s: %s", record.source, error.message)
 
-    async def _publish(self, producer: Any, record: Record, key: str | None) -> None:
+    async def _publish(self, record: Record, key: str | None) -> None:
         # Events without a key are one stream, so they stay on one partition.
         place = {"partition": 0} if key is None else {"key": key.encode()}
         headers = headers_for(record, self._is_live)
-        self._pending.append(await producer.send(self._topic, record.value, headers=headers, **place))
+        self._pending.append(await self._producer.send(self._topic, record.value, headers=headers, **place))
 
     async def _settle(self, allowed: int) -> None:
         while self._pending and (len(self._pending) > allowed or self._pending[0].done()):
