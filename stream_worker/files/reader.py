@@ -8,7 +8,7 @@ from pathlib import PurePath
 from riparian.schemas.decision import Source
 from riparian.schemas.task import Input
 from riparian.stream_worker.files.encoding import detect_encoding
-from riparian.stream_worker.files.header import find_header, has_state, named_header
+from riparian.stream_worker.files.header import Header, find_header, has_state, named_header
 from riparian.stream_worker.files.json_items import json_records
 from riparian.stream_worker.files.streams import open_bytes
 from riparian.stream_worker.files.tables import table_records
@@ -51,10 +51,12 @@ def _form(suffix: str, sample: str, mapping: Input) -> str:
     # A pipe has no suffix, and spreadsheets save tables as .txt.
     if mapping.format == "auto" and first != "{" and suffix not in (".log", ".json", ".jsonl", ".ndjson"):
         header = named_header(sample, mapping)
-        if (
-            header
-            and has_state(header, mapping)
-            and (mapping.state or (len(header.cells) > 1 and header.first_line == 1))
-        ):
+        if header and has_state(header, mapping) and (mapping.state or _is_plain_header(header)):
             return "table"
     return "lines"
+
+
+def _is_plain_header(header: Header) -> bool:
+    """With no column named by the task, a log line that has the word "state" mustn't pass for a header."""
+    names = header.columns
+    return header.first_line == 1 and len(names) > 1 and all(re.fullmatch(r"[^\W\d][\w.]*", name) for name in names)
