@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import tiny
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB"):
+    os.environ.pop(f"RIPARIAN_{name}", None)
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return tiny.write_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def task_file(tmp_path, model):
+    return tiny.write_task(tmp_path / "task.toml", model)

@@ -1,0 +1,85 @@
+"""The same fingerprint and the same window give the same bytes."""
+
+import hashlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from riparian import Judge, Settings
+from riparian.engine import selfcheck
+from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from support.tiny import answer_bytes, make_task
+
+GOLDEN = {"float32": "7116196edf927cfb"}
+ALONE = Settings(threads=1, max_batch_tokens=4096, cache_mb=0)
+
+texts = st.lists(st.sampled_from(["the", "card", "x", "yes", "é", "lost my wallet"]), min_size=1, max_size=8).map(
+    " ".join
+)
+streams = st.lists(st.tuples(st.sampled_from("abc"), texts), min_size=1, max_size=16).map(
+    lambda pairs: [{"id": str(index), "key": key, "state": text} for index, (key, text) in enumerate(pairs)]
+)
+windows = st.none() | st.fixed_dictionaries({"size": st.integers(1, 4), "hop": st.integers(1, 5)})
+all_settings = st.builds(
+    Settings,
+    isa=st.sampled_from(instruction_sets()),
+    threads=st.integers(1, 4),
+    max_batch_tokens=st.sampled_from([1, 7, 16, 61, 512, 4096]),
+    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 64]),  # a page is 0.023 MB
+)
+
+
+def interleaved(events, random):
+    """In another order across keys, and the same within each."""
+    queues = {key: [event for event in events if event["key"] == key] for key in "abc"}
+    return [queues[event["key"]].pop(0) for event in random.sample(events, len(events))]
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@settings(max_examples=80)
+@given(streams, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
+def test_nothing_but_the_window_changes_an_answer(model, precision, events, window, layout, chosen, random):
+    task = make_task(model, precision, window=window, layout=layout, prior="content-free")
+    plain = Judge(task, ALONE)
+    expected = answer_bytes(decision for event in events for decision in plain.decide([event]))
+    assert b"null" not in expected.values()
+
+    judge, decisions, left = Judge(task, chosen), [], interleaved(events, random)
+    engine = judge._pipeline.decider.engine
+    while left:
+        count = random.randint(1, len(left))
+        decisions += judge.decide(left[:count])
+        del left[:count]
+        engine.cache.check()
+        assert engine.cache.used * engine.model.page_bytes <= chosen.cache_mb * 2**20
+    assert answer_bytes(decisions) == expected
+    assert judge.fingerprint == plain.fingerprint
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_the_golden_digest(model, precision, isa):
+    """If this changes, so have users' answers: raise the arithmetic's version, or the fingerprint's method."""
+    task = make_task(model, precision, window={"size": 3, "hop": 2}, prior="content-free")
+    events = [{"key": str(n % 2), "state": f"the card {n * 7919} is low"} for n in range(16)]
+    answers = answer_bytes(Judge(task, Settings(isa=isa)).decide(events))
+    assert hashlib.sha256(b"".join(answers.values())).hexdigest()[:16] == GOLDEN[precision]
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_the_self_check_passes(isa):
+    assert selfcheck.passes(CpuOps(isa))
+
+
+def test_flushing_subnormals_elsewhere_in_the_process_changes_nothing():
+    import torch
+
+    ops = CpuOps(threads=1)
+    linear, x = ops.load_linear(selfcheck.integer_noise(0, 4, 4) * 1e-20), selfcheck.integer_noise(1, 1, 4) * 1e-20
+    torch.set_flush_denormal(True)
+    try:
+        result = ops.read(ops.linear(ops.write(x), linear))
+    finally:
+        torch.set_flush_denormal(False)
+    assert (result != 0).all()

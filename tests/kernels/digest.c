@@ -1,0 +1,79 @@
+/* Runs every kernel on seeded data, with no Python, and prints a digest for each instruction set. */
+#include "elementary.h"
+#include "pool.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static uint64_t state, digest;
+static Pool *pool;
+
+static float *noise(size_t count) {
+    float *values = malloc(count * sizeof(float));
+    for (size_t i = 0; i < count; i++) {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        values[i] = (float)((int)(state >> 44) - (1 << 19)) / (1 << 19);
+    }
+    return values;
+}
+
+static void absorb(const void *data, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++) digest = (digest ^ ((const uint8_t *)data)[i]) * 1099511628211u;
+}
+
+static void run(Kernel *kernel, const void *args, int units) {
+    if (pool_run(pool, &(Stage){kernel, args, units}, 1, attention_scratch(256))) abort();
+}
+
+static void products(const Isa *isa, int rows) {
+    Pack pack = {noise(128 * 192), noise(128 * 192), 128, 192};
+    run(isa->pack, &pack, 128 / STRIP);
+    Norm norm = {noise(rows * 192), noise(192), noise(rows * 192), rows, 192, 192, 1e-5f};
+    run(isa->rms_norm, &norm, ceil_div(rows, ROW_UNIT));
+    for (int gated = 0; gated < 2; gated++) {
+        Linear op = {.x = norm.out, .weights = pack.weights, .bias = noise(128), .out = noise(rows * 128), .rows = rows,
+                     .stride = 192, .columns = 128, .gated = gated, .add = !gated, .slices = 2, .ends = {64, 192}};
+        run(isa->linear, &op, linear_units(isa, &op));
+        absorb(op.out, sizeof(float) * rows * 128);
+    }
+}
+
+static void attention(const Isa *isa, int heads, int kv_heads, int size, int normed) {
+    enum { ROWS = 131 };
+    int32_t rows[ROWS], starts[ROWS] = {0}, slots[ROWS];
+    for (int i = 0; i < ROWS; i++) rows[i] = i, slots[i] = i < 40 ? 120 + i : i - 37;
+    Attention op = {.heads = heads, .kv_heads = kv_heads, .head_size = size, .eps = 1e-6f};
+    op.qkv_stride = round_up((heads + 2 * kv_heads) * size, BLOCK);
+    op.out_stride = round_up(heads * size, BLOCK);
+    op.qkv = noise(ROWS * op.qkv_stride);
+    op.rotary = noise(ROWS * size);
+    op.norm = normed ? noise(size) : NULL;
+    op.out = noise(ROWS * op.out_stride);
+    op.pages = calloc(10 * kv_heads * head_page_floats(size), sizeof(float));
+    op.walk = walk_create(rows, starts, slots, rows, ROWS, group_tokens(heads / kv_heads));
+    run(isa->store_keys, &op, store_units(&op));
+    run(isa->attend, &op, attend_units(&op));
+    absorb(op.out, sizeof(float) * ROWS * op.out_stride);
+}
+
+static void elementary(void) {
+    for (int i = 1; i < 1000; i++) {
+        double results[4] = {own_exp(i * -0.037), own_log(i * 1.7)};
+        own_sincos(i * 13.1, &results[2], &results[3]);
+        absorb(results, sizeof results);
+    }
+}
+
+int main(void) {
+    pool = pool_create(2);
+    for (const Isa *const *isa = supported_isas(); *isa; isa++) {
+        state = digest = 1;
+        for (int rows = 1; rows < 15; rows++) products(*isa, rows);
+        attention(*isa, 9, 3, 64, 0);
+        attention(*isa, 2, 2, 128, 1);
+        attention(*isa, 7, 1, 24, 1);
+        elementary();
+        printf("%s %016llx\n", (*isa)->name, (unsigned long long)digest);
+    }
+    return 0;
+}

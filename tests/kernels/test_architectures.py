@@ -1,0 +1,35 @@
+"""The kernels give the same bits on another processor architecture, checked under emulation."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+from riparian.kernels.cpu.backend import instruction_sets
+from support.commands import ROOT, skip_or_fail
+
+GOLDEN = "f4e2f378db1481d0"
+KERNELS = ROOT / "kernels/cpu"
+
+
+def digests(tmp_path, compiler, *runner):
+    sources = [path for path in KERNELS.rglob("*.c") if not path.name.startswith("python_")]
+    flags = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Werror", "-I", KERNELS]
+    program = tmp_path / "digest"
+    driver = Path(__file__).with_name("digest.c")
+    subprocess.run([*compiler, *flags, driver, *sources, "-o", program, "-lm", "-lpthread"], check=True)
+    return dict(map(str.split, subprocess.check_output([*runner, program], text=True).splitlines()))
+
+
+def test_this_processor_gives_the_golden_digest(tmp_path):
+    assert digests(tmp_path, ["cc"]) == dict.fromkeys(instruction_sets(), GOLDEN)
+
+
+def test_neon_gives_the_golden_digest(tmp_path):
+    if platform.machine() in ("aarch64", "arm64"):
+        found = digests(tmp_path, ["cc"])
+    else:
+        if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+            skip_or_fail("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+        found = digests(tmp_path, ["aarch64-linux-gnu-gcc", "-static"], "qemu-aarch64")
+    assert found == {"neon": GOLDEN, "portable": GOLDEN}

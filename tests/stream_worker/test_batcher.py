@@ -1,0 +1,46 @@
+import threading
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from riparian.stream_worker.batcher import MicroBatcher
+
+
+def test_a_lone_item_does_not_wait_for_company():
+    batcher = MicroBatcher(100)
+    batcher.put("only", "a", 1)
+    assert batcher.take() == ["only"]
+
+
+def test_a_streams_items_travel_together():
+    batcher = MicroBatcher(20)
+    for item in ["a1", "b1", "a2", "b2"]:
+        batcher.put(item, item[0], 10)
+    assert [batcher.take(), batcher.take()] == [["a1", "a2"], ["b1", "b2"]]
+
+
+def test_a_busy_key_does_not_starve_a_quiet_one():
+    batcher = MicroBatcher(10)
+    for _ in range(30):
+        batcher.put("busy", "busy", 1)
+    batcher.put("quiet", "quiet", 9)
+    batcher.take()
+    assert batcher.take()[0] == "quiet"
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 30)), max_size=80), st.integers(1, 40))
+def test_every_item_comes_once_in_its_streams_order_and_the_queue_is_bounded(items, budget):
+    batcher, taken = MicroBatcher(budget), []
+
+    def feed():
+        for index, (stream, cost) in enumerate(items):
+            batcher.put(index, stream, cost)
+        batcher.close()
+
+    threading.Thread(target=feed).start()
+    while batch := batcher.take():
+        assert len(batch) == 1 or sum(items[index][1] for index in batch) <= budget
+        assert batcher.cost < 4 * budget + 30
+        taken += batch
+    by_stream = sorted(range(len(items)), key=lambda index: items[index][0])
+    assert sorted(taken, key=lambda index: items[index][0]) == by_stream

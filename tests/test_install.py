@@ -1,0 +1,19 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+from support.commands import ROOT, json_lines, riparian
+
+
+def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path, task_file):
+    subprocess.run([sys.executable, "-P", "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"riparian"}
+        archive.extractall(tmp_path / "site")
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    where = "from riparian.kernels.cpu import _native; print(_native.__file__)"
+    assert subprocess.check_output([sys.executable, "-c", where], text=True, **elsewhere).startswith(str(tmp_path))
+    (installed,) = json_lines(riparian("run", task_file, "-", input="hello", **elsewhere).stdout)
+    assert installed["answers"] == json_lines(riparian("run", task_file, "-", input="hello").stdout)[0]["answers"]
