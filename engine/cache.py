@@ -5,6 +5,8 @@ This is bookkeeping only. It deals in slot numbers; the back end owns the memory
 
 from array import array
 from collections import OrderedDict
+from itertools import compress, count
+from operator import ne
 from typing import TypeAlias
 
 from riparian.engine.tokenizer import Tokens
@@ -18,10 +20,7 @@ def pages_for(tokens: int) -> int:
 
 
 def common_length(first: Tokens, second: Tokens) -> int:
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 class Node:

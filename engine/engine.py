@@ -1,5 +1,6 @@
 """Runs batches of token sequences through a model, computing what they share once and keeping it for the next."""
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from riparian.engine.forest import Branches, Forest
 from riparian.engine.llama import Llama
 from riparian.engine.settings import Settings
 from riparian.engine.tokenizer import Tokens
-from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.protocol import PAGE, Floats, Ops, Step
 from riparian.schemas.errors import RiparianError
 
@@ -36,10 +37,11 @@ class Result(NamedTuple):
     computed: int  # tokens that ran for this request and for none before it
 
 
-def open_backend(settings: Settings) -> Ops:
-    if settings.isa not in ("auto", *instruction_sets()):
-        raise RiparianError(f"isa {settings.isa}: this processor has only {', '.join(instruction_sets())}")
-    return CpuOps(settings.isa, settings.threads)
+def open_backend(settings: Settings, precision: str) -> Ops:
+    try:
+        return CpuOps(settings.isa, settings.threads, precision)
+    except (ValueError, OSError) as error:
+        raise RiparianError(str(error)) from None
 
 
 def load_model(checkpoint: Checkpoint, ops: Ops) -> Llama:
@@ -103,7 +105,7 @@ class Engine:
         new = trunk[len(node.path) :]
         if new:
             node = cache.extend(node, new)
-            forest.add_run(new, node.path)
+            forest.add_run(array("i", new), node.path)
         else:
             cache.touch(node)
         return node, len(new)

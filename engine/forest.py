@@ -18,7 +18,7 @@ class Branches:
         self.read_of = {sequence: index for index, sequence in enumerate(ordered)}
         # In sorted order a sequence shares the most with the one before it.
         shared = map(common_length, [(), *ordered], ordered)
-        self.runs = [(length, sequence[length:]) for length, sequence in zip(shared, ordered, strict=True)]
+        self.runs = [(length, array("i", sequence[length:])) for length, sequence in zip(shared, ordered, strict=True)]
         self.size = sum(len(tokens) for _, tokens in self.runs)
 
 
@@ -32,20 +32,21 @@ class Forest:
         self._start_chunk()
 
     def _start_chunk(self) -> None:
-        self._tokens, self._positions, self._starts, self._slots, self._reads = (array("i") for _ in range(5))
+        self._tokens, self._slots, self._reads = array("i"), array("i"), array("i")
+        self._runs: list[int] = []  # three for each: its rows, its first position less its first row, its path's start
 
-    def add_run(self, tokens: Tokens, path: Slots, read: bool = False) -> None:
+    def add_run(self, tokens: "array[int]", path: Slots, read: bool = False) -> None:
         """`tokens` are the end of the sequence whose slots are `path`."""
         position = len(path) - len(tokens)
         while tokens:
             if len(self._tokens) == self._budget:
                 self.flush()
-            count = min(len(tokens), self._budget - len(self._tokens))
-            self._tokens.extend(tokens[:count])
-            self._positions.extend(range(position, position + count))
-            self._starts += array("i", (len(self._slots),)) * count
+            row = len(self._tokens)
+            now, tokens = tokens[: self._budget - row], tokens[self._budget - row :]
+            self._runs += (len(now), position - row, len(self._slots))
+            self._tokens += now
             self._slots += path
-            tokens, position = tokens[count:], position + count
+            position += len(now)
         if read:
             self._reads.append(len(self._tokens) - 1)
             self.reads += 1
@@ -59,6 +60,8 @@ class Forest:
 
     def flush(self) -> None:
         if self._tokens:
-            columns = (self._tokens, self._positions, self._starts, self._slots, self._reads)
+            tokens, slots, reads = (np.frombuffer(part, np.int32) for part in (self._tokens, self._slots, self._reads))
+            counts, shifts, starts = np.array(self._runs, np.int32).reshape(-1, 3).T
+            positions = np.arange(len(tokens), dtype=np.int32) + shifts.repeat(counts)
             self._start_chunk()
-            self._compute(Step(*(np.frombuffer(column, np.int32) for column in columns)))
+            self._compute(Step(tokens, positions, starts.repeat(counts), slots, reads))

@@ -50,9 +50,9 @@ class Llama:
         self.config = config
         self.page_bytes = config.num_hidden_layers * ops.page_bytes(config.heads)
         table = (config.vocab_size, config.hidden_size)
-        self._embeddings = weights.take("model.embed_tokens.weight", *table)
+        self._embeddings = ops.load_table(weights.take("model.embed_tokens.weight", *table))
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in weights
-        self._vocabulary_head = self._embeddings if is_tied else weights.take("lm_head.weight", *table)
+        self._vocabulary_head = self._embeddings if is_tied else ops.load_table(weights.take("lm_head.weight", *table))
         self._layers = [_load_layer(ops, config, weights, index) for index in range(config.num_hidden_layers)]
         self._norm = ops.load_norm(weights.take("model.norm.weight", config.hidden_size), config.rms_norm_eps)
         self._rotary = Rotary(config.rope, config.heads.size)
@@ -63,7 +63,7 @@ class Llama:
 
     def head(self, tokens: Sequence[int]) -> Linear:
         """From a hidden state to the logits of these tokens alone."""
-        return self.ops.load_linear(self._vocabulary_head[list(tokens)])
+        return self.ops.load_head(self._vocabulary_head[list(tokens)])
 
     def forward(self, step: Step, pages: Sequence[Pages]) -> Floats:
         """Stores every row's keys and values, and returns the final hidden state of the rows that are read."""

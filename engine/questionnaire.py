@@ -50,7 +50,7 @@ class Questionnaire:
     def __init__(self, prompt: Prompt, engine: Engine) -> None:
         self._prompt = prompt
         self._engine = engine
-        self._questions = prompt.task.questions
+        self._questions = {name: readout.answerer(question) for name, question in prompt.task.questions.items()}
         self._forks = {name: readout.forks(list(branch.options.values())) for name, branch in prompt.branches.items()}
         candidates = sorted({token for forks in self._forks.values() for ways in forks.values() for token in ways})
         self._head = engine.model.head(candidates or [0])
@@ -112,7 +112,7 @@ class Questionnaire:
     def _answers(self, scores: dict[str, list[float]]) -> dict[str, Answer]:
         for name, prior in self._priors.items():
             scores[name] = [score - expected for score, expected in zip(scores[name], prior, strict=True)]
-        return {name: readout.answer(question, softmax(scores[name])) for name, question in self._questions.items()}
+        return {name: answer(softmax(scores[name])) for name, answer in self._questions.items()}
 
     def _requests(self, evidence: Evidence) -> Iterator[Request]:
         events, next_start = evidence

@@ -4,7 +4,7 @@ A question's options form a trie of their tokens. Each fork takes a softmax over
 probability is the product along its path. That sums to 1 without the rest of the vocabulary.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import fsum
 
 from riparian.engine.tokenizer import Tokens
@@ -21,21 +21,29 @@ def forks(options: Sequence[Tokens]) -> dict[Tokens, dict[int, list[int]]]:
     return {prefix: ways for prefix, ways in trie.items() if len(ways) > 1}
 
 
-def answer(question: Question, probabilities: list[float]) -> Answer:
-    if isinstance(question, Noul):
-        return NoulAnswer(probabilities[0])
-    count, top = len(probabilities), max(probabilities)
-    mode = probabilities.index(top)
-    names = list(question.criteria)
-    if isinstance(question, Choice):
-        confidence = 1.0 if count == 1 else min(1.0, max(0.0, (count * top - 1) / (count - 1)))
-        return ChoiceAnswer(names[mode], confidence, dict(zip(names, probabilities, strict=True)))
+def answerer(question: Question) -> Callable[[list[float]], Answer]:
+    """From the options' probabilities to the question's answer."""
+    names = list(question.options)
+    count = len(names)
     levels = [str(level) for level in range(count)]
-    spread = fsum([p * abs(level - mode) for level, p in enumerate(probabilities)])
-    even_spread = fsum([abs(level - (count - 1) / 2) for level in range(count)]) / count
-    return ScoreAnswer(
-        score=fsum([level * p for level, p in enumerate(probabilities)]),
-        confidence=max(0.0, 1 - spread / even_spread),
-        legend=dict(zip(levels, names, strict=True)),
-        probabilities=dict(zip(levels, probabilities, strict=True)),
-    )
+    legend = dict(zip(levels, names, strict=True))
+    even_spread = fsum(abs(level - (count - 1) / 2) for level in range(count)) / count
+
+    def noul(probabilities: list[float]) -> Answer:
+        return NoulAnswer(probabilities[0])
+
+    def choice(probabilities: list[float]) -> Answer:
+        top = max(probabilities)
+        confidence = 1.0 if count == 1 else min(1.0, max(0.0, (count * top - 1) / (count - 1)))
+        return ChoiceAnswer(names[probabilities.index(top)], confidence, dict(zip(names, probabilities, strict=True)))
+
+    def score(probabilities: list[float]) -> Answer:
+        mode = probabilities.index(max(probabilities))
+        expected = spread = 0.0
+        for level, probability in enumerate(probabilities):
+            expected += level * probability
+            spread += abs(level - mode) * probability
+        confidence = max(0.0, 1 - spread / even_spread)
+        return ScoreAnswer(expected, confidence, legend.copy(), dict(zip(levels, probabilities, strict=True)))
+
+    return noul if isinstance(question, Noul) else choice if isinstance(question, Choice) else score

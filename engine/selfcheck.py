@@ -8,7 +8,7 @@ from riparian.engine.llama import Layer, block
 from riparian.engine.rotary import Rope, Rotary
 from riparian.kernels.protocol import Floats, Heads, Ops, Step
 
-_EXPECTED = {"cpu-1": "06111d2efcf63bd5"}
+_EXPECTED = {"cpu-1": "06111d2efcf63bd5", "cpu-int8-1": "c74a22754ddee4ad"}
 _ROWS, _WIDTH, _HEADS = 37, 128, Heads(4, 2, 32)
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import jinja2
@@ -56,23 +55,16 @@ class Tokenizer:
             self._plain = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(spec))
         except Exception as error:  # tokenizers raises the bare class
             raise checkpoint.error(f"tokenizer.json: {error}") from None
-
-    @cached_property
-    def _vocabulary(self) -> dict[str, int]:
-        vocabulary: dict[str, int] = self._plain.get_vocab()
-        return vocabulary
-
-    @property
-    def largest_token(self) -> int:
-        return max(*self._vocabulary.values(), *self._special.values())
-
-    @cached_property
-    def longest_token(self) -> int:
-        """In characters."""
-        return max(map(len, self._vocabulary))
+        vocabulary = self._plain.get_vocab()
+        self.largest_token: int = max(*vocabulary.values(), *self._special.values())
+        self.longest_token = max(map(len, vocabulary))  # in characters
+        # Windows hold many tokens for a long time. Sharing the int objects makes each a pointer and no more.
+        self._numbers = list(range(self.largest_token + 1))
 
     def text(self, text: str) -> Segment:
-        return Segment(text, tuple(self._plain.encode(text, add_special_tokens=False).ids))
+        # The batch call is faster alone, but it gives up the GIL, and handing that over for each event costs more.
+        ids = self._plain.encode(text, add_special_tokens=False).ids
+        return Segment(text, tuple(map(self._numbers.__getitem__, ids)))
 
     def characters_in(self, text: str, tokens: int) -> int:
         """How much of `text` its first tokens cover."""

@@ -1,8 +1,5 @@
 """Functions whose every bit is the same on all machines, which libm's and numpy's are not."""
 
-from collections.abc import Sequence
-from math import fsum
-
 import numpy as np
 
 from riparian.kernels.cpu import _native
@@ -10,19 +7,8 @@ from riparian.kernels.protocol import Floats
 
 exp = _native.exp
 log = _native.log
-
-
-def log_softmax(logits: Sequence[float]) -> list[float]:
-    top = max(logits)
-    total = log(fsum([exp(logit - top) for logit in logits]))
-    return [logit - top - total for logit in logits]
-
-
-def softmax(logits: Sequence[float]) -> list[float]:
-    top = max(logits)
-    weights = [exp(logit - top) for logit in logits]
-    total = fsum(weights)
-    return [weight / total for weight in weights]
+softmax = _native.softmax
+log_softmax = _native.log_softmax
 
 
 def sines_and_cosines(angles: Floats) -> tuple[Floats, Floats]:

@@ -52,6 +52,16 @@ class Ops(Protocol):
 
     def describe(self) -> str: ...
 
+    @property
+    def weight_bytes(self) -> int:
+        """Of the matrices and tables loaded so far."""
+
+    def load_table(self, table: Stored) -> Stored:
+        """A table of which only a few rows are used at a time, in the form to keep it in."""
+
+    def load_head(self, weight: Stored) -> Linear:
+        """A small matrix that stays float32 in every precision."""
+
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> Linear:
         """`weight` is [outputs, inputs]. The sum is cut before each input in `slices`, and its parts added in order."""
 

@@ -17,9 +17,16 @@ _Plan = tuple[Step, Tensor]
 
 class ReferenceOps:
     arithmetic = "reference"
+    weight_bytes = 0
 
     def describe(self) -> str:
         return "torch reference"
+
+    def load_table(self, table: Stored) -> Stored:
+        return table
+
+    def load_head(self, weight: Stored) -> _Linear:
+        return self.load_linear(weight)
 
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
         return self.write(weight), None if bias is None else self.write(bias)

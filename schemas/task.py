@@ -1,6 +1,5 @@
 """The task file: everything that can change an answer."""
 
-import codecs
 import os
 import re
 from typing import Annotated, Literal
@@ -27,7 +26,7 @@ class Model(_Table, frozen=True, kw_only=True):
     path: Name
     revision: Name | None = None
     digest: Name | None = None
-    precision: Literal["float32"] = "float32"
+    precision: Literal["float32", "int8"] = "float32"
 
 
 class Input(_Table, frozen=True, kw_only=True):
@@ -44,8 +43,8 @@ class Input(_Table, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
-        except LookupError:
+            b"\xff".decode(self.encoding or "utf-8", "backslashreplace")
+        except (LookupError, ValueError):
             raise ValueError(f'unknown encoding "{self.encoding}"') from None
 
     @property

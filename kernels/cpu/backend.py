@@ -1,17 +1,20 @@
 """The kernel protocol on the C extension. Operations are queued, and run when a result is read."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from riparian.kernels.cpu import _native
-from riparian.kernels.cpu.memory import Arena, Tensor, reserve
+from riparian.kernels.cpu.memory import Arena, Tensor, reserve_staggered
 from riparian.kernels.protocol import BLOCK, PAGE, Floats, Heads, Step, Stored
 
-ARITHMETIC = "cpu-1"  # Part of every fingerprint: raise it with any change that can move a bit of an answer.
+# Part of every fingerprint: raise a number with any change that can move a bit of an answer.
+ARITHMETIC = {"float32": "cpu-1", "int8": "cpu-int8-1"}
 _STRIP = 16
 
 
@@ -52,6 +55,7 @@ def _interleaved(gate: Stored, up: Stored) -> Floats:
 @dataclass(frozen=True, slots=True)
 class _Linear:
     weights: memoryview
+    scales: memoryview | None  # of int8 weights
     bias: memoryview | None
     width: int  # of the result
     columns: int  # as packed
@@ -81,31 +85,53 @@ class _Plan:
 
 
 class CpuOps:
-    arithmetic = ARITHMETIC
+    """In int8 the products have int8 factors, and attention and its pages are int16. All else stays float32."""
 
-    def __init__(self, isa: str = "auto", threads: int | None = None) -> None:
-        self.isa = instruction_sets()[0] if isa == "auto" else isa
+    def __init__(self, isa: str = "auto", threads: int | None = None, precision: str = "float32") -> None:
+        """`isa` may be a family, such as "avx512", which stands for its best member."""
+        available = instruction_sets()
+        matching = [name for name in available if isa in ("auto", name, name.partition("-")[0])]
+        if not matching:
+            raise ValueError(f"isa {isa}: this processor has only {', '.join(available)}")
+        self.isa = matching[0]
+        self.arithmetic = ARITHMETIC[precision]
+        self._is_int8 = precision == "int8"
         self.threads = threads or usable_cores()
         self._queue = _native.Queue(self.isa, self.threads)
         self._arena = Arena()
+        self._table_bytes = 0
+        self._page_arrays = itertools.count()
         self._spares: dict[int, list[memoryview]] = {}
 
     def describe(self) -> str:
         return f"cpu, {self.isa}, {self.threads} thread{'s' * (self.threads > 1)}"
 
+    @property
+    def weight_bytes(self) -> int:
+        return self._arena.taken + self._table_bytes
+
+    def load_table(self, table: Stored) -> Stored:
+        kept = table.astype(ml_dtypes.bfloat16) if self._is_int8 and table.itemsize > 2 else table
+        self._table_bytes += kept.nbytes
+        return kept
+
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
-        return self._pack(_padded(weight), None if bias is None else _padded(bias), len(weight), slices)
+        return self._pack(_padded(weight), None if bias is None else _padded(bias), len(weight), slices, self._is_int8)
+
+    def load_head(self, weight: Stored) -> _Linear:
+        return self._pack(_padded(weight), None, len(weight), (), False)
 
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
         bias = None if biases is None else _interleaved(*biases).reshape(-1)
-        return self._pack(_interleaved(gate, up), bias, len(gate), ())
+        return self._pack(_interleaved(gate, up), bias, len(gate), (), self._is_int8)
 
-    def _pack(self, weight: Floats, bias: Floats | None, width: int, slices: Sequence[int]) -> _Linear:
+    def _pack(self, weight: Floats, bias: Floats | None, width: int, slices: Sequence[int], as_int8: bool) -> _Linear:
         columns, stride = weight.shape
-        packed = self._arena.take(weight.nbytes)
-        self._queue.pack(weight, packed, columns, stride)
+        scales = self._arena.take(4 * columns) if as_int8 else None
+        packed = self._arena.take(weight.size if as_int8 else weight.nbytes)
+        self._queue.pack(weight, packed, scales, columns, stride)
         self._queue.run()
-        return _Linear(packed, None if bias is None else bias.data, width, columns, (*slices, stride))
+        return _Linear(packed, scales, None if bias is None else bias.data, width, columns, (*slices, stride))
 
     def load_norm(self, weight: Stored, eps: float) -> _Norm:
         return _Norm(_padded(weight).data, eps)
@@ -116,10 +142,11 @@ class CpuOps:
         return _Attention(heads, _padded(norms[0]).data, _padded(norms[1]).data, eps)
 
     def page_bytes(self, heads: Heads) -> int:
-        return 4 * heads.kv * PAGE * (heads.size + _round_up(heads.size, _STRIP))
+        numbers = heads.size + _round_up(heads.size, _STRIP)
+        return heads.kv * PAGE * (2 * numbers + 8 if self._is_int8 else 4 * numbers)
 
     def pages(self, heads: Heads, count: int) -> memoryview:
-        return reserve(count * self.page_bytes(heads))
+        return reserve_staggered(count * self.page_bytes(heads), next(self._page_arrays))
 
     def plan(self, step: Step, heads: Heads, rotary: Floats) -> _Plan:
         every = np.arange(len(step.positions), dtype=np.int32)
@@ -160,7 +187,9 @@ class CpuOps:
         return self._multiply(x, linear, self._tensor(x.rows, linear.width), True, False)
 
     def _multiply(self, x: Tensor, by: _Linear, out: Tensor, gated: bool, add: bool) -> Tensor:
-        self._queue.linear(x.memory, by.weights, by.bias, out.memory, x.rows, x.stride, by.columns, by.ends, gated, add)
+        room = None if by.scales is None else self._tensor(x.rows, x.stride // 4 + _STRIP)  # for x in int8
+        buffers = (x.memory, by.weights, by.scales, by.bias, room.memory if room else None, out.memory)
+        self._queue.linear(*buffers, x.rows, x.stride, by.columns, by.ends, gated, add)
         return out
 
     def tree_attention(
@@ -169,7 +198,7 @@ class CpuOps:
         heads = attention.heads
         rows, walk = (plan.reads, plan.read_rows) if reads_only else (qkv.rows, plan.all_rows)
         out = self._tensor(rows, heads.query * heads.size)
-        shape = (*heads, attention.eps)
+        shape = (*heads, attention.eps, self._is_int8)
         self._queue.attention(qkv.memory, None, plan.all_rows, plan.rotary, pages, attention.key_norm, *shape)
         self._queue.attention(qkv.memory, out.memory, walk, plan.rotary, pages, attention.query_norm, *shape)
         return out

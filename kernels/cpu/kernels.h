@@ -12,29 +12,60 @@ enum {
     MAX_SLICES = 8,  /* of one sum */
     ROW_UNIT = 8,    /* rows in a unit of a row-wise operation */
     QUERY_ROWS = 24, /* (token, head) pairs that walk the keys together */
+    BAND_ROWS = 36,  /* enough arithmetic to hide the fetching of a weight from memory */
     MAX_HEAD = 256,
+    QUERY_STRIDE = MAX_HEAD + STRIP, /* an odd number of cache lines */
 };
 
 static inline int min_int(int a, int b) { return a < b ? a : b; }
 static inline int ceil_div(int a, int b) { return (a + b - 1) / b; }
 static inline int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
+/* Units form a grid of parts (panels of weights, or heads) by items (groups of rows). The items are cut into bands, and
+ * units go band by band, and in a band part by part. With a band for each thread, a row stays in one core's cache from
+ * one operation to the next; with a single band, each core reads only its own share of the weights. */
+typedef struct {
+    int part, item, first_item, items; /* the last two are its band's */
+} Place;
+
+static inline Place place_of(int unit, int parts, int items, int bands) {
+    int band = (int)(((int64_t)(unit / parts + 1) * bands - 1) / items);
+    int first = (int64_t)items * band / bands, count = (int64_t)items * (band + 1) / bands - first;
+    unit -= first * parts;
+    return (Place){unit / count, first + unit % count, first, count};
+}
+
+static inline int bands_for(int rows, int threads) { return rows < 2 * BAND_ROWS ? 1 : min_int(threads, rows / BAND_ROWS); }
+
 /* out = (add + bias) + slice 0 + slice 1 + ..., where a slice is one chain of fused multiply-adds from zero.
- * When gated, strips alternate between gate and up, and out = silu(gate) * up has half as many columns. */
+ * When gated, strips alternate between gate and up, and out = silu(gate) * up has half as many columns.
+ * In int8 there are no slices, and `quantize` must run first. */
 typedef struct {
     const float *x;       /* [rows][stride] */
     const float *weights; /* [columns / STRIP][stride][STRIP] */
     const float *bias;    /* [columns], or NULL */
+    const float *scales;  /* [columns]; NULL in float32 */
+    int8_t *quantized;    /* in int8: each row of x, followed by its RowScale */
     float *out;
-    int rows, stride, columns, gated, add;
+    int rows, stride, columns, gated, add, bands;
     int slices, ends[MAX_SLICES];
 } Linear;
 
 typedef struct {
+    float scale;
+    int32_t sum;
+} RowScale;
+
+static inline size_t quantized_stride(int stride) { return (size_t)stride + 64; }
+
+typedef struct {
     const float *source; /* [columns][stride] */
     void *weights;
+    float *scales; /* [columns]; NULL in float32 */
     int columns, stride;
 } Pack;
+
+static inline size_t quantize_scratch(int stride) { return (sizeof(float) + 1) * stride; }
 
 typedef struct {
     const float *x, *weight;
@@ -55,9 +86,9 @@ typedef struct {
     int32_t position, slot, count;
 } Span;
 
-/* Consecutive tokens of one sequence, and the first span of that sequence. */
+/* Consecutive tokens of one sequence, and the spans of that sequence as far as the last of them. */
 typedef struct {
-    int32_t first, count, span;
+    int32_t first, count, span, span_count;
 } Group;
 
 /* Who attends to what in one step. The same walk serves every layer. */
@@ -65,35 +96,45 @@ typedef struct {
     int32_t *rows, *positions, *slots; /* per query: its row in qkv, its position, and the slot of its own key */
     Group *groups;
     Span *spans;
-    int queries, group_count, group_tokens, row_limit, slot_limit, context;
+    int queries, group_count, group_tokens, row_limit, slot_limit, context, most_spans;
 } Walk;
 
-/* A page holds, for each key-value head, keys as [head_size][STRIP] and then values as [STRIP][padded head_size]. */
+/* A float32 page holds, for each key-value head, keys as [head_size][STRIP] and then values as
+ * [STRIP][padded head_size]. An int16 page has half of that, and two rows of scales. */
 typedef struct {
     const float *qkv;    /* [rows][qkv_stride]: query heads, key heads, value heads */
     const float *norm;   /* [head_size], or NULL: of the keys when storing, of the queries when attending */
     const float *rotary; /* [position][head_size]: cosines, then sines */
     float *pages, *out;
     const Walk *walk;
-    int heads, kv_heads, head_size, qkv_stride, out_stride;
+    int heads, kv_heads, head_size, qkv_stride, out_stride, bands;
     float eps;
 } Attention;
 
-static inline size_t head_page_floats(int head_size) { return (size_t)STRIP * (head_size + round_up(head_size, STRIP)); }
+static inline size_t head_page_words(int head_size, int is_int16) {
+    size_t numbers = (size_t)STRIP * (head_size + round_up(head_size, STRIP));
+    return is_int16 ? numbers / 2 + 2 * STRIP : numbers;
+}
 
 /* An odd number of cache lines, so that the rows of scores don't compete for one cache set. */
 static inline int score_stride(int context) { return ((ceil_div(context, STRIP) + 1) | 1) * STRIP; }
 
-static inline size_t attention_scratch(int context) {
-    return sizeof(float) * QUERY_ROWS * (2 * MAX_HEAD + (size_t)score_stride(context));
+static inline size_t attention_scratch(const Walk *walk) {
+    return sizeof(float) * 2 * QUERY_ROWS * (QUERY_STRIDE + (size_t)score_stride(walk->most_spans * STRIP));
 }
 
 typedef void Kernel(const void *args, int unit, void *scratch);
 
 typedef struct {
+    int tile_rows;
+    Kernel *pack, *linear, *store_keys, *attend;
+} Precision;
+
+typedef struct {
     const char *name;
-    int tile_rows, panel; /* a unit of `linear` is tile_rows rows by panel columns */
-    Kernel *pack, *linear, *rms_norm, *take, *store_keys, *attend;
+    int panel; /* a unit of `linear` is tile_rows rows by this many columns */
+    Kernel *rms_norm, *take, *quantize;
+    Precision precisions[2]; /* float32, int8 */
 } Isa;
 
 /* The instruction sets that this processor has, best first, ending with NULL. */
@@ -105,7 +146,7 @@ Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t
 void walk_free(Walk *walk);
 
 static inline int linear_units(const Isa *isa, const Linear *op) {
-    return op->columns / isa->panel * ceil_div(op->rows, isa->tile_rows);
+    return op->columns / isa->panel * ceil_div(op->rows, isa->precisions[op->scales != NULL].tile_rows);
 }
 
 /* How many tokens make a group, when `shared` query heads use each key-value head. */

@@ -21,18 +21,26 @@ def reserve(size: int) -> memoryview:
     return memoryview(memory)
 
 
+def reserve_staggered(size: int, index: int) -> memoryview:
+    """For arrays that fill at the same pace. Each meets its next huge page at another time, so no step pays for all."""
+    skipped = index * 17 * 4096 % _HUGE_PAGE
+    return reserve(-(-(skipped + size) // _HUGE_PAGE) * _HUGE_PAGE)[skipped : skipped + size]
+
+
 class Arena:
     """Lays weights end to end in the order they are used, so that fetching ahead runs on into the next matrix."""
 
     def __init__(self) -> None:
         self._rest = memoryview(b"")
+        self.taken = 0
 
     def take(self, size: int) -> memoryview:
         size = -(-size // _LINE) * _LINE
         if size > len(self._rest):
             self._rest = reserve(max(size, _SLAB))
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
+        piece, self._rest = self._rest[:size], self._rest[size:]
+        self.taken += size
+        return piece
 
 
 class Tensor:

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LINE = 64, SPINS_BEFORE_YIELD = 2000 };
+enum { LINE = 64, SPINS_BEFORE_YIELD = 2000, MOST_AT_ONCE = 8, WORTH_WAKING = 16 };
 
 typedef struct {
     _Alignas(LINE) atomic_int value;
@@ -60,11 +60,12 @@ static void work(Pool *pool, int me) {
             int owner = (me + turn) % threads;
             int first = (int64_t)stage.units * owner / threads, size = (int64_t)stage.units * (owner + 1) / threads - first;
             atomic_int *taken = &counters[owner].value;
-            while (atomic_load_explicit(taken, memory_order_relaxed) < size) {
-                int unit = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
-                if (unit >= size) break;
-                stage.kernel(stage.args, first + unit, scratch);
-                done++;
+            /* Taking units waits for this core's pending stores, so take several while many are left. */
+            for (int left; (left = size - atomic_load_explicit(taken, memory_order_relaxed)) > 0;) {
+                int count = min_int(MOST_AT_ONCE, ceil_div(left, 8));
+                int unit = atomic_fetch_add_explicit(taken, count, memory_order_relaxed);
+                for (int end = min_int(size, unit + count); unit < end; unit++, done++)
+                    stage.kernel(stage.args, first + unit, scratch);
             }
         }
         if (done) atomic_fetch_add_explicit(&counters[threads].value, done, memory_order_release);
@@ -130,6 +131,9 @@ int pool_run(Pool *pool, const Stage *stages, int count, size_t scratch_bytes) {
     memset(pool->counters, 0, counter_bytes);
     pool->stages = stages;
     pool->count = count;
+    int64_t units = 0;
+    for (int index = 0; index < count; index++) units += stages[index].units;
+    if (units < WORTH_WAKING) return work(pool, 0), 0;
 
     pthread_mutex_lock(&pool->lock);
     pool->run++;

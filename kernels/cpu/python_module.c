@@ -44,6 +44,31 @@ static PyObject *apply(double (*function)(double), PyObject *number) {
 static PyObject *exp_of(PyObject *module, PyObject *number) { return apply(own_exp, number); }
 static PyObject *log_of(PyObject *module, PyObject *number) { return apply(own_log, number); }
 
+/* From a list of floats to a list of floats. The sum runs in the list's order. */
+static PyObject *normalize(PyObject *logits, int as_logs) {
+    Py_ssize_t count = PyList_Size(logits);
+    double *shifted = count < 0 ? NULL : PyMem_Malloc(sizeof(double) * 2 * (count + 1)), top = -INFINITY, total = 0;
+    if (!shifted) return count < 0 ? NULL : PyErr_NoMemory();
+    double *weights = shifted + count;
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        PyObject *item = PyList_GetItem(logits, i);
+        shifted[i] = item ? PyFloat_AsDouble(item) : 0;
+        if (shifted[i] > top) top = shifted[i];
+    }
+    PyObject *results = PyErr_Occurred() ? NULL : PyList_New(count);
+    for (Py_ssize_t i = 0; results && i < count; i++) total += weights[i] = own_exp(shifted[i] -= top);
+    double log_total = as_logs ? own_log(total) : 0;
+    for (Py_ssize_t i = 0; results && i < count; i++) {
+        PyObject *item = PyFloat_FromDouble(as_logs ? shifted[i] - log_total : weights[i] / total);
+        if (!item || PyList_SetItem(results, i, item)) Py_CLEAR(results);
+    }
+    PyMem_Free(shifted);
+    return results;
+}
+
+static PyObject *softmax(PyObject *module, PyObject *logits) { return normalize(logits, 0); }
+static PyObject *log_softmax(PyObject *module, PyObject *logits) { return normalize(logits, 1); }
+
 static PyObject *sincos_of(PyObject *module, PyObject *args) {
     Py_buffer angles, sines, cosines;
     if (!PyArg_ParseTuple(args, "y*w*w*", &angles, &sines, &cosines)) return NULL;
@@ -66,6 +91,8 @@ static PyMethodDef functions[] = {
     {"walk", walk, METH_VARARGS, NULL},
     {"exp", exp_of, METH_O, NULL},
     {"log", log_of, METH_O, NULL},
+    {"softmax", softmax, METH_O, NULL},
+    {"log_softmax", log_softmax, METH_O, NULL},
     {"sincos", sincos_of, METH_VARARGS, NULL},
     {0},
 };

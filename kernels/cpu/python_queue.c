@@ -21,7 +21,7 @@ typedef struct {
     const Isa *isa;
     Pool *pool;
     PyObject *walks; /* a list that keeps the noted operations' walks alive */
-    int count, view_count, running, failed;
+    int threads, count, view_count, running, failed;
     size_t scratch_bytes;
     Stage stages[MAX_STAGES];
     Args args[MAX_STAGES];
@@ -74,30 +74,36 @@ static void *borrow(Queue *self, PyObject *object, size_t words, int flags) {
 
 static int padded(int width) { return width > 0 && width % BLOCK == 0; }
 
-static PyObject *note(Queue *self, Kernel *kernel, Args args, int units) {
-    if (self->failed) return NULL;
+static void note(Queue *self, Kernel *kernel, Args args, int units, size_t scratch_bytes) {
+    if (self->failed) return;
     self->args[self->count] = args;
     self->stages[self->count] = (Stage){kernel, &self->args[self->count], units};
     self->count++;
-    Py_RETURN_NONE;
+    if (scratch_bytes > self->scratch_bytes) self->scratch_bytes = scratch_bytes;
 }
 
+static PyObject *result(Queue *self) { return self->failed ? NULL : Py_NewRef(Py_None); }
+
 static PyObject *queue_pack(Queue *self, PyObject *args) {
-    PyObject *source, *weights;
+    PyObject *source, *weights, *scales;
     Pack op;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOii", &source, &weights, &op.columns, &op.stride)) return NULL;
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOii", &source, &weights, &scales, &op.columns, &op.stride)) return NULL;
+    int is_int8 = scales != Py_None;
     require(self, padded(op.columns) && padded(op.stride), "weights must be padded");
     op.source = INPUT(source, (size_t)op.columns * op.stride);
-    op.weights = OUTPUT(weights, (size_t)op.columns * op.stride);
-    return note(self, self->isa->pack, (Args){.pack = op}, op.columns / STRIP);
+    op.weights = OUTPUT(weights, (size_t)op.columns * op.stride / (is_int8 ? 4 : 1));
+    op.scales = is_int8 ? OUTPUT(scales, op.columns) : NULL;
+    note(self, self->isa->precisions[is_int8].pack, (Args){.pack = op}, op.columns / STRIP, quantize_scratch(op.stride));
+    return result(self);
 }
 
 static PyObject *queue_linear(Queue *self, PyObject *args) {
-    PyObject *x, *weights, *bias, *out, *ends;
+    PyObject *x, *weights, *scales, *bias, *quantized, *out, *ends;
     Linear op;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOiiiO!pp", &x, &weights, &bias, &out, &op.rows, &op.stride,
-                                          &op.columns, &PyTuple_Type, &ends, &op.gated, &op.add))
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiiO!pp", &x, &weights, &scales, &bias, &quantized, &out,
+                                          &op.rows, &op.stride, &op.columns, &PyTuple_Type, &ends, &op.gated, &op.add))
         return NULL;
+    op.bands = bands_for(op.rows, self->threads);
     op.slices = (int)PyTuple_Size(ends);
     require(self, op.rows >= 0 && padded(op.stride) && padded(op.columns), "widths must be padded");
     require(self, op.slices <= MAX_SLICES && !(op.gated && op.add), "no such product");
@@ -106,10 +112,15 @@ static PyObject *queue_linear(Queue *self, PyObject *args) {
         require(self, op.ends[i] > (i ? op.ends[i - 1] : 0) && op.ends[i] <= op.stride, "slices must rise within a row");
     }
     op.x = INPUT(x, (size_t)op.rows * op.stride);
-    op.weights = INPUT(weights, (size_t)op.columns * op.stride);
+    int is_int8 = scales != Py_None;
+    op.weights = INPUT(weights, (size_t)op.columns * op.stride / (is_int8 ? 4 : 1));
+    op.scales = OPTIONAL(scales, op.columns);
+    op.quantized = is_int8 ? OUTPUT(quantized, op.rows * quantized_stride(op.stride) / 4) : NULL;
     op.bias = OPTIONAL(bias, op.columns);
     op.out = OUTPUT(out, (size_t)op.rows * op.columns / (op.gated ? 2 : 1));
-    return note(self, self->isa->linear, (Args){.linear = op}, linear_units(self->isa, &op));
+    if (is_int8) note(self, self->isa->quantize, (Args){.linear = op}, ceil_div(op.rows, ROW_UNIT), quantize_scratch(op.stride));
+    note(self, self->isa->precisions[is_int8].linear, (Args){.linear = op}, linear_units(self->isa, &op), 0);
+    return result(self);
 }
 
 static PyObject *queue_rms_norm(Queue *self, PyObject *args) {
@@ -121,7 +132,8 @@ static PyObject *queue_rms_norm(Queue *self, PyObject *args) {
     op.x = INPUT(x, (size_t)op.rows * op.stride);
     op.weight = INPUT(weight, op.stride);
     op.out = OUTPUT(out, (size_t)op.rows * op.stride);
-    return note(self, self->isa->rms_norm, (Args){.norm = op}, ceil_div(op.rows, ROW_UNIT));
+    note(self, self->isa->rms_norm, (Args){.norm = op}, ceil_div(op.rows, ROW_UNIT), 0);
+    return result(self);
 }
 
 static const Walk *borrow_walk(Queue *self, PyObject *capsule) {
@@ -140,15 +152,17 @@ static PyObject *queue_take(Queue *self, PyObject *args) {
     op.picks = walk->rows;
     op.x = INPUT(x, (size_t)walk->row_limit * op.stride);
     op.out = OUTPUT(out, (size_t)op.rows * op.stride);
-    return note(self, self->isa->take, (Args){.take = op}, ceil_div(op.rows, ROW_UNIT));
+    note(self, self->isa->take, (Args){.take = op}, ceil_div(op.rows, ROW_UNIT), 0);
+    return result(self);
 }
 
 /* With `out` None this stores the keys and values of the walk's rows; otherwise those rows attend. */
 static PyObject *queue_attention(Queue *self, PyObject *args) {
     PyObject *qkv, *out, *capsule, *rotary, *pages, *norm;
     Attention op = {0};
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiif", &qkv, &out, &capsule, &rotary, &pages, &norm, &op.heads,
-                                          &op.kv_heads, &op.head_size, &op.eps))
+    int is_int16;
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiifp", &qkv, &out, &capsule, &rotary, &pages, &norm, &op.heads,
+                                          &op.kv_heads, &op.head_size, &op.eps, &is_int16))
         return NULL;
     const Walk *walk = op.walk = borrow_walk(self, capsule);
     if (!walk) return NULL;
@@ -156,20 +170,25 @@ static PyObject *queue_attention(Queue *self, PyObject *args) {
     require(self, op.head_size > 0 && op.head_size <= MAX_HEAD && op.head_size % 2 == 0, "no such head size");
     if (self->failed) return NULL;
     require(self, walk->group_tokens == group_tokens(op.heads / op.kv_heads), "the walk was made for other heads");
+    op.bands = bands_for(walk->queries, self->threads);
     op.qkv_stride = round_up((op.heads + 2 * op.kv_heads) * op.head_size, BLOCK);
     op.out_stride = round_up(op.heads * op.head_size, BLOCK);
     op.qkv = INPUT(qkv, (size_t)walk->row_limit * op.qkv_stride);
     op.rotary = INPUT(rotary, (size_t)walk->context * op.head_size);
-    op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads * head_page_floats(op.head_size));
+    op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads * head_page_words(op.head_size, is_int16));
     op.norm = OPTIONAL(norm, op.head_size);
-    if (out == Py_None) return note(self, self->isa->store_keys, (Args){.attention = op}, store_units(&op));
-    op.out = OUTPUT(out, (size_t)walk->queries * op.out_stride);
-    if (attention_scratch(walk->context) > self->scratch_bytes) self->scratch_bytes = attention_scratch(walk->context);
-    return note(self, self->isa->attend, (Args){.attention = op}, attend_units(&op));
+    const Precision *kernels = &self->isa->precisions[is_int16];
+    if (out == Py_None) {
+        note(self, kernels->store_keys, (Args){.attention = op}, store_units(&op), 0);
+    } else {
+        op.out = OUTPUT(out, (size_t)walk->queries * op.out_stride);
+        note(self, kernels->attend, (Args){.attention = op}, attend_units(&op), attention_scratch(walk));
+    }
+    return result(self);
 }
 
 static PyObject *queue_run(Queue *self, PyObject *unused) {
-    if (!begin(self) || !flush(self)) return NULL;
+    if (!begin(self) || (self->count && !flush(self))) return NULL;
     Py_RETURN_NONE;
 }
 
@@ -184,6 +203,7 @@ static PyObject *queue_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     Queue *self = (Queue *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->isa = *isa;
+    self->threads = threads;
     self->walks = PyList_New(0);
     self->pool = pool_create(threads);
     if (self->walks && self->pool) return (PyObject *)self;

@@ -51,9 +51,14 @@ Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t
     int span = 0;
     for (int first = 0, end; first < queries; first = end) {
         end = run_end(walk, starts, first);
-        for (int query = first; query < end; query += group_tokens)
-            walk->groups[walk->group_count++] = (Group){query, min_int(group_tokens, end - query), span};
-        span += cut_spans(slots + starts[picks[first]], walk->positions[end - 1] + 1, walk->spans + span);
+        int count = cut_spans(slots + starts[picks[first]], walk->positions[end - 1] + 1, walk->spans + span);
+        for (int query = first, reached = 0; query < end; query += group_tokens) {
+            int tokens = min_int(group_tokens, end - query);
+            while (reached < count && walk->spans[span + reached].position < walk->positions[query] + tokens) reached++;
+            walk->groups[walk->group_count++] = (Group){query, tokens, span, reached};
+        }
+        if (count > walk->most_spans) walk->most_spans = count;
+        span += count;
     }
     for (int i = 0; i < span; i++)
         if (walk->spans[i].slot + walk->spans[i].count > walk->slot_limit)

@@ -80,6 +80,7 @@ def test_the_fingerprint_covers_what_can_change_an_answer_and_no_path(model, tmp
         make_task(copy),
         make_task(write_llama(tmp_path / "weight", nudge)),
         make_task(write_llama(tmp_path / "config", rope_theta=5)),
+        make_task(model, "int8"),
         make_task(model, prior="content-free"),
         make_task(model, window={"size": 2}),
         make_task(model, input={"state": "text"}),
@@ -88,10 +89,11 @@ def test_the_fingerprint_covers_what_can_change_an_answer_and_no_path(model, tmp
     assert len({base, *(Judge(task).fingerprint for task in others)}) == len(others) + 1
 
 
-def test_an_output_that_is_not_finite_fails_its_own_event_only(tmp_path):
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_an_output_that_is_not_finite_fails_its_own_event_only(tmp_path, precision):
     def spoil(weights):
         weights["model.embed_tokens.weight"][ord("~") - ord("!")] = np.nan
 
-    decisions = Judge(make_task(write_llama(tmp_path, spoil))).decide(["fine", "fine ~", "fine too"])
+    decisions = Judge(make_task(write_llama(tmp_path, spoil), precision)).decide(["fine", "fine ~", "fine too"])
     assert [decision.error and decision.error.code for decision in decisions] == [None, "not_finite", None]
     assert decisions[1].answers is None

@@ -11,7 +11,7 @@ from riparian.engine import selfcheck
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from support.tiny import answer_bytes, make_task
 
-GOLDEN = {"float32": "7116196edf927cfb"}
+GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
 ALONE = Settings(threads=1, max_batch_tokens=4096, cache_mb=0)
 
 texts = st.lists(st.sampled_from(["the", "card", "x", "yes", "é", "lost my wallet"]), min_size=1, max_size=8).map(
@@ -26,7 +26,7 @@ all_settings = st.builds(
     isa=st.sampled_from(instruction_sets()),
     threads=st.integers(1, 4),
     max_batch_tokens=st.sampled_from([1, 7, 16, 61, 512, 4096]),
-    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 64]),  # a page is 0.023 MB
+    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 64]),  # a page is 0.023 MB in float32
 )
 
 
@@ -67,9 +67,10 @@ def test_the_golden_digest(model, precision, isa):
     assert hashlib.sha256(b"".join(answers.values())).hexdigest()[:16] == GOLDEN[precision]
 
 
+@pytest.mark.parametrize("precision", GOLDEN)
 @pytest.mark.parametrize("isa", instruction_sets())
-def test_the_self_check_passes(isa):
-    assert selfcheck.passes(CpuOps(isa))
+def test_the_self_check_passes(isa, precision):
+    assert selfcheck.passes(CpuOps(isa, precision=precision))
 
 
 def test_flushing_subnormals_elsewhere_in_the_process_changes_nothing():

@@ -22,37 +22,42 @@ static void absorb(const void *data, size_t bytes) {
 }
 
 static void run(Kernel *kernel, const void *args, int units) {
-    if (pool_run(pool, &(Stage){kernel, args, units}, 1, attention_scratch(256))) abort();
+    if (pool_run(pool, &(Stage){kernel, args, units}, 1, 1 << 20)) abort();
 }
 
-static void products(const Isa *isa, int rows) {
-    Pack pack = {noise(128 * 192), noise(128 * 192), 128, 192};
-    run(isa->pack, &pack, 128 / STRIP);
-    Norm norm = {noise(rows * 192), noise(192), noise(rows * 192), rows, 192, 192, 1e-5f};
+static void products(const Isa *isa, int is_int8, int rows) {
+    const Precision *kernels = &isa->precisions[is_int8];
+    Pack pack = {noise(128 * 192), malloc(4 * 128 * 192), is_int8 ? malloc(4 * 128) : NULL, 128, 192};
+    run(kernels->pack, &pack, 128 / STRIP);
+    float *x = noise(rows * 192), *weight = noise(192);
+    Norm norm = {x, weight, malloc(4 * rows * 192), rows, 192, 192, 1e-5f};
     run(isa->rms_norm, &norm, ceil_div(rows, ROW_UNIT));
     for (int gated = 0; gated < 2; gated++) {
-        Linear op = {.x = norm.out, .weights = pack.weights, .bias = noise(128), .out = noise(rows * 128), .rows = rows,
-                     .stride = 192, .columns = 128, .gated = gated, .add = !gated, .slices = 2, .ends = {64, 192}};
-        run(isa->linear, &op, linear_units(isa, &op));
+        float *bias = noise(128), *out = noise(rows * 128);
+        Linear op = {.x = norm.out, .weights = pack.weights, .bias = bias, .out = out, .rows = rows,
+                     .stride = 192, .columns = 128, .gated = gated, .add = !gated, .slices = 2, .ends = {64, 192},
+                     .scales = pack.scales, .quantized = malloc(rows * quantized_stride(192)), .bands = 1 + rows % 2};
+        if (is_int8) run(isa->quantize, &op, ceil_div(rows, ROW_UNIT));
+        run(kernels->linear, &op, linear_units(isa, &op));
         absorb(op.out, sizeof(float) * rows * 128);
     }
 }
 
-static void attention(const Isa *isa, int heads, int kv_heads, int size, int normed) {
+static void attention(const Isa *isa, int is_int8, int heads, int kv_heads, int size, int normed) {
     enum { ROWS = 131 };
     int32_t rows[ROWS], starts[ROWS] = {0}, slots[ROWS];
     for (int i = 0; i < ROWS; i++) rows[i] = i, slots[i] = i < 40 ? 120 + i : i - 37;
-    Attention op = {.heads = heads, .kv_heads = kv_heads, .head_size = size, .eps = 1e-6f};
+    Attention op = {.heads = heads, .kv_heads = kv_heads, .head_size = size, .eps = 1e-6f, .bands = 2};
     op.qkv_stride = round_up((heads + 2 * kv_heads) * size, BLOCK);
     op.out_stride = round_up(heads * size, BLOCK);
     op.qkv = noise(ROWS * op.qkv_stride);
     op.rotary = noise(ROWS * size);
     op.norm = normed ? noise(size) : NULL;
     op.out = noise(ROWS * op.out_stride);
-    op.pages = calloc(10 * kv_heads * head_page_floats(size), sizeof(float));
+    op.pages = calloc(10 * kv_heads * head_page_words(size, is_int8), sizeof(float));
     op.walk = walk_create(rows, starts, slots, rows, ROWS, group_tokens(heads / kv_heads));
-    run(isa->store_keys, &op, store_units(&op));
-    run(isa->attend, &op, attend_units(&op));
+    run(isa->precisions[is_int8].store_keys, &op, store_units(&op));
+    run(isa->precisions[is_int8].attend, &op, attend_units(&op));
     absorb(op.out, sizeof(float) * ROWS * op.out_stride);
 }
 
@@ -68,10 +73,12 @@ int main(void) {
     pool = pool_create(2);
     for (const Isa *const *isa = supported_isas(); *isa; isa++) {
         state = digest = 1;
-        for (int rows = 1; rows < 15; rows++) products(*isa, rows);
-        attention(*isa, 9, 3, 64, 0);
-        attention(*isa, 2, 2, 128, 1);
-        attention(*isa, 7, 1, 24, 1);
+        for (int is_int8 = 0; is_int8 < 2; is_int8++) {
+            for (int rows = 1; rows < 15; rows++) products(*isa, is_int8, rows);
+            attention(*isa, is_int8, 9, 3, 64, 0);
+            attention(*isa, is_int8, 2, 2, 128, 1);
+            attention(*isa, is_int8, 7, 1, 24, 1);
+        }
         elementary();
         printf("%s %016llx\n", (*isa)->name, (unsigned long long)digest);
     }

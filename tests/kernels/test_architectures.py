@@ -8,7 +8,7 @@ from pathlib import Path
 from riparian.kernels.cpu.backend import instruction_sets
 from support.commands import ROOT, skip_or_fail
 
-GOLDEN = "f4e2f378db1481d0"
+GOLDEN = "111fa83a3e0bf433"
 KERNELS = ROOT / "kernels/cpu"
 
 
@@ -31,5 +31,5 @@ def test_neon_gives_the_golden_digest(tmp_path):
     else:
         if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
             skip_or_fail("needs aarch64-linux-gnu-gcc and qemu-aarch64")
-        found = digests(tmp_path, ["aarch64-linux-gnu-gcc", "-static"], "qemu-aarch64")
-    assert found == {"neon": GOLDEN, "portable": GOLDEN}
+        found = digests(tmp_path, ["aarch64-linux-gnu-gcc", "-static"], "qemu-aarch64", "-cpu", "max")
+    assert found == dict.fromkeys(["neon-dot", "neon-base", "portable"], GOLDEN)

@@ -8,24 +8,30 @@ from hypothesis import strategies as st
 from riparian.engine.rotary import Rope, Rotary
 from riparian.engine.selfcheck import integer_noise as noise
 from riparian.kernels.cpu import _native
-from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from riparian.kernels.cpu.backend import ARITHMETIC, CpuOps, instruction_sets
 from riparian.kernels.protocol import Heads, Step
 from riparian.kernels.reference import ReferenceOps
 
 REFERENCE = ReferenceOps()
-BACKENDS = [CpuOps(isa, threads) for isa in instruction_sets() for threads in (1, 3)]
+each_precision = pytest.mark.parametrize(
+    "backends",
+    [[CpuOps(isa, threads, precision) for isa in instruction_sets() for threads in (1, 3)] for precision in ARITHMETIC],
+    ids=list(ARITHMETIC),
+)
 
 
-def agreed(compute, tolerance=2e-5):
-    first, *others = (ops.read(compute(ops)) for ops in BACKENDS)
+def agreed(backends, compute, int8_tolerance=0.03):
+    first, *others = (ops.read(compute(ops)) for ops in backends)
     assert all(other.tobytes() == first.tobytes() for other in others)
+    tolerance = int8_tolerance if "int8" in backends[0].arithmetic else 2e-5
     expected = REFERENCE.read(compute(REFERENCE))
     np.testing.assert_allclose(first, expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max(initial=0)))
     return first
 
 
-@given(st.integers(1, 30), st.integers(1, 300), st.integers(1, 200), st.booleans(), st.booleans())
-def test_linear(rows, inputs, outputs, biased, added):
+@each_precision
+@given(st.integers(1, 130), st.integers(1, 300), st.integers(1, 200), st.booleans(), st.booleans())
+def test_linear(backends, rows, inputs, outputs, biased, added):
     x, weight, bias, start = (
         noise(0, rows, inputs),
         noise(1, outputs, inputs),
@@ -37,20 +43,29 @@ def test_linear(rows, inputs, outputs, biased, added):
         linear = ops.load_linear(weight, bias if biased else None, range(128, inputs, 64))
         return ops.linear(ops.write(x[part]), linear, ops.write(start[part]) if added else None)
 
-    together = agreed(compute)
-    assert BACKENDS[0].read(compute(BACKENDS[0], slice(-1, None))).tobytes() == together[-1].tobytes()
+    together = agreed(backends, compute)
+    assert backends[0].read(compute(backends[0], slice(-1, None))).tobytes() == together[-1].tobytes()
 
 
+@each_precision
 @given(st.integers(1, 20), st.integers(1, 150), st.integers(1, 150), st.booleans(), st.sampled_from([1, 100]))
-def test_gated_linear(rows, inputs, outputs, biased, scale):
+def test_gated_linear(backends, rows, inputs, outputs, biased, scale):
     weights = noise(1, outputs, inputs), noise(2, outputs, inputs)
     biases = (noise(3, outputs), noise(4, outputs)) if biased else None
-    agreed(lambda ops: ops.gated_linear(ops.write(noise(0, rows, inputs) * scale), ops.load_gated(*weights, biases)))
+    agreed(
+        backends,
+        lambda ops: ops.gated_linear(ops.write(noise(0, rows, inputs) * scale), ops.load_gated(*weights, biases)),
+        int8_tolerance=0.06,  # of a product of two rounded sums
+    )
 
 
+@each_precision
 @given(st.integers(1, 20), st.integers(1, 300), st.sampled_from([0, 1e-3, 1, 1e4]))
-def test_rms_norm(rows, width, scale):
-    agreed(lambda ops: ops.rms_norm(ops.write(noise(0, rows, width) * scale), ops.load_norm(noise(1, width), 1e-5)))
+def test_rms_norm(backends, rows, width, scale):
+    agreed(
+        backends,
+        lambda ops: ops.rms_norm(ops.write(noise(0, rows, width) * scale), ops.load_norm(noise(1, width), 1e-5)),
+    )
 
 
 def attend(ops, heads, normed, qkv, slots, cuts, reads=None):
@@ -65,43 +80,67 @@ def attend(ops, heads, normed, qkv, slots, cuts, reads=None):
     return out
 
 
+@each_precision
 @given(
     st.sampled_from([Heads(9, 3, 64), Heads(2, 2, 128), Heads(7, 1, 24), Heads(30, 1, 8), Heads(2, 1, 256)]),
     st.booleans(),
     st.integers(2, 150),
     st.randoms(),
 )
-def test_attention_depends_on_neither_slots_nor_steps(heads, normed, length, random):
+def test_attention_depends_on_neither_slots_nor_steps(backends, heads, normed, length, random):
     qkv = noise(0, length, (heads.query + 2 * heads.kv) * heads.size) * 3
     in_order = np.arange(length, dtype=np.int32)
-    whole = agreed(lambda ops: attend(ops, heads, normed, qkv, in_order, [length]))
+    whole = agreed(backends, lambda ops: attend(ops, heads, normed, qkv, in_order, [length]), 0.005)
 
     runs = np.split(in_order + 7, sorted(random.sample(range(length), min(6, length))))
     random.shuffle(runs)
     cut = random.randrange(1, length)
-    pieces = agreed(lambda ops: attend(ops, heads, normed, qkv, np.concatenate(runs), [cut, length]))
+    pieces = agreed(backends, lambda ops: attend(ops, heads, normed, qkv, np.concatenate(runs), [cut, length]))
     assert pieces.tobytes() == whole[cut:].tobytes()
 
     reads = sorted(random.sample(range(length), 2))
     assert (
-        agreed(lambda ops: attend(ops, heads, normed, qkv, in_order, [length], reads)).tobytes()
+        agreed(backends, lambda ops: attend(ops, heads, normed, qkv, in_order, [length], reads)).tobytes()
         == whole[reads].tobytes()
     )
 
 
-@pytest.mark.parametrize("ops", BACKENDS, ids=CpuOps.describe)
-def test_a_later_token_that_is_not_a_number_leaves_earlier_ones_alone(ops):
+@each_precision
+@pytest.mark.parametrize("part", [slice(0, 96), slice(32, 64), slice(64, 96)], ids=["all", "keys", "values"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_token_that_is_not_finite_spoils_its_readers_and_no_others(backends, part, bad):
     heads, slots = Heads(2, 2, 16), np.arange(20, dtype=np.int32)
-    qkv = noise(0, 20, 96)
-    clean = ops.read(attend(ops, heads, False, qkv, slots, [20]))
-    qkv[9] = np.nan
-    spoiled = ops.read(attend(ops, heads, False, qkv, slots, [20]))
-    assert spoiled[:9].tobytes() == clean[:9].tobytes()
-    assert np.isnan(spoiled[9:]).all()
+    clean, spoiled = noise(0, 20, 96), noise(0, 20, 96)
+    spoiled[9, part] = bad
+    for ops in backends:
+        before, after = (ops.read(attend(ops, heads, False, qkv, slots, [20])) for qkv in (clean, spoiled))
+        assert after[:9].tobytes() == before[:9].tobytes()
+        assert not np.isfinite(after[9:]).any()
+
+
+@each_precision
+def test_even_attention_over_many_equal_values_does_not_overflow(backends):
+    heads, slots = Heads(1, 1, 16), np.arange(9000, dtype=np.int32)
+    qkv = np.ones((9000, 48), np.float32)
+    qkv[:, :16] = 0
+    out = agreed(backends, lambda ops: attend(ops, heads, False, qkv, slots, [9000], [0, 140, 8999]), 1e-3)
+    np.testing.assert_allclose(out, 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_int8_sums_are_exact_even_at_the_extremes(isa):
+    hadamard = np.array([[(-1) ** (row & column).bit_count() for column in range(64)] for row in range(64)])
+    whole = np.rint(noise(0, 40, 512) * 127)
+    whole[:, 0], whole[0], whole[1], whole[20] = 127, 127, -127, 127
+    # These turn into exactly `whole`, at a scale of 1.
+    turned_back = (whole.reshape(-1, 64) @ hadamard / 64).reshape(whole.shape).astype(np.float32)
+    ops = CpuOps(isa, precision="int8")
+    product = ops.read(ops.linear(ops.write(turned_back[:20]), ops.load_linear(turned_back[20:])))
+    assert (product * 64 == whole[:20].astype(np.int64) @ whole[20:].astype(np.int64).T).all()
 
 
 def test_the_extension_refuses_to_step_outside_its_buffers():
-    ops, heads, rows = BACKENDS[0], Heads(1, 1, 16), np.arange(20, dtype=np.int32)
+    ops, heads, rows = CpuOps(), Heads(1, 1, 16), np.arange(20, dtype=np.int32)
     with pytest.raises(ValueError, match="outside its table"):
         _native.walk(rows, rows, rows, rows, 1)
     plan = ops.plan(Step(rows, rows, 0 * rows, rows, rows), heads, noise(0, 20, 16))

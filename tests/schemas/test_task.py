@@ -31,6 +31,7 @@ GOOD = HEAD + CHOICE + 'criteria = ["a", "b"]\n'
         (GOOD + "[window]\nsize = 0", "window.size: expected a whole number >= 1"),
         (GOOD + '[window]\nsize = 2\nexpire = "soon"', 'window: expire is "soon"'),
         (GOOD + '[input]\nencoding = "klingon"', 'input: unknown encoding "klingon"'),
+        (GOOD + '[input]\nencoding = "idna"', 'input: unknown encoding "idna"'),
         (GOOD + '[input]\nlabels = { intnet = "c" }', 'there is no question "intnet"'),
         ("schema = 2\n" + GOOD, "reads task files of schema 1, not 2"),
         (HEAD, 'missing key "questions"'),

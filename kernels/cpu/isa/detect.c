@@ -1,6 +1,15 @@
 #include "../kernels.h"
 
-extern const Isa isa_portable, isa_avx2, isa_avx512, isa_neon;
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#define HAS_DOT_PRODUCT (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define HAS_DOT_PRODUCT 1
+#else
+#define HAS_DOT_PRODUCT 0
+#endif
+
+extern const Isa isa_portable, isa_avx2, isa_avx512_base, isa_avx512_vnni, isa_neon_base, isa_neon_dot;
 
 const Isa *const *supported_isas(void) {
     static const Isa *found[8];
@@ -9,10 +18,12 @@ const Isa *const *supported_isas(void) {
     int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     int avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    if (avx512) found[count++] = &isa_avx512;
+    if (avx512 && __builtin_cpu_supports("avx512vnni")) found[count++] = &isa_avx512_vnni;
+    if (avx512) found[count++] = &isa_avx512_base;
     if (avx2) found[count++] = &isa_avx2;
 #elif defined(__aarch64__)
-    found[count++] = &isa_neon;
+    if (HAS_DOT_PRODUCT) found[count++] = &isa_neon_dot;
+    found[count++] = &isa_neon_base;
 #endif
     found[count] = &isa_portable;
     return found;

@@ -1,12 +1,11 @@
-#if defined(__aarch64__)
+/* What the two NEON variants share. */
 #include <arm_neon.h>
 
-#define ISA isa_neon
-#define ISA_NAME "neon"
-#define TARGET
 #define LANES 4
 #define TILE_ROWS 5
 #define TILE_STRIPS 1
+#define BYTE_TILE_ROWS 5
+#define WEIGHT_OFFSET 0
 #include "../ops/vector.h"
 
 INLINE vec v_set(float x) { return vdupq_n_f32(x); }
@@ -14,6 +13,15 @@ INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 /* Not vmaxq and vminq, which treat NaN and signed zeros in their own way. */
 INLINE vec v_max(vec a, vec b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 INLINE vec v_min(vec a, vec b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+INLINE ivec v_max_int(ivec a, ivec b) { return (ivec)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
 
-#include "../ops/table.h"
-#endif
+INLINE void v_store_bytes(int8_t *to, ivec v) {
+    int16x4_t halves = vmovn_s32((int32x4_t)v);
+    int8x8_t bytes = vmovn_s16(vcombine_s16(halves, halves));
+    memcpy(to, &bytes, LANES);
+}
+
+INLINE vec v_dot_shorts(vec a, vec b, vec sum) {
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vec)vaddq_s32((int32x4_t)sum, vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}

@@ -6,35 +6,19 @@
 enum { VALUE_SPANS = 6 }; /* pages of values that stay in the first-level cache while every tile uses them */
 
 INLINE float *head_page(const Attention *op, int slot, int kv_head) {
-    return op->pages + ((size_t)(slot / STRIP) * op->kv_heads + kv_head) * head_page_floats(op->head_size);
+    return op->pages + ((size_t)(slot / STRIP) * op->kv_heads + kv_head) * head_page_words(op->head_size, 0);
 }
 
 INLINE float *slot_values(const Attention *op, int slot, int kv_head) {
     return head_page(op, slot, kv_head) + op->head_size * STRIP + slot % STRIP * round_up(op->head_size, STRIP);
 }
 
-/* Normalises one head if the model asks for that, turns it to its position, and scales it. */
-INLINE void rotate(const Attention *op, const float *head, int position, float scale, float *restrict out) {
-    int size = op->head_size, half = size / 2;
-    _Alignas(64) float normed[MAX_HEAD];
-    if (op->norm) {
-        for (int i = 0; i < round_up(size, STRIP); i++) normed[i] = i < size ? head[i] : 0;
-        float inverse = inverse_rms(normed, size, op->eps);
-        for (int i = 0; i < size; i++) normed[i] = normed[i] * inverse * op->norm[i];
-        head = normed;
-    }
-    const float *cos = op->rotary + (size_t)position * size, *sin = cos + half;
-    for (int i = 0; i < half; i++) {
-        out[i] = (head[i] * cos[i] - head[half + i] * sin[i]) * scale;
-        out[half + i] = (head[half + i] * cos[i] + head[i] * sin[i]) * scale;
-    }
-}
-
 static TARGET void store_keys(const void *args, int unit, void *scratch) {
     const Attention *op = args;
     const Walk *walk = op->walk;
-    int size = op->head_size, units = ceil_div(walk->queries, ROW_UNIT), kv_head = unit / units;
-    EACH_ROW(unit % units, walk->queries) {
+    Place place = place_of(unit, op->kv_heads, ceil_div(walk->queries, ROW_UNIT), op->bands);
+    int size = op->head_size, kv_head = place.part;
+    EACH_ROW(place.item, walk->queries) {
         const float *key = op->qkv + (size_t)walk->rows[row] * op->qkv_stride + (op->heads + kv_head) * size;
         int slot = walk->slots[row];
         _Alignas(64) float rotated[MAX_HEAD];
@@ -45,17 +29,6 @@ static TARGET void store_keys(const void *args, int unit, void *scratch) {
     }
 }
 
-/* One unit: a few consecutive tokens, and the query heads that share one key-value head. Row r is head r % heads of
- * token r / heads. */
-typedef struct {
-    const Attention *op;
-    const Span *spans;
-    const int32_t *slots; /* of the tokens' own keys */
-    int span_count, kv_head, heads, rows, position, stride;
-    float *queries, *sums; /* [rows][MAX_HEAD] */
-    float *scores;         /* [rows][stride] */
-} Asker;
-
 /* How many positions a row sees. */
 INLINE int seen(const Asker *ask, int row) { return ask->position + row / ask->heads + 1; }
 
@@ -65,7 +38,7 @@ INLINE void score_tile(const Asker *ask, int rows, int strips, int row, const Sp
     UNROLL for (int s = 0; s < strips; s++) keys[s] = head_page(ask->op, spans[s].slot, ask->kv_head) + spans[s].slot % STRIP;
     Tile tile;
     EACH_CELL(rows, strips) tile[r][v] = v_set(0);
-    tile_multiply(tile, rows, strips, ask->queries + row * MAX_HEAD, MAX_HEAD, keys, STRIP, ask->op->head_size, &ahead);
+    tile_multiply(FLOATS, tile, rows, strips, ask->queries + row * QUERY_STRIDE, QUERY_STRIDE, keys, STRIP, ask->op->head_size, &ahead);
     float *scores = ask->scores + (size_t)row * ask->stride;
     size_t stride = ask->stride;
     int positions[TILE_STRIPS];
@@ -103,10 +76,10 @@ INLINE float exponentiate(float *scores, int count) {
 
 /* Adds the values of spans `first` to `end`, as far as the tile's first row sees. */
 INLINE void mix_tile(const Asker *ask, int rows, int strips, int row, int column, int first, int end) {
-    float *sums = ask->sums + row * MAX_HEAD + column;
+    float *sums = ask->sums + row * QUERY_STRIDE + column;
     int limit = seen(ask, row), value_stride = round_up(ask->op->head_size, STRIP);
     Tile tile;
-    EACH_CELL(rows, strips) tile[r][v] = first ? v_load(sums + r * MAX_HEAD + v * LANES) : v_set(0);
+    EACH_CELL(rows, strips) tile[r][v] = first ? v_load(sums + r * QUERY_STRIDE + v * LANES) : v_set(0);
     for (int i = first; i < end && ask->spans[i].position < limit; i++) {
         Span span = ask->spans[i];
         const float *values[TILE_STRIPS];
@@ -115,10 +88,10 @@ INLINE void mix_tile(const Asker *ask, int rows, int strips, int row, int column
         int next = ask->spans[min_int(i + VALUE_SPANS, ask->span_count - 1)].slot / STRIP * STRIP;
         Prefetch ahead = {(const char *)(slot_values(ask->op, next, ask->kv_head) + column + row / TILE_ROWS % TILE_STRIPS * STRIP),
                           sizeof(float) * value_stride};
-        tile_multiply(tile, rows, strips, ask->scores + (size_t)row * ask->stride + span.position, ask->stride, values,
+        tile_multiply(FLOATS, tile, rows, strips, ask->scores + (size_t)row * ask->stride + span.position, ask->stride, values,
                       value_stride, min_int(span.count, limit - span.position), &ahead);
     }
-    EACH_CELL(rows, strips) v_store(sums + r * MAX_HEAD + v * LANES, tile[r][v]);
+    EACH_CELL(rows, strips) v_store(sums + r * QUERY_STRIDE + v * LANES, tile[r][v]);
 }
 
 static TARGET __attribute__((noinline)) void mix(const Asker *ask) {
@@ -136,44 +109,20 @@ static TARGET __attribute__((noinline)) void mix(const Asker *ask) {
         for (int position = seen(ask, row / TILE_ROWS * TILE_ROWS); position < seen(ask, row); position++) {
             const float *values = slot_values(ask->op, ask->slots[position - ask->position], ask->kv_head);
             vec weight = v_set(ask->scores[(size_t)row * ask->stride + position]);
-            float *sums = ask->sums + row * MAX_HEAD;
+            float *sums = ask->sums + row * QUERY_STRIDE;
             for (int i = 0; i < size; i += LANES) v_store(sums + i, v_fma(weight, v_load(values + i), v_load(sums + i)));
         }
 }
 
 static TARGET void attend(const void *args, int unit, void *scratch) {
     const Attention *op = args;
-    const Walk *walk = op->walk;
-    /* Units of one key-value head are neighbours, so a trunk's pages stay in the cache across its branches. */
-    Group group = walk->groups[unit % walk->group_count];
-    int shared = op->heads / op->kv_heads, size = op->head_size, parts = ceil_div(shared, QUERY_ROWS);
-    int kv_head = unit / walk->group_count / parts, skipped = unit / walk->group_count % parts * QUERY_ROWS;
-    int first_head = kv_head * shared + skipped, heads = min_int(QUERY_ROWS, shared - skipped);
-    Asker ask = {
-        .op = op, .spans = walk->spans + group.span, .slots = walk->slots + group.first, .span_count = 1,
-        .kv_head = kv_head, .heads = heads, .rows = group.count * heads, .position = walk->positions[group.first],
-        .queries = scratch, .sums = (float *)scratch + QUERY_ROWS * MAX_HEAD,
-        .scores = (float *)scratch + 2 * QUERY_ROWS * MAX_HEAD,
-    };
-    int context = ask.position + group.count;
-    ask.stride = score_stride(context);
-    while (ask.spans[ask.span_count - 1].position + ask.spans[ask.span_count - 1].count < context) ask.span_count++;
-
-    float scale = 1.0f / __builtin_sqrtf((float)size), totals[QUERY_ROWS];
-    for (int token = 0, row = 0; token < group.count; token++)
-        for (int head = first_head; head < first_head + heads; head++, row++)
-            rotate(op, op->qkv + (size_t)walk->rows[group.first + token] * op->qkv_stride + head * size,
-                   ask.position + token, scale, ask.queries + row * MAX_HEAD);
+    Asker ask = asker_for(op, unit, scratch);
+    prefetch_rows(&ask);
+    ask.stride = score_stride(ask.position + ask.tokens);
+    float scale = 1.0f / __builtin_sqrtf((float)op->head_size), inverses[QUERY_ROWS];
+    EACH_QUERY(&ask) rotate(op, query_head(&ask, token, head), ask.position + token, scale, ask.queries + row * QUERY_STRIDE);
     score(&ask);
-    for (int row = 0; row < ask.rows; row++) totals[row] = exponentiate(ask.scores + (size_t)row * ask.stride, seen(&ask, row));
+    EACH_QUERY(&ask) inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, ask.position + token + 1);
     mix(&ask);
-    for (int token = 0, row = 0; token < group.count; token++) {
-        float *restrict out = op->out + (size_t)(group.first + token) * op->out_stride;
-        for (int head = first_head; head < first_head + heads; head++, row++) {
-            float inverse = 1.0f / totals[row];
-            for (int i = 0; i < size; i++) out[head * size + i] = ask.sums[row * MAX_HEAD + i] * inverse;
-        }
-        if (first_head == 0)
-            for (int i = op->heads * size; i < op->out_stride; i++) out[i] = 0;
-    }
+    store_heads(&ask, inverses);
 }

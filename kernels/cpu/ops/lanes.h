@@ -29,11 +29,8 @@ INLINE float sum_lanes(const vec lanes[STRIP_VECS]) {
 }
 
 INLINE float max_lanes(vec v) {
-    float lanes[LANES];
-    v_store(lanes, v);
-    UNROLL for (int half = LANES / 2; half; half /= 2)
-        UNROLL for (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
-    return lanes[0];
+    UNROLL for (int half = LANES / 2; half; half /= 2) v = v_max(v, v_swap(v, half));
+    return v[0];
 }
 
 /* 1 / sqrt(mean square + eps) of `width` numbers, which zeros follow up to a multiple of STRIP. */

@@ -13,19 +13,22 @@ static TARGET void pack(const void *args, int strip, void *scratch) {
 
 /* The tiles of a panel share the job of fetching the next one, so that weights arrive from memory during arithmetic.
  * `steps` is the number of requests that one unit makes. */
-INLINE Prefetch next_panel(const void *panel, size_t bytes, int tile, int tiles, int steps) {
-    size_t step = bytes / ((size_t)tiles * steps) + 1;
+INLINE Prefetch next_panel(const void *panel, size_t bytes, Place place, int steps) {
+    size_t step = bytes / ((size_t)place.items * steps) + 1;
     if (step > 64) step = 64;
-    return (Prefetch){(const char *)panel + bytes + step * steps * tile, step};
+    return (Prefetch){(const char *)panel + bytes + step * steps * (place.item - place.first_item), step};
 }
 
 /* What a unit's sums start from. */
 INLINE void start_sums(const Linear *op, float sums[][PANEL], int rows, int row, int column) {
-    for (int r = 0; r < rows; r++)
+    for (int r = 0; r < rows; r++) {
+        size_t at = (size_t)(row + r) * op->columns + column;
+        UNROLL for (int c = 0; c < PANEL; c += STRIP) __builtin_prefetch(op->out + ((at + c) >> op->gated), 1);
         UNROLL for (int c = 0; c < PANEL; c += LANES) {
-            vec start = op->add ? v_load(op->out + (size_t)(row + r) * op->columns + column + c) : v_set(0);
+            vec start = op->add ? v_load(op->out + at + c) : v_set(0);
             v_store(sums[r] + c, op->bias ? start + v_load(op->bias + column + c) : start);
         }
+    }
 }
 
 INLINE void store_sums(const Linear *op, float sums[][PANEL], int rows, int row, int column) {
@@ -50,7 +53,7 @@ INLINE void add_slices(const Linear *op, float sums[][PANEL], int rows, const fl
             UNROLL for (int s = 0; s < TILE_STRIPS; s++) weights[s] = panel + ((size_t)(strip + s) * op->stride + k) * STRIP;
             Tile tile;
             EACH_CELL(rows, TILE_STRIPS) tile[r][v] = v_set(0);
-            tile_multiply(tile, rows, TILE_STRIPS, x + k, op->stride, weights, STRIP, op->ends[slice] - k, &ahead);
+            tile_multiply(FLOATS, tile, rows, TILE_STRIPS, x + k, op->stride, weights, STRIP, op->ends[slice] - k, &ahead);
             EACH_CELL(rows, TILE_STRIPS) {
                 float *sum = sums[r] + strip * STRIP + v * LANES;
                 v_store(sum, v_load(sum) + tile[r][v]);
@@ -60,10 +63,10 @@ INLINE void add_slices(const Linear *op, float sums[][PANEL], int rows, const fl
 
 static TARGET void linear(const void *args, int unit, void *scratch) {
     const Linear *op = args;
-    int tiles = ceil_div(op->rows, TILE_ROWS), tile = unit % tiles;
-    int row = tile * TILE_ROWS, rows = min_int(TILE_ROWS, op->rows - row), column = unit / tiles * PANEL;
+    Place place = place_of(unit, op->columns / PANEL, ceil_div(op->rows, TILE_ROWS), op->bands);
+    int row = place.item * TILE_ROWS, rows = min_int(TILE_ROWS, op->rows - row), column = place.part * PANEL;
     const float *panel = op->weights + (size_t)column * op->stride;
-    Prefetch ahead = next_panel(panel, sizeof(float) * PANEL * op->stride, tile, tiles, PANEL_STRIPS / TILE_STRIPS * op->stride);
+    Prefetch ahead = next_panel(panel, sizeof(float) * PANEL * op->stride, place, PANEL_STRIPS / TILE_STRIPS * op->stride);
     _Alignas(64) float sums[TILE_ROWS][PANEL];
     start_sums(op, sums, rows, row, column);
     WITH_CONSTANT(ROWS, rows, TILE_ROWS, add_slices(op, sums, ROWS, op->x + (size_t)row * op->stride, panel, ahead));

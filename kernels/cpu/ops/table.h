@@ -1,9 +1,16 @@
 /* Compiles every kernel for the instruction set whose file includes this one. */
 #include "lanes.h"
+#include "integers.h"
 #include "tile.h"
 
-#include "linear.h"
 #include "rows.h"
+#include "linear.h"
+#include "linear_int8.h"
+#include "heads.h"
 #include "attention.h"
+#include "attention_int16.h"
 
-const Isa ISA = {ISA_NAME, TILE_ROWS, PANEL, pack, linear, rms_norm, take, store_keys, attend};
+const Isa ISA = {
+    ISA_NAME, PANEL, rms_norm, take, quantize,
+    {{TILE_ROWS, pack, linear, store_keys, attend}, {BYTE_TILE_ROWS, pack_int8, linear_int8, store_keys_int16, attend_int16}},
+};

@@ -1,4 +1,8 @@
-/* The register tile behind every float32 product: projections, queries by keys, and weights by values. */
+/* The register tile behind every product: projections, queries by keys, and weights by values. */
+
+/* What a 32-bit word of a factor holds: a float, two int16 or four int8. Integers are summed in int32, in the same
+ * registers and buffers as floats. */
+typedef enum { FLOATS, SHORTS, BYTES } Words;
 
 typedef vec Tile[TILE_ROWS][TILE_VECS];
 
@@ -20,7 +24,7 @@ typedef struct {
 } Prefetch;
 
 /* Continues each cell's chain: tile[r][s] += a[r][k] * b[s][k], for k from 0 to depth in order. */
-INLINE void tile_multiply(Tile tile, int rows, int strips, const float *a, size_t a_stride,
+INLINE void tile_multiply(Words words, Tile tile, int rows, int strips, const float *a, size_t a_stride,
                           const float *const b[TILE_STRIPS], size_t b_stride, int depth, Prefetch *ahead) {
     for (int k = 0; k < depth; k++) {
         vec column[TILE_VECS];
@@ -29,8 +33,11 @@ INLINE void tile_multiply(Tile tile, int rows, int strips, const float *a, size_
         __builtin_prefetch(ahead->next, 0, 2);
         ahead->next += ahead->step;
         UNROLL for (int r = 0; r < rows; r++) {
-            vec factor = v_set(a[r * a_stride + k]);
-            UNROLL for (int v = 0; v < strips * STRIP_VECS; v++) tile[r][v] = v_fma(factor, column[v], tile[r][v]);
+            vec factor = v_set(((const word *)a)[r * a_stride + k]);
+            UNROLL for (int v = 0; v < strips * STRIP_VECS; v++)
+                tile[r][v] = words == FLOATS   ? v_fma(factor, column[v], tile[r][v])
+                             : words == SHORTS ? v_dot_shorts(factor, column[v], tile[r][v])
+                                               : v_dot_bytes(factor, column[v], tile[r][v]);
         }
     }
 }

@@ -9,9 +9,30 @@
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef float word __attribute__((may_alias));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 enum { STRIP_VECS = STRIP / LANES, TILE_VECS = TILE_STRIPS * STRIP_VECS };
 
 INLINE vec v_load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void v_store(float *to, vec v) { *(unaligned_vec *)to = v; }
+
+INLINE ivec v_lane_numbers(void) {
+    static const int32_t numbers[STRIP] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (ivec)v_load((const float *)numbers);
+}
+
+/* Lane i gets lane i ^ distance. */
+INLINE vec v_swap(vec v, int distance) {
+#if defined(__clang__)
+    vec swapped;
+    UNROLL for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ distance];
+    return swapped;
+#else
+    return __builtin_shuffle(v, v_lane_numbers() ^ distance);
+#endif
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vec v_select(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }

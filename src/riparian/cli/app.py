@@ -1,5 +1,6 @@
 """The list of commands, and how each kind of failure ends the process."""
 
+import gc
 import logging
 import os
 import sys
@@ -54,6 +55,8 @@ def main() -> None:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     # The kernels have the cores; numpy's BLAS is never used, and would only start threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Events make many short-lived objects and no cycles. By default the collector would take a fifth of their time.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="riparian")
     except RiparianError as error:

@@ -29,14 +29,14 @@ def doctor(
 
     from riparian.engine import selfcheck
     from riparian.engine.engine import open_backend
-    from riparian.kernels.cpu.backend import instruction_sets
+    from riparian.kernels.cpu.backend import ARITHMETIC, instruction_sets
     from riparian.stream_worker.decider import Decider
 
-    ops = open_backend(settings)
-    healthy = selfcheck.passes(ops)
+    backends = [open_backend(settings, precision) for precision in ARITHMETIC]
+    healthy = all(map(selfcheck.passes, backends))
     facts = {
         "riparian": version("riparian"),
-        "back end": ops.describe(),
+        "back end": backends[0].describe(),
         "instruction sets": ", ".join(instruction_sets()),
         "self-check": "ok: the expected bits" if healthy else "FAILED: this build computes other bits than it must",
     }
@@ -57,6 +57,7 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
     return {
         "task": f"{task.name}, version {task.version}",
         "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {task.model.precision})",
+        "weights": f"{decider.engine.model.ops.weight_bytes / 2**20:,.0f} MB in memory",
         "weights digest": decider.fingerprint_parts["weights"],
         "fingerprint": decider.fingerprint,
         "shared tokens": f"{len(prompt.root.tokens)}, computed once",

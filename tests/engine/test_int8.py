@@ -1,0 +1,22 @@
+import json
+
+import msgspec
+import numpy as np
+
+from riparian import Judge, Task
+from support.commands import ROOT
+from support.oracle import probabilities_of
+
+
+def test_int8_stays_near_float32_in_well_under_half_the_memory():
+    task = Task.load(ROOT / "examples/logs.toml")
+    lines = (ROOT / "examples/logs.log").read_text().splitlines()
+    answers, sizes = [], []
+    for precision in ("float32", "int8"):
+        model = msgspec.structs.replace(task.model, precision=precision)
+        judge = Judge(msgspec.structs.replace(task, model=model))
+        decisions = json.loads(msgspec.json.encode(judge.decide(lines)))
+        answers.append([probabilities_of(answer) for decision in decisions for answer in decision["answers"].values()])
+        sizes.append(judge._pipeline.decider.engine.model.ops.weight_bytes)
+    assert 0 < np.abs(np.subtract(*answers)).max(axis=1).mean() < 0.05
+    assert sizes[1] < 0.4 * sizes[0]
