@@ -60,7 +60,8 @@ class MicroBatcher(Generic[Item]):
                     break
                 del self._streams[stream]
             self.cost -= self._budget - room
-            self._changed.notify_all()
+            if 2 * self.cost <= _QUEUED_BATCHES * self._budget:  # waking the other thread for each batch costs more
+                self._changed.notify_all()
             return batch
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ class Decider:
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task = task
         self.settings = settings
-        ops = open_backend(settings)
+        ops = open_backend(settings, task.model.precision)
         checkpoint = Checkpoint(task.model)
         self.prompt = Prompt(task, checkpoint)
         self.fingerprint_parts = fingerprint_parts(self.prompt, checkpoint, ops)

@@ -40,7 +40,7 @@ def decode(record: Record, mapping: Input) -> tuple[Event, EventError | None]:
 
 
 def _is_empty(state: object) -> bool:
-    return state is None or (isinstance(state, str | list | dict) and not state)
+    return state is None or (isinstance(state, (str, list, dict)) and not state)
 
 
 def _parse(value: bytes, mapping: Input) -> Any:
@@ -84,37 +84,40 @@ def _is_too_deep(content: Any) -> bool:
 
 
 def _fill(event: Event, content: dict[str, Any], mapping: Input) -> None:
-    paths = {"id": mapping.id, "key": mapping.key, "time": mapping.time}
-    parts = {part: content.get(part) if path is None else lookup(content, path) for part, path in paths.items()}
-    event.id = _name(parts["id"], "id") or event.id
-    event.key = _name(parts["key"], "key") or event.key
-    event.time = None if parts["time"] == "" else parts["time"]
+    event.id = _name(lookup(content, mapping.id) if mapping.id else content.get("id"), "id") or event.id
+    event.key = _name(lookup(content, mapping.key) if mapping.key else content.get("key"), "key") or event.key
+    time = lookup(content, mapping.time) if mapping.time else content.get("time")
+    event.time = None if time == "" else time
     event.labels = _remove_labels(content, mapping) or None
     # Beside a state that the task has mapped, an "image" is one more of the user's own fields.
-    if (mapping.image or mapping.state is None) and lookup(content, mapping.image or "image"):
-        raise EventError("image_unsupported", _NO_IMAGES)
+    if lookup(content, mapping.image) if mapping.image else mapping.state is None and content.get("image"):
+        raise EventError("image_unsupported", f'{_NO_IMAGES}. If "image" is an ordinary field, set [input] state.')
 
     if isinstance(mapping.state, str):
         event.state = _required(content, mapping.state)
     elif mapping.state is not None:
         fields = {path: _required(content, path) for path in mapping.state}
         event.state = None if all(map(_is_empty, fields.values())) else fields
-    elif "state" in content or "image" in content:
-        event.state = content.get("state")
+    elif "state" in content:
+        event.state = content["state"]
     else:
-        for part, path in paths.items():
-            remove(content, path or part)
+        for path in (mapping.id or "id", mapping.key or "key", mapping.time or "time", mapping.image or "image"):
+            remove(content, path)
         event.state = None if all(map(_is_empty, content.values())) else content
 
 
 def _remove_labels(content: dict[str, Any], mapping: Input) -> dict[str, Any]:
     """Labels leave the record before the state is taken from it, so no mapping can show them to the model."""
-    labels = {question: remove(content, path) for question, path in mapping.labels.items()}
-    if not any(path.partition(".")[0] == "labels" for path in mapping.state_paths):
-        own = content.pop("labels", None)
-        columns = {name[7:]: content.pop(name) for name in list(content) if name.startswith("labels.")}
-        labels = (own if isinstance(own, dict) else {}) | columns | labels
-    return labels
+    mapped = {question: remove(content, path) for question, path in mapping.labels.items()}
+    labels = {}
+    for name in [name for name in content if name.startswith("labels")]:
+        if name in mapping.state_paths or any(path.startswith(f"{name}.") for path in mapping.state_paths):
+            continue  # the user's own field of that name, such as a pod's labels
+        if name.startswith("labels."):
+            labels[name.removeprefix("labels.")] = content.pop(name)
+        elif name == "labels" and isinstance(own := content.pop(name), dict):
+            labels |= own
+    return labels | mapped
 
 
 def _required(content: dict[str, Any], path: str) -> Any:
@@ -126,10 +129,10 @@ def _required(content: dict[str, Any], path: str) -> Any:
 
 def _name(value: object, part: str) -> str | None:
     """An id or a key. 7, 7.0 and "7" are the same one."""
-    if isinstance(value, dict | list | bool):
-        raise EventError("invalid_field", f"the {part} must be text or a number")
     if value is None or value == "":
         return None
+    if isinstance(value, (dict, list, bool)):
+        raise EventError("invalid_field", f"the {part} must be text or a number")
     name = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     if len(name.encode()) > MAX_NAME_BYTES:
         raise EventError("invalid_field", f"the {part} is longer than {MAX_NAME_BYTES} bytes")

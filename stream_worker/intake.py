@@ -1,5 +1,6 @@
 """The first stage of the pipeline: decode a record, tokenise it, and put it in its window. It needs no weights."""
 
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from riparian.stream_worker.decoding import decode
 from riparian.stream_worker.record import Record
 from riparian.stream_worker.times import epoch_ms
 from riparian.stream_worker.windows import View, Windows
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -30,6 +33,7 @@ class Intake:
         self._prompt = prompt
         window = prompt.task.window
         self._windows = None if window is None else Windows(window, prompt.room)
+        self._unseen_key = prompt.task.input.key  # to warn about, once: it may be misspelt
         # A time that nothing depends on may be in any form.
         self._needs_time = window is not None and window.expire is not None
 
@@ -48,6 +52,9 @@ class Intake:
         segment, truncated = self._prompt.event(event.state)
         if self._windows is None:
             return Job(record, event, View((segment,)), truncated=truncated)
+        if event.key is None and self._unseen_key:
+            log.warning('%s has no "%s"; events without a key share one window', record.source, self._unseen_key)
+            self._unseen_key = None
         return Job(record, event, self._windows.add(record.partition, event.key, time_ms, segment), truncated=truncated)
 
     def forget(self, partition: Hashable) -> None:

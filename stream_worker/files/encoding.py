@@ -1,9 +1,12 @@
 """Tells a file's encoding from its start."""
 
 import codecs
+import logging
 import re
 
 from riparian.schemas.errors import RiparianError
+
+log = logging.getLogger(__name__)
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -22,7 +25,18 @@ _NOT_TEXT = {
 _NOT_WINDOWS = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|\xff\xfe|\xfe\xff|[\xc0-\xff]{5}|\xff\xff")
 
 
-def detect_encoding(start: bytes, name: str) -> str:
+def choose_encoding(start: bytes, given: str | None, name: str) -> str:
+    if given is None:
+        if (encoding := _detect(start, name)) == "cp1252":
+            log.warning("%s: not UTF-8, so it is read as Windows-1252", name)
+        return encoding
+    encoding = codecs.lookup(given).name
+    if encoding in ("utf-16", "utf-32"):  # these leave the byte order open
+        return f"{encoding}-be" if _detect(start, name) == f"{encoding}-be" else f"{encoding}-le"
+    return encoding
+
+
+def _detect(start: bytes, name: str) -> str:
     for mark, encoding in _BOMS:
         if start.startswith(mark):
             return encoding

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,9 +13,13 @@ from riparian.schemas.limits import MAX_RECORD_BYTES
 from riparian.schemas.task import Input
 from riparian.stream_worker.fields import column_name
 
+log = logging.getLogger(__name__)
+
 _DELIMITERS = ",;\t|"
 _OWN_COLUMNS = {"id", "key", "time", "state"}
 _SAMPLE_LINES = 100
+_DATA = re.compile(r"^ *-?\d[\d.,:T-]*Z? *$|(\w+\W+){5}\w")  # a number, a time or a sentence
+_DATA_IF_ALONE = re.compile(r"^ *-?\d|(\w+\W+){2}\w|[.?!] *$")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
 
@@ -49,10 +54,18 @@ def _mapped_columns(mapping: Input) -> list[str]:
 
 def named_header(sample: str, mapping: Input) -> Header | None:
     """The first row with the most columns that the task, or the event format, has a name for."""
-    known = {*_mapped_columns(mapping), *_OWN_COLUMNS}
-    rows = [row for delimiter in _DELIMITERS for row in _rows(sample, delimiter)]
-    best = max(rows, key=lambda row: (len(known & {*row.columns}), -row.first_line, len(row.cells)), default=None)
-    return best if best and known & {*best.columns} else None
+    mapped = set(_mapped_columns(mapping))
+    best, best_rank = None, (0, 0, 0)
+    for delimiter in _DELIMITERS:
+        widest = 0
+        for row in _rows(sample, delimiter):
+            names = (mapped | _OWN_COLUMNS) & {*row.columns}
+            # A lone "key" or "state" below a row just as wide is data.
+            is_plausible = names & mapped or len(names) > 1 or (names and len(row.cells) > widest)
+            if is_plausible and (rank := (len(names), -row.first_line, len(row.cells))) > best_rank:
+                best, best_rank = row, rank
+            widest = max(widest, len(row.cells))
+    return best
 
 
 def _shaped_header(sample: str) -> Header | None:
@@ -69,12 +82,8 @@ def _shaped_header(sample: str) -> Header | None:
 
 def find_header(sample: str, mapping: Input, name: str) -> Header | None:
     """None for a file with no rows."""
-    shaped, named = _shaped_header(sample), named_header(sample, mapping)
-    # A lone cell such as "key" may be data: below the first full row only the task's own state column overrules it.
-    is_sure = named and (
-        len(_OWN_COLUMNS.union(_mapped_columns(mapping)) & {*named.columns}) > 1 or has_state(named, mapping)
-    )
-    header = named if named and (is_sure or shaped is None or named.first_line <= shaped.first_line) else shaped
+    named = named_header(sample, mapping)
+    header = named or _shaped_header(sample)
     if header is None:
         return None
     place, columns = f"{name}: line {header.first_line}", header.columns
@@ -86,8 +95,16 @@ def find_header(sample: str, mapping: Input, name: str) -> Header | None:
     for column, count in Counter(columns).items():
         if count > 1:
             raise RiparianError(f"{place}: {count} columns are named {column!r}. Rename all but one.")
-    if header is not named and (number := next((c for c in header.cells if re.fullmatch(r" *-?\d[\d.,]* *", c)), None)):
-        raise RiparianError(f"{place}: {number!r} looks like data, not a column's name. Add a header row.")
+    if named is None:
+        data = _DATA if len(columns) > 1 else _DATA_IF_ALONE
+        if cell := next(filter(data.search, header.cells), None):
+            advice = 'Add a header row, or set [input] format = "text" if each line is an event.'
+            raise RiparianError(f"{place}: {cell!r:.60} looks like data, not a column's name. {advice}")
+    others = [column for column in columns if column not in _OWN_COLUMNS and not column.startswith("labels.")]
+    if named is None or "".join(sample.split("\n")[: header.first_line - 1]).strip(" \t,;|"):
+        log.warning("%s is taken as the header, with the columns %.200s", place, ", ".join(columns))
+    if mapping.state is None and "state" in columns and set(others) - set(_mapped_columns(mapping)):
+        log.warning('%s: only the column "state" is judged. To judge others, list them under [input] state.', name)
     return header
 
 

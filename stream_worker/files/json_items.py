@@ -1,6 +1,8 @@
 """Cuts a JSON array, or indented objects one after another, into records without holding the file in memory.
 
-It only counts brackets. Each item is parsed later and alone, so a fault inside one costs no other.
+It only counts brackets. Each item is parsed later and alone, so a fault inside one costs no other. Nor does a lost
+closing brace or, where each item starts on a new line, a lost quote; other damage to the brackets may swallow what
+follows, and that is then one error.
 """
 
 import re
@@ -12,7 +14,7 @@ from riparian.stream_worker.files.text import Kept, Text, unreadable
 from riparian.stream_worker.record import Record
 
 _BETWEEN_ITEMS = re.compile(r"[^\s,\ufeff]")
-_IN_ITEM = re.compile(r'["{}\[\],]')
+_IN_ITEM = re.compile(r'["{}\[\],:]')
 _IN_STRING = re.compile(r'"|\\.?', re.DOTALL)
 
 
@@ -22,6 +24,7 @@ class _Item:
         self.kept = Kept()
         self._depth = 0
         self._in_string = False
+        self._is_object = self._after_colon = False
         self._skip = 0  # 1 when a piece ended between a backslash and what it escapes
 
     def scan(self, piece: str, at: int, ends_line: bool) -> int | None:
@@ -39,14 +42,18 @@ class _Item:
                 self._in_string = not self._in_string
             elif self._in_string:
                 self._skip = int(mark == "\\")
+            elif mark == "{" and self._is_object and self._depth == 1 and not self._after_colon:
+                return found.start()  # no object has one here, so it begins the next item
             elif mark in "{[":
+                self._is_object |= self._depth == 0 and mark == "{"
                 self._depth += 1
-            elif self._depth == 0 and mark != "}":  # a comma or the array's end, after a string or a number
+            elif self._depth == 0 and mark in ",]":  # after a string or a number
                 return found.start()
-            elif mark != ",":
+            elif mark in "}]":
                 self._depth -= 1
                 if self._depth <= 0:
                     return at
+            self._after_colon = mark == ":"
         return None
 
 

@@ -1,13 +1,12 @@
 """Any text input as records."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from riparian.schemas.decision import Source
 from riparian.schemas.task import Input
-from riparian.stream_worker.files.encoding import detect_encoding
+from riparian.stream_worker.files.encoding import choose_encoding
 from riparian.stream_worker.files.header import Header, find_header, has_state, named_header
 from riparian.stream_worker.files.json_items import json_records
 from riparian.stream_worker.files.streams import open_bytes
@@ -15,41 +14,34 @@ from riparian.stream_worker.files.tables import table_records
 from riparian.stream_worker.files.text import Text
 from riparian.stream_worker.record import Record
 
-log = logging.getLogger(__name__)
-
-_ARRAY = re.compile(r'\s*\[\s*(\{\s*["}]|"(?:[^"\\\n]|\\.)*"\s*(,|\]\s*\Z)|\]\s*\Z|\{?\s*\Z)')
-_INDENTED_OBJECT = re.compile(r'\s*\{[ \t]*\n\s*"')
+_OBJECTS = re.compile(r'\s*(\[\s*(\{\s*["}]|[\]{]?\s*\Z)|\{[ \t]*\n\s*")')  # in an array, or indented
+_STRINGS = re.compile(r'\s*\[\s*"(?:[^"\\\n]|\\.)*"\s*(,|\]\s*\Z)')
 
 
 def read_records(path: str, mapping: Input, follow: bool = False) -> Iterator[Record]:
     """Raises RiparianError at once if the input as a whole can't be read; later faults are records with a failure."""
     name = "standard input" if path == "-" else path
-    start, stream = open_bytes(path, follow)
-    encoding = mapping.encoding or detect_encoding(start, name)
-    if encoding == "cp1252" and mapping.encoding is None:
-        log.warning("%s: not UTF-8, so it is read as Windows-1252", name)
-    text = Text(start, stream, encoding)
-    form = _form(PurePath(path.lower().removesuffix(".gz")).suffix, text.sample, mapping)
+    stream = open_bytes(path, follow)
+    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
+    is_table = mapping.format in ("csv", "tsv") or (mapping.format == "auto" and suffix in (".csv", ".tsv"))
+    text = Text(stream, choose_encoding(stream.start, mapping.encoding, name), is_table)
+    form = "table" if is_table else _form(suffix, text.sample, mapping)
     if form == "json":
         return json_records(text)
     if form == "table" and (header := find_header(text.sample, mapping, name)):
-        if "".join(text.sample.split("\n")[: header.first_line - 1]).strip():
-            log.warning("%s: the header is on line %d; what is above it is left out", name, header.first_line)
         return table_records(text, header)
     lines = (line for line in text.lines() if line.failure or line.text.strip())
     return (text.record(line.text, Source(line=line.number), line.failure) for line in lines)
 
 
 def _form(suffix: str, sample: str, mapping: Input) -> str:
-    if mapping.format in ("csv", "tsv") or (mapping.format == "auto" and suffix in (".csv", ".tsv")):
-        return "table"
-    if mapping.format == "text":
+    if mapping.format == "text" or suffix == ".log":
         return "lines"
     first = sample.lstrip()[:1]
-    if _ARRAY.match(sample) or _INDENTED_OBJECT.match(sample) or (suffix == ".json" and first == "["):
+    if _OBJECTS.match(sample) or (suffix == ".json" and first == "[") or (not suffix and _STRINGS.match(sample)):
         return "json"
     # A pipe has no suffix, and spreadsheets save tables as .txt.
-    if mapping.format == "auto" and first != "{" and suffix not in (".log", ".json", ".jsonl", ".ndjson"):
+    if mapping.format == "auto" and first != "{" and suffix not in (".json", ".jsonl", ".ndjson"):
         header = named_header(sample, mapping)
         if header and has_state(header, mapping) and (mapping.state or _is_plain_header(header)):
             return "table"

@@ -18,37 +18,42 @@ class DamagedStream(Exception):
     """The rest of the input can't be read."""
 
 
-def open_bytes(path: str, follow: bool = False) -> tuple[bytes, io.BufferedReader]:
-    """The input's start, and all of the input. From a pipe the start is what has arrived once there is a whole line."""
+class Bytes(io.RawIOBase):
+    """It ends early where it is damaged, and `damage` then says how: all that came before is still good."""
+
+    def __init__(self, chunks: Iterator[bytes], may_wait: bool) -> None:
+        self._chunks = filter(None, chunks)
+        self.damage: DamagedStream | None = None
+        self.start = b""  # from a pipe, what has arrived once there is a whole line
+        while len(self.start) < _CHUNK and not (may_wait and b"\n" in self.start.lstrip()) and (chunk := self._next()):
+            self.start += chunk
+        self._rest = memoryview(self.start)
+
+    def _next(self) -> bytes:
+        try:
+            return next(self._chunks, b"")
+        except DamagedStream as damage:
+            self.damage = damage
+            return b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(self._next())
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def open_bytes(path: str, follow: bool = False) -> Bytes:
     try:
         file = io.FileIO(0 if path == "-" else path, closefd=path != "-")
     except OSError as error:
         raise RiparianError(f"{path}: {error.strerror}") from None
     may_wait = follow or not file.seekable()
-    start, chunks = _peek(_read(file, path if follow and path != "-" else None), may_wait)
-    if start.startswith(b"\x1f\x8b"):
-        start, chunks = _peek(_unzip(chunks), may_wait)
-    return start, io.BufferedReader(_ChunkReader(chunks))
-
-
-def _peek(chunks: Iterator[bytes], may_wait: bool) -> tuple[bytes, Iterator[bytes]]:
-    start = b""
-    damage = None
-    try:
-        for chunk in chunks:
-            start += chunk
-            if len(start) >= _CHUNK or (may_wait and b"\n" in start.lstrip()):
-                break
-    except DamagedStream as error:
-        damage = error
-
-    def again() -> Iterator[bytes]:
-        yield start
-        if damage is not None:
-            raise damage
-        yield from chunks
-
-    return start, again()
+    raw = Bytes(_read(file, path if follow and path != "-" else None), may_wait)
+    return Bytes(_unzip(iter(lambda: raw.read(_CHUNK) or b"", b"")), may_wait) if raw.start[:2] == b"\x1f\x8b" else raw
 
 
 def _read(file: io.FileIO, followed: str | None) -> Iterator[bytes]:
@@ -90,18 +95,3 @@ def _unzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
     if not member.eof:
         yield member.flush()
         raise DamagedStream("the gzip data is cut off")
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count

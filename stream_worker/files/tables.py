@@ -17,9 +17,9 @@ _MAX_ROW_LINES = 100_000
 class _Rows:
     """Feeds lines to the csv module, and can take back all but the first line of a row that proves broken."""
 
-    def __init__(self, lines: Iterator[Line], delimiter: str) -> None:
+    def __init__(self, lines: Iterator[Line], header: Header) -> None:
         self._lines = lines
-        self._delimiter = delimiter
+        self._delimiter, self._width = header.delimiter, len(header.cells)
         self._again: deque[Line] = deque()
         self._taken: list[Line] = []
 
@@ -41,20 +41,21 @@ class _Rows:
             self._taken = [line]
             try:
                 rows = csv.reader(self._row_text(), delimiter=self._delimiter, skipinitialspace=True, strict=True)
-                yield line, next(rows, None)
+                cells = next(rows, None)
             except csv.Error:
+                cells = None
+            # Much TSV has no quoting at all. There a quote is text, and lines that are each a whole row are rows.
+            is_tsv, tabs = self._delimiter == "\t", {taken.text.count("\t") for taken in self._taken}
+            if cells is None or (is_tsv and len(self._taken) > 1 and tabs == {self._width - 1}):
                 self._again.extendleft(reversed(self._taken[1:]))
-                yield line, self._unquoted(line)
-
-    def _unquoted(self, line: Line) -> list[str] | None:
-        # Much TSV has no quoting at all, and there a quote is text.
-        return line.text.split("\t") if self._delimiter == "\t" else None
+                cells = line.text.split("\t") if is_tsv else None
+            yield line, cells
 
 
 def table_records(text: Text, header: Header) -> Iterator[Record]:
     columns, names = header.columns, [cell.strip() for cell in header.cells]
     lines = (line for line in text.lines() if line.number > header.last_line or line.failure)
-    for line, cells in _Rows(lines, header.delimiter):
+    for line, cells in _Rows(lines, header):
         source = Source(line=line.number)
         if line.failure or cells is None:
             unclosed = Failure("invalid_row", 'a quote is left open, or text follows a closing quote. Write " as "".')

@@ -2,14 +2,13 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from riparian.schemas.decision import Failure, Source
 from riparian.schemas.limits import MAX_RECORD_BYTES
 from riparian.stream_worker.decoding import TOO_LARGE
-from riparian.stream_worker.files.streams import DamagedStream
+from riparian.stream_worker.files.streams import Bytes, DamagedStream
 from riparian.stream_worker.record import Record
 
 # Bytes that don't decode become a lone surrogate, which no valid text has, so only their own record fails.
@@ -27,18 +26,22 @@ class Line(NamedTuple):
 
 
 class Text:
-    def __init__(self, start: bytes, stream: io.BufferedReader, encoding: str) -> None:
+    def __init__(self, stream: Bytes, encoding: str, is_table: bool) -> None:
+        self._stream = stream
         self._encoding = encoding
-        sample = start.decode(encoding, "replace").lstrip("\ufeff")
-        # A lone carriage return ends a line only in a file that has no other line ends: progress bars put them in logs.
-        self._newline = "\r" if "\n" not in sample[:_PIECE] and "\r" in sample[: _PIECE - 1] else "\n"
-        self.sample = re.sub(f"\r*{self._newline}", "\n", sample)
-        self._file = io.TextIOWrapper(stream, encoding, _MARK_BAD_BYTES, self._newline)
+        sample = stream.start.decode(encoding, "replace").lstrip("\ufeff")
+        # Progress bars put lone carriage returns in logs, so there one ends a line only if nothing else does.
+        head = sample[:_PIECE].partition("\n")[0].rstrip("\r") if is_table else sample[:_PIECE].removesuffix("\r")
+        self._newline = "\r" if "\r" in head and "\n" not in head else "\n"
+        self.sample = sample.replace("\r\n", "\n").replace(self._newline, "\n")
+        self._file = io.TextIOWrapper(io.BufferedReader(stream), encoding, _MARK_BAD_BYTES, self._newline)
 
     def pieces(self) -> Iterator[tuple[str, bool]]:
         """Lines, the long ones in several pieces, and whether each piece ends its line. May raise DamagedStream."""
         while piece := self._file.readline(_PIECE):
             yield piece, piece.endswith(self._newline)
+        if self._stream.damage is not None:
+            raise self._stream.damage
 
     def lines(self) -> Iterator[Line]:
         number, kept = 1, Kept()

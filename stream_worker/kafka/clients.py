@@ -17,7 +17,7 @@ from riparian.schemas.limits import MAX_RECORD_BYTES
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 15
-_CLOSE_SECONDS = 5  # aiokafka's stop() never returns while the broker is down
+_CLOSE_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
@@ -30,8 +30,11 @@ async def _connected(kind: Any, brokers: str, **options: Any) -> AsyncIterator[A
             raise RiparianError(f"no Kafka broker answers at {brokers}. Give --brokers as HOST:PORT.") from None
         yield client
     finally:
-        with contextlib.suppress(TimeoutError, KafkaError):
-            await asyncio.wait_for(client.close() if kind is AIOKafkaAdminClient else client.stop(), _CLOSE_SECONDS)
+        # In a task of its own, because stop() may hang, or raise a CancelledError that would hide the real failure.
+        closing = asyncio.ensure_future(client.close() if kind is AIOKafkaAdminClient else client.stop())
+        closing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
+        closing.cancel()
 
 
 def producer(brokers: str) -> contextlib.AbstractAsyncContextManager[AIOKafkaProducer]:

@@ -24,6 +24,7 @@ _SMALL_BYTES = 16 << 10  # a larger record is sent alone, so that a refusal of i
 _READ_AHEAD = 256
 _UNACKNOWLEDGED = 4096
 _ACKNOWLEDGE_SECONDS = 60
+_STOP_SECONDS = 5
 
 
 @dataclass
@@ -51,8 +52,10 @@ class Sender:
             try:
                 async for record in _in_background(records):
                     await self._send_one(record)
-            finally:
-                await self._settle(0)
+            except asyncio.CancelledError:
+                await asyncio.wait_for(self._settle(0), _STOP_SECONDS)
+                raise
+            await self._settle(0)
 
     async def _connect(self) -> None:
         await self._producers.aclose()
@@ -87,8 +90,12 @@ class Sender:
 
     async def _settle(self, allowed: int) -> None:
         while self._pending and (len(self._pending) > allowed or self._pending[0].done()):
-            sent = self._pending.popleft()
-            await (sent if sent.done() else asyncio.wait_for(sent, _ACKNOWLEDGE_SECONDS))
+            if (
+                not self._pending[0].done()
+                and not (await asyncio.wait([self._pending[0]], timeout=_ACKNOWLEDGE_SECONDS))[0]
+            ):
+                raise TimeoutError
+            self._pending.popleft().result()
             self.tally.sent += 1
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from riparian.schemas.decision import Decision
 from riparian.stream_worker.kafka import clients
@@ -57,7 +57,7 @@ async def serve(pipeline: Pipeline, route: Route, metrics: Metrics, stop: asynci
         "rebalance_timeout_ms": _DRAIN_SECONDS * 1000,
         "max_poll_interval_ms": 2**31 - 1,  # a slow model is not a dead worker
         "max_partition_fetch_bytes": 64 << 10,  # small, so that one partition's backlog can't hold up the others
-        "metadata_max_age_ms": 30_000,
+        "metadata_max_age_ms": 10_000,
     }
     async with (
         clients.producer(route.brokers) as producer,
@@ -125,25 +125,31 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             async with self._admitting:
                 if self._stopping:
                     self._consumer.pause(*self._consumer.assignment())
-                elif records:
+                elif records and turn == self._turn:
+                    for part, messages in fetched.items():
+                        if messages[0].offset < self._offsets[part].admitted:
+                            log.warning("partition %d went back to offset %d", part.partition, messages[0].offset)
+                            await self._settle()
+                            self._forget(part)
                     await asyncio.to_thread(self._admit, records, {part: self._offsets[part] for part in fetched}, turn)
 
     def _admit(self, records: Sequence[Record], offsets: dict[Any, Offsets], turn: int) -> None:
         for record in records:
             if turn != self._turn or self._ended:
                 return
-            # After a commit that failed, records come again which are already in their windows.
-            if (offset := record.source.offset or 0) >= offsets[record.partition].admitted:
-                offsets[record.partition].admit(offset)
-                self._pipeline.put(record)
+            offsets[record.partition].admit(record.source.offset or 0)
+            self._pipeline.put(record)
+
+    def _forget(self, part: TopicPartition) -> None:
+        del self._offsets[part]
+        self._pipeline.intake.forget(tuple(part))
 
     def _decide(self, loop: asyncio.AbstractEventLoop) -> None:
         while self._outbox_room.acquire() and not self._ended and (outcomes := self._pipeline.step()):
             loop.call_soon_threadsafe(self._outbox.put_nowait, [outcome.decision for outcome in outcomes])
 
     async def _publish(self) -> None:
-        topic = self._route.output
-        partitions = sorted(await self._producer.partitions_for(topic))
+        partitions = sorted(await self._producer.partitions_for(self._route.output))
         while True:
             batches = [await self._outbox.get()]
             batches += [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]
@@ -152,7 +158,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 # Decisions without a key stay in order by staying on one partition.
                 key = None if decision.key is None else decision.key.encode()
                 partition = None if key else partitions[(decision.source.partition or 0) % len(partitions)]
-                sends.append(await self._producer.send(topic, msgspec.json.encode(decision), key, partition))
+                sends.append(await self._send(msgspec.json.encode(decision), key, partition))
             await asyncio.gather(*sends)
             for batch in batches:
                 for decision in batch:
@@ -161,6 +167,13 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._metrics.observe(batch)
             self._outbox_room.release(len(batches))
             self._published.set()
+
+    async def _send(self, value: bytes, key: bytes | None, partition: int | None) -> Any:
+        while True:
+            try:
+                return await self._producer.send(self._route.output, value, key, partition)
+            except KafkaTimeoutError:  # the producer's buffer stayed full, and hasn't taken this one
+                log.warning("waiting for the broker to take decisions")
 
     async def _keep_committing(self) -> None:
         while True:
@@ -185,27 +198,29 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             offsets.committed = safe[part]
         return True
 
+    async def _settle(self) -> None:
+        while not self._ended and not all(offsets.is_settled for offsets in self._offsets.values()):
+            self._published.clear()
+            await self._published.wait()
+
     async def _drain(self) -> bool:
         """Decides, publishes and commits all that was admitted. Returns whether the commit went through."""
         self._turn += 1
         async with self._admitting:
-            while not self._ended and not all(offsets.is_settled for offsets in self._offsets.values()):
-                self._published.clear()
-                await self._published.wait()
+            await self._settle()
             return not self._ended and await self._commit()
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         await self._drain()
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        """A partition that comes back keeps its windows, unless another worker has read on in it meanwhile."""
+        """A partition that comes back keeps its windows, if reading goes on exactly where this worker left off."""
         async with self._admitting:
             for part, offsets in list(self._offsets.items()):
                 kept = False
                 if part in assigned:
                     with contextlib.suppress(KafkaError):
-                        kept = (await self._consumer.committed(part) or 0) <= offsets.admitted
+                        kept = await self._consumer.committed(part) == offsets.admitted
                 if not kept:
-                    del self._offsets[part]
-                    self._pipeline.intake.forget(tuple(part))
+                    self._forget(part)
         log.info("ready: %s, partitions %s", self._route.input, sorted(part.partition for part in assigned))

@@ -59,3 +59,8 @@ def test_no_event_pays_for_a_hop(model, budget):
     decisions = judge.decide(f"{n:02} abcdef" for n in range(50))
     costs = [decision.usage.computed_tokens - decider.questionnaire.branch_tokens for decision in decisions[1:]]
     assert max(costs) <= 2 * own
+
+
+def test_a_misspelt_key_draws_one_warning(model, caplog):
+    Judge(make_task(model, window={"size": 2}, input={"key": "acount"})).decide([{"account": 1}, {"account": 2}])
+    assert caplog.text.count('has no "acount"') == 1

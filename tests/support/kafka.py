@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import socket
 import subprocess
 import urllib.request
 import uuid
@@ -10,7 +11,31 @@ import uuid
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
-from support.commands import RIPARIAN, riparian, wait_until
+from support.commands import RIPARIAN, ROOT, riparian, wait_until
+
+
+class LocalKafka:
+    def __init__(self, data):
+        self.data = data
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.brokers = f"127.0.0.1:{self.port}"
+
+    def start(self):
+        self.data.mkdir(exist_ok=True)
+        log = self.data / "stderr"
+        with log.open("w") as file:
+            command = [ROOT / "deploy/local-kafka", "--port", str(self.port), "--data", self.data]
+            self.process = subprocess.Popen(command, stderr=file)
+        wait_until(lambda: self.process.poll() is not None or f"is at {self.brokers}" in log.read_text(), 600)
+        assert self.process.poll() is None, log.read_text()
+        return self
+
+    def kill(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    __enter__, __exit__ = start, kill
 
 
 class Worker(subprocess.Popen):
@@ -42,6 +67,14 @@ class Topics:
     def __init__(self, brokers, folder):
         self.brokers, self.folder, self.workers = brokers, folder, []
         self.input, self.output, self.group = (f"{name}-{uuid.uuid4().hex[:8]}" for name in ("in", "out", "group"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+            worker.wait()
 
     def send(self, path, *flags, **options):
         return riparian("send", path, "--brokers", self.brokers, "--topic", self.input, *flags, **options)

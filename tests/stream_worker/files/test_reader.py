@@ -88,6 +88,8 @@ def test_a_row_without_a_state_column_is_the_state(tmp_path):
         ("a.csv", "state,n\né,1\nx\nb,3\n", (3, "invalid_row")),
         ("a.csv", "state,n\né,1\n,2\nb,3\n", (3, "empty")),
         ("a.json", '["é",\n{"state": nope},\n{"state": "b"}]', (2, "invalid_json")),
+        ("a.json", '["é",\n{"state": "lost quote},\n{"state": "b"}]', (2, "invalid_json")),
+        ("a.json", '["é",\n{"state": {"lost": "brace"}, {"state": "b"}]', (2, "invalid_json")),
         ("a.json", '["é",\nnull,\n"b"]', (2, "empty")),
     ],
 )
@@ -114,6 +116,7 @@ def test_a_file_that_was_cut_off_says_so(tmp_path):
         ("a.csv", "txet,n\na,1\n", {"state": "text"}, 'no column "text", which the task names. Did you mean "txet"'),
         ("a.csv", "state,State\na,b\n", {}, "2 columns are named 'state'"),
         ("a.csv", "hello,12\nbye,13\n", {}, "Add a header row"),
+        ("a.csv", "I lost my card\nRefund me\n", {}, "Add a header row"),
         ("a.xlsx", b"PK\x03\x04...", {}, "Save it as CSV"),
     ],
 )
@@ -158,3 +161,35 @@ def test_following_goes_on_through_a_rotation(tmp_path):
     path.rename(tmp_path / "app.log.1")
     path.write_text("three\n")
     assert [next(records).value, next(records).value] == [b"two", b"three"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "states"),
+    [
+        ("a.csv", "field,n\nfoo,a\nstate,b\n", [{"field": "foo", "n": "a"}, {"field": "state", "n": "b"}]),
+        ("a.csv", 'id,state\r1,"a\nb"\r2,c\r', ["a\nb", "c"]),
+        ("a.csv", "id,title,image\n1,a,\n", [{"title": "a"}]),
+        ("a.tsv", 'id\tstate\n1\t"Hello\n2\tsecond\n3\tis 5"\n', ['"Hello', "second", 'is 5"']),
+        ("a.log", '["GET", "/x"] 200\n[{"a": 1}] ok\n', ['["GET", "/x"] 200', '[{"a": 1}] ok']),
+        ("a.jsonl", '["a", "b"]\n["c"]\n', ['["a", "b"]', '["c"]']),
+    ],
+)
+def test_files_that_resemble_something_else(tmp_path, name, content, states):
+    assert [event[2] for event in read(tmp_path, name, content)] == states
+
+
+def test_a_guessed_header_is_reported(tmp_path, caplog):
+    read(tmp_path, "a.csv", "Report,Q1\ntext,channel\n")
+    assert "line 1 is taken as the header, with the columns report, q1" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "real"), [("utf-16", "utf-16-le"), ("UTF16", "utf-16-be"), ("sjis", "shift_jis")])
+def test_the_task_can_name_the_encoding(tmp_path, given, real):
+    assert read(tmp_path, "a.log", "card カード\n".encode(real), encoding=given) == [("1", None, "card カード")]
+
+
+def test_gzip_without_its_trailer_keeps_all_of_a_one_line_array(tmp_path):
+    assert read(tmp_path, "a.json.gz", gzip.compress(FORMS["array.json"].encode())[:-8]) == [
+        *EVENTS,
+        (1, "invalid_text"),
+    ]
