@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(shell find kernels/cpu -name '*.[ch]')
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test lint bench clean
 
 install: .venv/installed
 
@@ -29,6 +29,13 @@ lint: .venv/installed .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.venv/installed-peers: benchmarks/requirements.txt | .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --requirement $<
+	@touch $@
+
+bench: .venv/installed .venv/installed-peers
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so

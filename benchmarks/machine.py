@@ -1,0 +1,25 @@
+"""The processor: its name, and how much arithmetic it can do at best."""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def processor() -> str:
+    path = Path("/proc/cpuinfo")
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", path.read_text(), re.MULTILINE)) if path.exists() else {}
+    if "model name" not in facts:
+        return platform.machine()
+    return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
+
+
+def peaks(isa: str, threads: int, scratch: Path) -> dict[str, float]:
+    """Operations a second, a multiply-add being two."""
+    kernels, program = ROOT / "kernels/cpu/isa" / f"{isa.replace('-', '_')}.c", scratch / "peak"
+    source = Path(__file__).with_name("peak.c")
+    subprocess.run(["cc", "-O2", "-include", kernels, source, "-o", program, "-lm", "-lpthread"], check=True)
+    rates = subprocess.check_output([program, str(threads)]).split()
+    return dict(zip(("float32", "int16", "int8"), map(float, rates), strict=True))

@@ -1,0 +1,99 @@
+"""Plans the peers' forward passes, outside their timing, so that they share tokens as Riparian does.
+
+A pass is a tree of new tokens on top of a stream's cached prefix. It holds as many events as fit a batch, with all
+their questions. The peers get it as ready token ids, and compute no token twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from workloads import Event
+
+from riparian.engine.cache import common_length
+from riparian.engine.prompt import Prompt
+from riparian.engine.tokenizer import Tokens
+from riparian.schemas.decision import Source
+from riparian.stream_worker.intake import Intake
+from riparian.stream_worker.record import Record
+
+BATCH_TOKENS = 512
+MAX_READS = 48
+
+
+class Read(NamedTuple):
+    event: int
+    question: str
+    tokens: Tokens  # the whole prompt
+    options: list[int]
+
+
+@dataclass
+class Pass:
+    stream: int
+    kept: int  # tokens of the stream's cache that stay
+    spine: int = 0  # the first rows, which stay cached afterwards
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    paths: list[list[int]] = field(default_factory=list)  # for each read, the rows that lead to it
+    reads: list[Read] = field(default_factory=list)
+
+
+class Planner:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._intake = Intake(prompt)
+        self._streams: dict[str | None, int] = {}
+        self._cached: defaultdict[int, Tokens] = defaultdict(tuple)
+        self._options = {name: [tokens[0] for tokens in b.options.values()] for name, b in prompt.branches.items()}
+        assert all(len(set(firsts)) == len(firsts) for firsts in self._options.values()), "one read per question"
+
+    def plan(self, events: list[Event]) -> list[Pass]:
+        by_stream = defaultdict(list)
+        for index, event in enumerate(events):
+            job = self._intake.admit(Record(value=msgspec.json.encode(event), source=Source(item=index), id=""))
+            assert job.view is not None, job.failure
+            trunk = self._prompt.trunk([segment.tokens for segment in job.view.events])
+            reads = [
+                Read(index, name, self._prompt.whole(name, job.view.events).tokens, options)
+                for name, options in self._options.items()
+            ]
+            by_stream[self._streams.setdefault(job.event.key, len(self._streams))].append((trunk, reads))
+        return [one for stream, items in by_stream.items() for one in self._passes(stream, items)]
+
+    def _passes(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Iterator[Pass]:
+        while items:
+            count, chosen = 1, self._tree(stream, items[:1])
+            while count < len(items):
+                larger = self._tree(stream, items[: count + 1])
+                if len(larger.tokens) > BATCH_TOKENS or len(larger.reads) > MAX_READS:
+                    break
+                count, chosen = count + 1, larger
+            if chosen.spine > BATCH_TOKENS:  # a long trunk is fastest alone, as a plain causal pass
+                yield Pass(
+                    stream, chosen.kept, chosen.spine, chosen.tokens[: chosen.spine], chosen.positions[: chosen.spine]
+                )
+                self._cached[stream] = items[0][0]
+                continue
+            yield chosen
+            self._cached[stream], items = items[count - 1][0], items[count:]
+
+    def _tree(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Pass:
+        tree = Pass(stream, kept=min(common_length(self._cached[stream], trunk) for trunk, _ in items))
+        rows: dict[tuple[int, int], int] = {}
+
+        def add(tokens: Tokens) -> list[int]:
+            path = [-1]
+            for position in range(tree.kept, len(tokens)):
+                path.append(rows.setdefault((path[-1], tokens[position]), len(rows)))
+                if len(rows) > len(tree.tokens):
+                    tree.tokens.append(tokens[position])
+                    tree.positions.append(position)
+            return path[1:]
+
+        tree.spine = len(add(items[-1][0]))
+        tree.reads = [read for _, reads in items for read in reads]
+        tree.paths = [add(read.tokens) for read in tree.reads]
+        return tree

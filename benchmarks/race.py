@@ -1,0 +1,142 @@
+"""Times Riparian and the peers on one model, taking turns round by round."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+from passes import Pass, Planner
+from workloads import Event, Workload
+
+from riparian import Judge, NoulAnswer, Settings
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.prompt import Prompt
+from riparian.kernels.protocol import Step
+
+Probabilities = dict[tuple[int, str], list[float]]  # by event and question
+
+
+class Race(NamedTuple):
+    """Each dictionary is by contestant."""
+
+    model: str
+    title: str
+    seconds: dict[str, list[float]]  # per event, a figure for each round
+    change: dict[str, float]  # against Riparian float32: the mean of each answer's largest difference
+    work: dict[str, dict[str, float]]  # per event
+
+
+class Peer(Protocol):
+    version: str
+
+    def reset(self) -> None: ...
+    def run(self, tree: Pass) -> list[np.ndarray]: ...
+
+
+def load_peers(folder: str, threads: int, scratch: Path) -> dict[str, Peer]:
+    from peer_llama_cpp import LlamaCpp
+    from peer_transformers import Transformers
+
+    return {
+        **{f"llama.cpp {kind}": LlamaCpp(folder, kind, threads, scratch) for kind in ("F32", "F16", "Q8_0")},
+        **{f"transformers {dtype}": Transformers(folder, dtype, threads) for dtype in ("float32", "bfloat16")},
+    }
+
+
+class Ours:
+    """The whole pipeline, from a record's bytes to a decision's. It counts the arithmetic that the model does."""
+
+    def __init__(self, workload: Workload, model: str, precision: str, settings: Settings) -> None:
+        self._judge = Judge(workload.task(model, precision), settings)
+        self._model = self._judge._pipeline.decider.engine.model
+        self.steps: list[Step] = []
+        forward = self._model.forward
+        self._model.forward = lambda step, pages: self.steps.append(step) or forward(step, pages)
+
+    def run(self, events: list[Event], _: list[Pass]) -> Probabilities:
+        decisions = self._judge.decide(map(msgspec.json.encode, events))
+        msgspec.json.encode(decisions)
+        return {
+            (index, name): [a.noul, 1 - a.noul] if isinstance(a, NoulAnswer) else list(a.probabilities.values())
+            for index, decision in enumerate(decisions)
+            for name, a in decision.answers.items()
+        }
+
+    def work(self) -> dict[str, int]:
+        """Of the steps so far: tokens, and operations in the products and in attention, without any padding."""
+        config, heads = self._model.config, self._model.config.heads
+        qkv = 2 * config.hidden_size * (heads.query + 2 * heads.kv) * heads.size
+        rest = 2 * config.hidden_size * (heads.query * heads.size + 3 * config.intermediate_size)
+        full_layers = config.num_hidden_layers - 1
+        rows, reads = sum(len(s.tokens) for s in self.steps), sum(len(s.reads) for s in self.steps)
+        seen = sum(
+            full_layers * int((s.positions + 1).sum()) + int((s.positions[s.reads] + 1).sum()) for s in self.steps
+        )
+        products = rows * (full_layers * (qkv + rest) + qkv) + reads * rest
+        return {"tokens": rows, "products": products, "attention": 4 * heads.query * heads.size * seen}
+
+
+def _peer_runner(peer: Peer) -> Callable[[list[Event], list[Pass]], Probabilities]:
+    def run(_: list[Event], passes: list[Pass]) -> Probabilities:
+        found = {}
+        for tree in passes:
+            for read, logits in zip(tree.reads, peer.run(tree), strict=True):
+                weights = np.exp(logits - logits.max())
+                found[read.event, read.question] = list(weights / weights.sum())
+        return found
+
+    peer.reset()
+    return run
+
+
+def _is_contender(name: str, seconds: dict[str, list[float]]) -> bool:
+    """Whether a peer's first round leaves it a chance to be the fastest peer, or the fastest in float32."""
+    suffix = "32" if name.endswith("32") else ""
+    rivals = [times[0] for other, times in seconds.items() if other.endswith(suffix) and "Riparian" not in other]
+    return seconds[name][0] < 1.3 * min(rivals)
+
+
+def race(workload: Workload, model: str, peers: dict[str, Peer], settings: Settings) -> Race:
+    task = workload.task(model)
+    planner = Planner(Prompt(task, Checkpoint(task.model)))
+    ours = {f"Riparian {precision}": Ours(workload, model, precision, settings) for precision in ("float32", "int8")}
+    runners = {name: one.run for name, one in ours.items()} | {name: _peer_runner(p) for name, p in peers.items()}
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    changes: dict[str, list[float]] = {name: [] for name in runners}
+    for number, events in enumerate(workload.rounds):
+        calls = [(part, planner.plan(part)) for part in ([[e] for e in events] if workload.one_at_a_time else [events])]
+        expected = None
+        if number == 2:
+            runners = {name: run for name, run in runners.items() if name in ours or _is_contender(name, seconds)}
+        for name, run in runners.items():
+            time.sleep(0.05)  # for the last one's threads to stop spinning
+            times, answers = [], []
+            for part, passes in calls:
+                began = time.perf_counter()
+                answers.append(run(part, passes))
+                times.append((time.perf_counter() - began) / len(part))
+            expected = expected or answers
+            changes[name] += [
+                float(np.abs(np.subtract(got[place], want[place])).max())
+                for got, want in zip(answers, expected, strict=True)
+                for place in want
+            ]
+            if number:
+                seconds[name].append(statistics.median(times))
+            elif name in ours:
+                ours[name].steps.clear()
+    for name in seconds:
+        change = statistics.fmean(changes[name])
+        print(
+            f"  {name:24}{1000 * statistics.median(seconds[name]):10.1f} ms an event; differs by {change:.4f}",
+            file=sys.stderr,
+        )
+        if change > (0.01 if name.endswith("32") else 0.1):
+            raise SystemExit(f"{name} doesn't give the answers that Riparian float32 does")
+    events = sum(map(len, workload.rounds[1:]))
+    work = {name: {kind: total / events for kind, total in one.work().items()} for name, one in ours.items()}
+    return Race(model, workload.title, seconds, {name: statistics.fmean(some) for name, some in changes.items()}, work)

@@ -1,0 +1,83 @@
+"""Runs the benchmarks and writes their tables into docs/performance.md. Nothing else should be running."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import machine
+import overhead
+import report
+import through_kafka
+from race import load_peers, race
+from tiny_model import write_tiny_model
+from workloads import made_up_log_lines, made_up_tickets, states_of, workloads
+
+from riparian import Settings
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.tokenizer import Tokenizer
+from riparian.kernels.cpu.backend import CpuOps
+from riparian.schemas.task import Model
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+
+
+def _folder(model: str) -> Path:
+    return Checkpoint(Model(path=model)).weight_files[0].parent
+
+
+def peers(options: argparse.Namespace, scratch: Path) -> str:
+    ops = CpuOps()
+    races, peaks = [], []
+    for model in options.models:
+        loaded = load_peers(str(_folder(model)), ops.threads, scratch)
+        tickets = states_of(options.tickets, options.column) if options.tickets else made_up_tickets()
+        log = states_of(options.log, None) if options.log else made_up_log_lines()
+        for name, workload in workloads(options.rounds, Tokenizer(Checkpoint(Model(path=model))), tickets, log).items():
+            if options.workloads is None or name in options.workloads:
+                print(f"{model}: {workload.title}", file=sys.stderr)
+                peaks.append(machine.peaks(ops.isa, ops.threads, scratch))
+                races.append(race(workload, model, loaded, Settings()))
+    # Neighbours on a shared machine only ever slow a measurement down.
+    peak = {kind: max(one[kind] for one in peaks) for kind in peaks[0]}
+    chart = options.page.with_suffix(".svg")
+    chart.write_text(report.chart(races))
+    versions = ", ".join(dict.fromkeys(peer.version for peer in loaded.values()))
+    inputs = "Events from files" if options.tickets or options.log else "Made-up events"
+    setup = f"{inputs}; {options.rounds} rounds; {versions}."
+    return f"![Speed over the fastest peer]({chart.name})\n\n{report.race_tables(races, peak)}\n\n{setup}"
+
+
+def kafka(options: argparse.Namespace, scratch: Path) -> str:
+    return through_kafka.latencies(options.models, scratch)
+
+
+def pipeline(options: argparse.Namespace, scratch: Path) -> str:
+    return overhead.tables(write_tiny_model(_folder(options.models[0]), scratch / "tiny"), scratch)
+
+
+SECTIONS = {section.__name__: section for section in (peers, kafka, pipeline)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--models", nargs="+", default=MODELS, help="Llama checkpoints: hub names or folders")
+    parser.add_argument("--workloads", nargs="+", choices=["short", "tickets", "questions-first", "logs", "document"])
+    parser.add_argument("--rounds", type=int, default=3, help="timed, after one to warm up")
+    parser.add_argument("--tickets", metavar="FILE", help="real tickets, in any format that `riparian run` reads")
+    parser.add_argument("--column", help="the tickets' text")
+    parser.add_argument("--log", metavar="FILE", help="real log lines")
+    parser.add_argument("--page", type=Path, default=machine.ROOT / "docs/performance.md", help="where the tables go")
+    options = parser.parse_args()
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            text = (
+                f"{SECTIONS[name](options, Path(scratch))}\n\nMeasured on {machine.processor()}: {CpuOps().describe()}."
+            )
+        print(text)
+        report.replace_section(options.page, name, text)
+
+
+if __name__ == "__main__":
+    main()
