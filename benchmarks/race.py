@@ -55,7 +55,7 @@ class Ours:
         self._model = self._judge._pipeline.decider.engine.model
         self.steps: list[Step] = []
         forward = self._model.forward
-        self._model.forward = lambda step, pages: self.steps.append(step) or forward(step, pages)
+        self._model.forward = lambda step, *rest: self.steps.append(step) or forward(step, *rest)
 
     def run(self, events: list[Event], _: list[Pass]) -> Probabilities:
         decisions = self._judge.decide(map(msgspec.json.encode, events))

@@ -14,7 +14,7 @@ from riparian import Task
 from riparian.engine.tokenizer import Tokenizer
 from riparian.schemas.task import Input
 from riparian.stream_worker.decoding import decode
-from riparian.stream_worker.files.reader import read_records
+from riparian.stream_worker.inputs import read_records
 
 Event = dict[str, str]
 

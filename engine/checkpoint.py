@@ -15,7 +15,7 @@ from riparian.kernels.protocol import Stored
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Model
 
-_SETTINGS = ["*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.jinja", "*.index.json"]
+_SETTINGS = ["*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.*", "*.index.json"]
 _INDEX = "model.safetensors.index.json"
 
 

@@ -1,11 +1,13 @@
-"""A Llama-family model's shape, from its config.json. What isn't implemented is refused by name."""
+"""A model's shape, from its config.json. What isn't implemented is refused by name."""
 
 from typing import Annotated, Any
 
 import msgspec
 
+from riparian.engine import vision
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.rotary import Rope
+from riparian.engine.vision.protocol import Vision
 from riparian.kernels.protocol import MAX_HEAD_SIZE, Heads
 
 _Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -45,6 +47,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
     rope: Rope
+    vision: Vision | None = None
 
     @property
     def heads(self) -> Heads:
@@ -53,30 +56,42 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_config(checkpoint: Checkpoint) -> Config:
-    raw = {key: value for key, value in checkpoint.json("config.json").items() if value is not None}
+    raw, sight = _without_nulls(checkpoint.json("config.json")), None
     try:
-        config = _parse(raw)
-    except (ValueError, TypeError, msgspec.ValidationError) as error:
+        _refuse_options(raw)
+        if read_vision := vision.FAMILIES.get(raw.get("model_type", "")):
+            sight, raw = read_vision(checkpoint, raw)
+        config = msgspec.structs.replace(_parse(_without_nulls(raw)), vision=sight)
+    except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as error:
         raise checkpoint.error(f"config.json: {error}") from None
     if checkpoint.read("decision_config.json") is not None:
         raise checkpoint.error("decision_config.json: checkpoints with a prompt of their own are not implemented")
     return config
 
 
-def _parse(raw: dict[str, Any]) -> Config:
-    family = raw.get("model_type")
-    if family not in _FAMILIES:
-        raise ValueError(f"model_type {family!r} is not implemented. These are: {', '.join(_FAMILIES)}.")
-    architecture, defaults = _FAMILIES[family]
-    if architecture not in raw.get("architectures", [architecture]):
-        raise ValueError(f"the architecture {raw['architectures']} is not implemented, only {architecture}")
+def _without_nulls(raw: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in raw.items() if value is not None}
+
+
+def _refuse_options(raw: dict[str, Any]) -> None:
     for option, only in _ONLY.items():
         if raw.get(option, only) != only:
             raise ValueError(f"{option} = {raw[option]!r:.80} is not implemented")
+
+
+def _parse(raw: dict[str, Any]) -> Config:
+    family = raw.get("model_type")
+    if family not in _FAMILIES:
+        known = ", ".join([*_FAMILIES, *vision.FAMILIES])
+        raise ValueError(f"model_type {family!r} is not implemented. These are: {known}.")
+    architecture, defaults = _FAMILIES[family]
+    if architecture not in raw.get("architectures", [architecture]):
+        raise ValueError(f"the architecture {raw['architectures']} is not implemented, only {architecture}")
+    _refuse_options(raw)
     if other := set(raw.get("layer_types", [])) - {"full_attention"}:
         raise ValueError(f"layer_types: {min(other)} is not implemented")
 
-    config = msgspec.convert(defaults | raw | {"rope": _rope(raw)}, Config)
+    config = msgspec.convert(defaults | raw | {"rope": _rope(raw), "vision": None}, Config)
     heads = config.heads
     if heads.query % heads.kv:
         raise ValueError("num_attention_heads is no multiple of num_key_value_heads")

@@ -10,6 +10,7 @@ from riparian.engine.cache import Cache, Node, Slots, pages_for
 from riparian.engine.checkpoint import Checkpoint, Weights
 from riparian.engine.config import read_config
 from riparian.engine.forest import Branches, Forest
+from riparian.engine.frames import FrameToken
 from riparian.engine.llama import Llama
 from riparian.engine.settings import Settings
 from riparian.engine.tokenizer import Tokens
@@ -35,6 +36,7 @@ class Request(NamedTuple):
 class Result(NamedTuple):
     first_read: int  # the row, among the batch's hidden states, of the branches' first read
     computed: int  # tokens that ran for this request and for none before it
+    encoded: int  # the same for frames
 
 
 def open_backend(settings: Settings, precision: str) -> Ops:
@@ -52,7 +54,9 @@ class Engine:
     def __init__(self, model: Llama, settings: Settings) -> None:
         self.model = model
         self._chunk_tokens = settings.max_batch_tokens
-        self._budget = int(settings.cache_mb * 2**20) // model.page_bytes
+        # A cached token of a frame keeps its row of the tower's output too.
+        self.page_bytes = model.page_bytes + (4 * PAGE * model.config.hidden_size if model.tower else 0)
+        self._budget = int(settings.cache_mb * 2**20) // self.page_bytes
         # While a batch runs it may hold this much beyond the budget, and then one more request of any size: a trunk,
         # a question and its options, each at most a context.
         self._limit = self._budget + pages_for(4 * max(settings.max_batch_tokens, 256))
@@ -63,6 +67,8 @@ class Engine:
             raise RiparianError(f"can't reserve a cache of {settings.cache_mb:g} MB: {error}") from None
         self._hidden: list[Floats] = []
         self._branch_slots: list[Slots] = []  # of branches whose last row is in the pending chunk or an earlier one
+        self._features: list[Floats] = []  # of this batch's frame tokens
+        self._encoded = 0
 
     def run(self, requests: Sequence[Request]) -> tuple[Floats, list[Result]]:
         """The hidden state at every read, and where each request's reads begin."""
@@ -78,10 +84,13 @@ class Engine:
             self.cache.clear()  # it has nodes that were never computed
             self._branch_slots.clear()
             raise
+        finally:
+            self._features.clear()
         self.cache.trim(self._budget)
         return np.concatenate(self._hidden), results
 
     def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
+        encoded_before = self._encoded
         node, computed = self._grow(forest, request.trunk)
         fills_ahead = request.ahead and computed <= request.fresh and 2 * pages_for(len(request.trunk)) <= self._budget
         branches = request.branches
@@ -93,7 +102,7 @@ class Engine:
             computed += branches.size
         if fills_ahead:
             computed += self._grow(forest, request.ahead)[1]
-        return Result(known[node, branches], computed)
+        return Result(known[node, branches], computed, self._encoded - encoded_before)
 
     def _grow(self, forest: Forest, trunk: Tokens) -> tuple[Node, int]:
         """The node at which `trunk` ends, and how many of its tokens the cache lacked."""
@@ -105,12 +114,21 @@ class Engine:
         new = trunk[len(node.path) :]
         if new:
             node = cache.extend(node, new)
-            forest.add_run(array("i", new), node.path)
+            forest.add_run(array("i", map(self._number, new) if self.model.tower else new), node.path)
         else:
             cache.touch(node)
         return node, len(new)
 
+    def _number(self, token: int) -> int:
+        """What stands for the token in a step."""
+        if not isinstance(token, FrameToken):
+            return token
+        assert self.model.tower is not None
+        self._encoded += not token.frame.is_encoded
+        self._features.append(token.frame.features(self.model.tower)[token.row])
+        return -len(self._features)
+
     def _compute(self, step: Step) -> None:
-        self._hidden.append(self.model.forward(step, self._pages))
+        self._hidden.append(self.model.forward(step, self._pages, self._features))
         while self._branch_slots:
             self.cache.release(self._branch_slots.pop())

@@ -13,6 +13,7 @@ from riparian.kernels.protocol import (
     MAX_SLICES,
     Attention,
     Floats,
+    Ints,
     Linear,
     Norm,
     Ops,
@@ -36,11 +37,11 @@ class Layer:
 
 
 def block(ops: Ops, layer: Layer, pages: Pages, x: Tensor, plan: Plan, last: bool) -> Tensor:
-    qkv = ops.linear(ops.rms_norm(x, layer.attention_norm), layer.qkv)
+    qkv = ops.linear(ops.norm(x, layer.attention_norm), layer.qkv)
     # Nothing attends to the last layer's output, so past its keys and values only the rows that are read go on.
     attended = ops.tree_attention(qkv, layer.attention, pages, plan, reads_only=last)
     x = ops.linear(attended, layer.out, add=ops.take_reads(x, plan) if last else x)
-    hidden = ops.gated_linear(ops.rms_norm(x, layer.mlp_norm), layer.gate_up)
+    hidden = ops.gated_linear(ops.norm(x, layer.mlp_norm), layer.gate_up)
     return ops.linear(hidden, layer.down, add=x)
 
 
@@ -50,11 +51,15 @@ class Llama:
         self.config = config
         self.page_bytes = config.num_hidden_layers * ops.page_bytes(config.heads)
         table = (config.vocab_size, config.hidden_size)
-        self._embeddings = ops.load_table(weights.take("model.embed_tokens.weight", *table))
+        prefix = config.vision.text_prefix if config.vision else "model"
+        self.tower = config.vision.load(ops, weights, config.hidden_size) if config.vision else None
+        self._embeddings = ops.load_table(weights.take(f"{prefix}.embed_tokens.weight", *table))
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in weights
         self._vocabulary_head = self._embeddings if is_tied else ops.load_table(weights.take("lm_head.weight", *table))
-        self._layers = [_load_layer(ops, config, weights, index) for index in range(config.num_hidden_layers)]
-        self._norm = ops.load_norm(weights.take("model.norm.weight", config.hidden_size), config.rms_norm_eps)
+        self._layers = [
+            _load_layer(ops, config, weights, f"{prefix}.layers.{n}") for n in range(config.num_hidden_layers)
+        ]
+        self._norm = ops.load_norm(weights.take(f"{prefix}.norm.weight", config.hidden_size), config.rms_norm_eps)
         self._rotary = Rotary(config.rope, config.heads.size)
         weights.check_all_taken()
 
@@ -65,14 +70,25 @@ class Llama:
         """From a hidden state to the logits of these tokens alone."""
         return self.ops.load_head(self._vocabulary_head[list(tokens)])
 
-    def forward(self, step: Step, pages: Sequence[Pages]) -> Floats:
-        """Stores every row's keys and values, and returns the final hidden state of the rows that are read."""
+    def forward(self, step: Step, pages: Sequence[Pages], features: Sequence[Floats] = ()) -> Floats:
+        """Stores every row's keys and values, and returns the final hidden state of the rows that are read.
+
+        The embedding of a negative token is `features[~token]`.
+        """
         ops = self.ops
         plan = ops.plan(step, self.config.heads, self._rotary.table(int(step.positions.max()) + 1))
-        x = ops.write(self._embeddings[step.tokens])
+        x = ops.write(self._embed(step.tokens, features))
         for layer, layer_pages in zip(self._layers, pages, strict=True):
             x = block(ops, layer, layer_pages, x, plan, last=layer is self._layers[-1])
-        return ops.read(ops.rms_norm(x, self._norm))
+        return ops.read(ops.norm(x, self._norm))
+
+    def _embed(self, tokens: Ints, features: Sequence[Floats]) -> Stored:
+        if not features:
+            return self._embeddings[tokens]
+        rows: Floats = self._embeddings[tokens.clip(0)].astype(np.float32)
+        for row in np.flatnonzero(tokens < 0):
+            rows[row] = features[~int(tokens[row])]
+        return rows
 
 
 def slice_starts(width: int, unit: int, kv_heads: int) -> list[int]:
@@ -86,16 +102,16 @@ def slice_starts(width: int, unit: int, kv_heads: int) -> list[int]:
     return sorted(start for start in starts if start and start % BLOCK == 0)
 
 
-def _load_layer(ops: Ops, config: Config, weights: Weights, index: int) -> Layer:
+def _load_layer(ops: Ops, config: Config, weights: Weights, prefix: str) -> Layer:
     hidden, inner, heads, eps = config.hidden_size, config.intermediate_size, config.heads, config.rms_norm_eps
     queries, keys = heads.query * heads.size, heads.kv * heads.size
     is_qwen2 = config.model_type == "qwen2"
 
     def weight(name: str, *shape: int) -> Stored:
-        return weights.take(f"model.layers.{index}.{name}.weight", *shape)
+        return weights.take(f"{prefix}.{name}.weight", *shape)
 
     def bias(name: str, size: int) -> Stored:
-        return weights.take(f"model.layers.{index}.{name}.bias", size)
+        return weights.take(f"{prefix}.{name}.bias", size)
 
     qkv = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
     has_norms = config.model_type == "qwen3"

@@ -6,7 +6,7 @@ from math import fsum, isfinite
 from typing import NamedTuple
 
 from riparian.engine import readout
-from riparian.engine.engine import Engine, Request
+from riparian.engine.engine import Engine, Request, Result
 from riparian.engine.forest import Branches
 from riparian.engine.prompt import Prompt
 from riparian.engine.tokenizer import Tokens
@@ -101,13 +101,14 @@ class Questionnaire:
 
     def ask(self, batch: Sequence[Evidence]) -> list[Verdict]:
         return [
-            Verdict(None if scores is None else self._answers(scores), Usage(self._input_tokens(evidence), computed))
-            for evidence, (scores, computed) in zip(batch, self._score(batch), strict=True)
+            Verdict(None if scores is None else self._answers(scores), self._usage(evidence, results))
+            for evidence, (scores, results) in zip(batch, self._score(batch), strict=True)
         ]
 
-    def _input_tokens(self, evidence: Evidence) -> int:
+    def _usage(self, evidence: Evidence, results: list[Result]) -> Usage:
         window, newest = sum(map(len, evidence.events)), len(evidence.events[-1])
-        return self._fixed_tokens + len(self._questions) * newest + self._window_questions * (window - newest)
+        tokens = self._fixed_tokens + len(self._questions) * newest + self._window_questions * (window - newest)
+        return Usage(tokens, sum(result.computed for result in results), sum(result.encoded for result in results))
 
     def _answers(self, scores: dict[str, list[float]]) -> dict[str, Answer]:
         for name, prior in self._priors.items():
@@ -125,8 +126,8 @@ class Questionnaire:
             else:
                 yield Request(trunk(events[-1:]), group.branches)
 
-    def _score(self, batch: Sequence[Evidence]) -> Iterator[tuple[dict[str, list[float]] | None, int]]:
-        """For each window: the log-probability of every option, and the number of tokens computed."""
+    def _score(self, batch: Sequence[Evidence]) -> Iterator[tuple[dict[str, list[float]] | None, list[Result]]]:
+        """For each window: the log-probability of every option, and what it cost."""
         hidden, results = self._engine.run([request for evidence in batch for request in self._requests(evidence)])
         ops = self._engine.model.ops
         logits: list[list[float]] = ops.read(ops.linear(ops.write(hidden), self._head)).tolist()
@@ -140,4 +141,4 @@ class Questionnaire:
                         for option in options:
                             score[option] += way
             finite = isfinite(sum(map(sum, scores.values())))
-            yield scores if finite else None, sum(result.computed for result in own)
+            yield scores if finite else None, own

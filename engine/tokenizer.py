@@ -29,7 +29,7 @@ class Segment:
         return Segment(self.text + other.text, self.tokens + other.tokens)
 
 
-class Frame(NamedTuple):
+class Turn(NamedTuple):
     """What a chat template puts around the user's message, up to the start of the model's reply."""
 
     before: Segment
@@ -71,11 +71,21 @@ class Tokenizer:
         offsets = self._plain.encode(text, add_special_tokens=False).offsets
         return int(offsets[tokens][0]) if tokens < len(offsets) else len(text)
 
-    def frame(self, system: str) -> Frame:
-        """The system text goes at the start of the user's message if the template has no place for it."""
-        rendered = self._render({"system": _SYSTEM, "user": _USER}, or_else="") if system else ""
+    def special(self, markup: str) -> Segment:
+        """Of special tokens alone."""
+        segment = self._markup(markup, "")
+        if not {*segment.tokens} <= {*self._special.values()}:
+            raise self._checkpoint.error(f"its tokenizer lacks a special token of {markup}")
+        return segment
+
+    def turn(self, system: str, image: str = "") -> Turn:
+        """The system text goes at the start of the user's message if the template has no place for it.
+
+        `image` is what a vision model's template writes for an image. The message then begins where an image would.
+        """
+        rendered = self._render({"system": _SYSTEM, "user": _USER}, image, or_else="") if system else ""
         if _SYSTEM not in rendered.partition(_USER)[0]:
-            rendered = self._render({"user": f"{_SYSTEM}\n\n{_USER}" if system else _USER})
+            rendered = self._render({"user": f"{_SYSTEM}\n\n{_USER}" if system else _USER}, image)
         if rendered.count(_USER) != 1:
             raise self._checkpoint.error("its chat template doesn't show the user's message exactly once")
         before, _, after = rendered.partition(_USER)
@@ -84,7 +94,7 @@ class Tokenizer:
         end_of_turn = next((token for token in closing.tokens if token in special), None)
         if end_of_turn is None:
             end_of_turn = self._special.get(self._named_token("eos_token"))
-        return Frame(self._markup(before, system), closing, end_of_turn)
+        return Turn(self._markup(before, system), closing, end_of_turn)
 
     def _markup(self, markup: str, system: str) -> Segment:
         pattern = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True)))
@@ -98,9 +108,15 @@ class Tokenizer:
         token = self._settings.get(name) or ""
         return str(token["content"] if isinstance(token, dict) else token)
 
-    def _render(self, messages: dict[str, str], or_else: str | None = None) -> str:
-        file = self._checkpoint.read("chat_template.jinja")
-        source = file.decode(errors="replace") if file else self._settings.get("chat_template") or _BASE_MODEL_TEMPLATE
+    def _render(self, messages: dict[str, str], image: str, or_else: str | None = None) -> str:
+        def content(role: str, text: str) -> object:
+            return [{"type": "image"}] * (role == "user") + [{"type": "text", "text": text}] if image else text
+
+        if file := self._checkpoint.read("chat_template.jinja"):
+            source = file.decode(errors="replace")
+        else:
+            settings = self._settings | self._checkpoint.json("chat_template.json", required=False)
+            source = settings.get("chat_template") or _BASE_MODEL_TEMPLATE
         if isinstance(source, list):
             source = next((entry["template"] for entry in source if entry["name"] == "default"), "")
         # Templates get no clock (`strftime_now`): today's date in a prompt would change answers overnight.
@@ -108,8 +124,8 @@ class Tokenizer:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         try:
-            return jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", source)).render(
-                messages=[{"role": role, "content": content} for role, content in messages.items()],
+            rendered = jinja.from_string(re.sub(r"\{%-? *(end)?generation *-?%\}", "", source)).render(
+                messages=[{"role": role, "content": content(role, text)} for role, text in messages.items()],
                 add_generation_prompt=True,
                 enable_thinking=False,
                 raise_exception=_raise_template_error,
@@ -119,6 +135,7 @@ class Tokenizer:
             if or_else is None:
                 raise self._checkpoint.error(f"its chat template fails: {error}") from None
             return or_else
+        return rendered.replace(image, "", 1)
 
 
 def _raise_template_error(message: str) -> NoReturn:

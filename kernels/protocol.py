@@ -67,7 +67,8 @@ class Ops(Protocol):
 
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> Linear: ...
 
-    def load_norm(self, weight: Stored, eps: float) -> Norm: ...
+    def load_norm(self, weight: Stored, eps: float, bias: Stored | None = None) -> Norm:
+        """An RMS norm, or with a bias a layer norm."""
 
     def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> Attention:
         """`norms` are the weights of an RMS norm on each query head and each key head."""
@@ -84,13 +85,19 @@ class Ops(Protocol):
 
     def read(self, x: Tensor) -> Floats: ...
 
-    def rms_norm(self, x: Tensor, norm: Norm) -> Tensor: ...
+    def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
 
     def linear(self, x: Tensor, linear: Linear, add: Tensor | None = None) -> Tensor:
         """`add + x @ weight.T + bias`. It may overwrite `add`."""
 
     def gated_linear(self, x: Tensor, linear: Linear) -> Tensor:
         """`silu(x @ gate.T) * (x @ up.T)`."""
+
+    def gelu_linear(self, x: Tensor, linear: Linear) -> Tensor:
+        """`gelu(x @ weight.T + bias)`, in GELU's tanh form."""
+
+    def full_attention(self, qkv: Tensor, heads: Heads) -> Tensor:
+        """Every row attends to every row. Nothing is rotated, and nothing is kept."""
 
     def tree_attention(
         self, qkv: Tensor, attention: Attention, pages: Pages, plan: Plan, reads_only: bool = False

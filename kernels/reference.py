@@ -10,7 +10,7 @@ from torch.nn import functional
 from riparian.kernels.protocol import PAGE, Floats, Heads, Step, Stored
 
 _Linear = tuple[Tensor, Tensor | None]
-_Norm = tuple[Tensor, float]
+_Norm = tuple[Tensor, Tensor | None, float]
 _Attention = tuple[Heads, tuple[_Norm, _Norm] | None]
 _Plan = tuple[Step, Tensor]
 
@@ -34,8 +34,8 @@ class ReferenceOps:
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
         return self.load_linear(np.concatenate([gate, up]), None if biases is None else np.concatenate(biases))
 
-    def load_norm(self, weight: Stored, eps: float) -> _Norm:
-        return self.write(weight), eps
+    def load_norm(self, weight: Stored, eps: float, bias: Stored | None = None) -> _Norm:
+        return self.write(weight), None if bias is None else self.write(bias), eps
 
     def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
         return heads, None if norms is None else (self.load_norm(norms[0], eps), self.load_norm(norms[1], eps))
@@ -55,8 +55,10 @@ class ReferenceOps:
     def read(self, x: Tensor) -> Floats:
         return x.numpy()
 
-    def rms_norm(self, x: Tensor, norm: _Norm) -> Tensor:
-        weight, eps = norm
+    def norm(self, x: Tensor, norm: _Norm) -> Tensor:
+        weight, bias, eps = norm
+        if bias is not None:
+            return functional.layer_norm(x, weight.shape, weight, bias, eps)
         return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
 
     def linear(self, x: Tensor, linear: _Linear, add: Tensor | None = None) -> Tensor:
@@ -67,13 +69,22 @@ class ReferenceOps:
         gate, up = self.linear(x, linear).chunk(2, dim=-1)
         return functional.silu(gate) * up
 
+    def gelu_linear(self, x: Tensor, linear: _Linear) -> Tensor:
+        return functional.gelu(self.linear(x, linear), approximate="tanh")
+
+    def full_attention(self, qkv: Tensor, heads: Heads) -> Tensor:
+        query, key, value = torch.split(
+            qkv.view(len(qkv), -1, heads.size).transpose(0, 1), [heads.query, heads.kv, heads.kv]
+        )
+        return functional.scaled_dot_product_attention(query, key, value, enable_gqa=True).transpose(0, 1).flatten(1)
+
     def tree_attention(
         self, qkv: Tensor, attention: _Attention, pages: Tensor, plan: _Plan, reads_only: bool = False
     ) -> Tensor:
         (heads, norms), (step, rotary) = attention, plan
         query, key, value = torch.split(qkv.view(len(qkv), -1, heads.size), [heads.query, heads.kv, heads.kv], dim=1)
         if norms is not None:
-            query, key = self.rms_norm(query, norms[0]), self.rms_norm(key, norms[1])
+            query, key = self.norm(query, norms[0]), self.norm(key, norms[1])
         query, key = _rotate(query, rotary), _rotate(key, rotary)
         slots = torch.tensor(step.slots)
         pages[slots[step.starts + step.positions]] = torch.stack([key, value], dim=1)

@@ -45,10 +45,11 @@ class WindowRange(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where the record was: a file's line, an item of an array, or a place in Kafka."""
+    """Where the record was: a file's line, a video's frame, an item of an array, or a place in Kafka."""
 
     line: int | None = None
     item: int | None = None
+    frame: int | None = None
     topic: str | None = None
     partition: int | None = None
     offset: int | None = None
@@ -58,9 +59,18 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return ", ".join(f"{name} {value}" for name, value in parts if value is not None)
 
 
-class Usage(msgspec.Struct):
+class FrameFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`repeat_of` is the event, numbered as in `window`, whose frame the model saw in place of this one."""
+
+    seconds: float | None = None
+    file: str | None = None
+    repeat_of: int | None = None
+
+
+class Usage(msgspec.Struct, omit_defaults=True):
     input_tokens: int
     computed_tokens: int
+    encoded_frames: int = 0
 
 
 class Latency(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -86,6 +96,7 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     answers: dict[str, Answer] | None = None
     truncated: bool = False
     window: WindowRange | None = None
+    frame: FrameFacts | None = None
     source: Source
     usage: Usage
     latency: Latency

@@ -8,6 +8,7 @@ ErrorCode = Literal[
     "too_deep",
     "invalid_text",
     "invalid_json",
+    "invalid_image",
     "invalid_row",
     "invalid_field",
     "missing_field",

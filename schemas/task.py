@@ -53,12 +53,16 @@ class Input(_Table, frozen=True, kw_only=True):
 
 
 class Window(_Table, frozen=True, kw_only=True):
-    """A decision sees at least the last `size` events of its key, and at most `size + hop - 1`."""
+    """A decision sees at least the last `size` events of its key, and at most `size + hop - 1`.
+
+    A frame that differs from its key's last encoded one by less than `still` levels of 255 is taken for a repeat of it.
+    """
 
     size: Count
     hop: Count | None = None
     expire: str | None = None
     max_keys: Count = 100_000
+    still: Annotated[int, Meta(ge=1, le=255)] | None = None
 
     def __post_init__(self) -> None:
         if self.expire is not None and not re.fullmatch(f"(?:{_DURATION_PART})+", self.expire):
@@ -138,7 +142,7 @@ class Task(_Table, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     name: Name
     version: int = 1
-    system: str = "You classify messages."
+    system: str | None = None
     layout: Literal["evidence-first", "questions-first"] = "evidence-first"
     readout: Literal["words", "letters"] = "words"
     prior: Literal["none", "content-free"] = "none"

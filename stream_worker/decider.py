@@ -3,13 +3,15 @@
 import time
 from collections.abc import Sequence
 
+import msgspec
+
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.engine import Engine, load_model, open_backend
 from riparian.engine.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.prompt import Prompt
 from riparian.engine.questionnaire import Evidence, Questionnaire, Verdict
 from riparian.engine.settings import Settings
-from riparian.schemas.decision import Decision, Failure, Latency, Usage
+from riparian.schemas.decision import Decision, Failure, FrameFacts, Latency, Usage
 from riparian.schemas.task import Task
 from riparian.stream_worker.intake import Job
 
@@ -34,7 +36,9 @@ class Decider:
         if job.view is None:
             return _REFUSAL_COST + bulk
         copies = 1 if job.view.next_start is None else 2
-        return copies * len(job.view.events[-1].tokens) + self.questionnaire.branch_tokens + bulk
+        # A frame gains nothing from company in the tower, and would only delay the decisions before it.
+        tower = 0 if job.event.image is None else self.settings.max_batch_tokens
+        return tower + copies * len(job.view.events[-1].tokens) + self.questionnaire.branch_tokens + bulk
 
     def decide(self, jobs: Sequence[Job]) -> list[Decision]:
         began = time.perf_counter()
@@ -60,6 +64,9 @@ class Decider:
         failure = job.failure
         if failure is None and verdict.answers is None:
             failure = Failure("not_finite", f"{job.record.source}: the model's output is not a finite number")
+        frame = job.record.frame
+        if job.view is not None and job.view.repeat_of is not None:
+            frame = msgspec.structs.replace(frame or FrameFacts(), repeat_of=job.view.repeat_of)
         return Decision(
             schema=1,
             id=job.event.id or job.record.id,
@@ -72,6 +79,7 @@ class Decider:
             answers=verdict.answers,
             truncated=job.truncated,
             window=None if job.view is None else job.view.range,
+            frame=frame,
             source=job.record.source,
             usage=verdict.usage,
             latency=latency,

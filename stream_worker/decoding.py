@@ -1,6 +1,8 @@
 """From a record's bytes to an event. The outcome depends on those bytes and the task alone."""
 
+import binascii
 import codecs
+import contextlib
 import re
 from typing import Any
 
@@ -11,14 +13,15 @@ from riparian.schemas.event import Event
 from riparian.schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_RECORD_BYTES
 from riparian.schemas.task import Input
 from riparian.stream_worker.fields import locate, lookup, remove
+from riparian.stream_worker.media.signatures import IMAGE, IMAGE_AS_TEXT
 from riparian.stream_worker.record import Record
 
 TOO_LARGE = f"the record is larger than {MAX_RECORD_BYTES >> 20} MiB"
-_IMAGE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|RIFF....WEBP", re.DOTALL)
-_NO_IMAGES = "the event is an image, and the model reads only text"
+_NO_IMAGES = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
+_IF_A_FIELD = ' If "image" is an ordinary field, set [input] state.'
 
 
-def decode(record: Record, mapping: Input) -> tuple[Event, EventError | None]:
+def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Event, EventError | None]:
     """The event, or as much of it as could be read (so that its decision still has its id and key) and the error."""
     event = Event(id=record.id)
     try:
@@ -26,14 +29,20 @@ def decode(record: Record, mapping: Input) -> tuple[Event, EventError | None]:
         if record.failure is not None:
             raise EventError(record.failure.code, record.failure.message)
         content = _parse(record.value, mapping)
-        if isinstance(content, dict):
-            _fill(event, content, mapping)
+        if isinstance(content, bytes):
+            if not sees_images:
+                raise EventError("image_unsupported", _NO_IMAGES)
+            event.image = content
+        elif isinstance(content, dict):
+            _fill(event, content, mapping, sees_images)
         else:
             event.state = content
         if isinstance(event.state, str):
             event.state = event.state.strip()
         if _is_empty(event.state):
-            raise EventError("empty", "the event's state is empty")
+            if event.image is None:
+                raise EventError("empty", "the event's state is empty")
+            event.state = None
     except EventError as error:
         return event, error
     return event, None
@@ -46,8 +55,8 @@ def _is_empty(state: object) -> bool:
 def _parse(value: bytes, mapping: Input) -> Any:
     if len(value) > MAX_RECORD_BYTES:
         raise EventError("too_large", TOO_LARGE)
-    if _IMAGE.match(value):
-        raise EventError("image_unsupported", _NO_IMAGES)
+    if IMAGE.match(value):
+        return value
     try:
         text = value.removeprefix(codecs.BOM_UTF8).decode().strip()
     except UnicodeDecodeError as error:
@@ -83,15 +92,13 @@ def _is_too_deep(content: Any) -> bool:
     return bool(level)
 
 
-def _fill(event: Event, content: dict[str, Any], mapping: Input) -> None:
+def _fill(event: Event, content: dict[str, Any], mapping: Input, sees_images: bool) -> None:
     event.id = _name(lookup(content, mapping.id) if mapping.id else content.get("id"), "id") or event.id
     event.key = _name(lookup(content, mapping.key) if mapping.key else content.get("key"), "key") or event.key
     time = lookup(content, mapping.time) if mapping.time else content.get("time")
     event.time = None if time == "" else time
     event.labels = _remove_labels(content, mapping) or None
-    # Beside a state that the task has mapped, an "image" is one more of the user's own fields.
-    if lookup(content, mapping.image) if mapping.image else mapping.state is None and content.get("image"):
-        raise EventError("image_unsupported", f'{_NO_IMAGES}. If "image" is an ordinary field, set [input] state.')
+    event.image = _image(content, mapping, sees_images)
 
     if isinstance(mapping.state, str):
         event.state = _required(content, mapping.state)
@@ -100,10 +107,29 @@ def _fill(event: Event, content: dict[str, Any], mapping: Input) -> None:
         event.state = None if all(map(_is_empty, fields.values())) else fields
     elif "state" in content:
         event.state = content["state"]
-    else:
+    elif event.image is None:
         for path in (mapping.id or "id", mapping.key or "key", mapping.time or "time", mapping.image or "image"):
             remove(content, path)
         event.state = None if all(map(_is_empty, content.values())) else content
+
+
+def _image(content: dict[str, Any], mapping: Input, sees_images: bool) -> bytes | None:
+    text = lookup(content, mapping.image) if mapping.image else content.get("image")
+    if text is None or text == "":
+        return None
+    looks_like_one = isinstance(text, str) and IMAGE_AS_TEXT.match(text)
+    if mapping.state is not None and mapping.image is None and not (sees_images and looks_like_one):
+        return None  # one more of the user's own fields, such as a container's image
+    advice = _IF_A_FIELD * (mapping.image is None and not looks_like_one)
+    if not sees_images:
+        raise EventError("image_unsupported", _NO_IMAGES + advice)
+    if isinstance(text, str):
+        packed = "".join(re.sub(r"\Adata:[^,]*,", "", text).split()).replace("-", "+").replace("_", "/")
+        with contextlib.suppress(ValueError):
+            if IMAGE.match(data := binascii.a2b_base64(packed + "==")):
+                return data
+    message = "the image is no JPEG, PNG or WebP file in base64. A URL or a path is never opened."
+    raise EventError("invalid_image", message + advice)
 
 
 def _remove_labels(content: dict[str, Any], mapping: Input) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The first stage of the pipeline: decode a record, tokenise it, and put it in its window. It needs no weights."""
 
+import io
 import logging
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from riparian.engine.prompt import Prompt
+from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
@@ -39,17 +41,17 @@ class Intake:
 
     def admit(self, record: Record, mapping: Input | None = None) -> Job:
         """Records must come in their partition's order. `mapping` replaces the task's own."""
-        event, error = decode(record, mapping or self._prompt.task.input)
+        event, error = decode(record, mapping or self._prompt.task.input, self._prompt.frames is not None)
         if error is None:
             try:
                 return self._accept(record, event)
             except EventError as refusal:
                 error = refusal
-        return Job(record, event, failure=Failure(error.code, f"{record.source}: {error.message}"))
+        return Job(record, event, failure=Failure(error.code, f"{record.place}: {error.message}"))
 
     def _accept(self, record: Record, event: Event) -> Job:
         time_ms = epoch_ms(event.time) if self._needs_time and event.time is not None else record.time_ms
-        segment, truncated = self._prompt.event(event.state)
+        segment, truncated = self._prompt.event(event.state, None if event.image is None else _pixels(event.image))
         if self._windows is None:
             return Job(record, event, View((segment,)), truncated=truncated)
         if event.key is None and self._unseen_key:
@@ -60,3 +62,9 @@ class Intake:
     def forget(self, partition: Hashable) -> None:
         if self._windows is not None:
             self._windows.forget(partition)
+
+
+def _pixels(image: bytes) -> Pixels:
+    from riparian.stream_worker.media.images import read_pixels  # a text task needn't wait for Pillow to load
+
+    return read_pixels(io.BytesIO(image))

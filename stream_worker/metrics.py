@@ -22,6 +22,7 @@ class Metrics:
         self._events = {status: events.labels(status) for status in ("ok", "skipped", "error")}
         self._input = Counter("riparian_input_tokens", "Tokens that separate prompts would hold", registry=registry)
         self._computed = Counter("riparian_computed_tokens", "Tokens that ran", registry=registry)
+        self._encoded = Counter("riparian_encoded_frames", "Passes through the vision tower", registry=registry)
         latency = Histogram("riparian_latency_seconds", "Per event", ["stage"], buckets=_SECONDS, registry=registry)
         self._queue, self._compute, self._end_to_end = map(latency.labels, ("queue", "compute", "end_to_end"))
         self._batch = Histogram(
@@ -30,12 +31,13 @@ class Metrics:
         queued = Gauge("riparian_queued_tokens", "Estimated tokens waiting for the engine", registry=registry)
         queued.set_function(lambda: pipeline.batcher.cost)
         cached = Gauge("riparian_cache_bytes", "Keys and values in use", registry=registry)
-        cached.set_function(lambda: engine.cache.used * engine.model.page_bytes)
+        cached.set_function(lambda: engine.cache.used * engine.page_bytes)
 
     def observe(self, batch: Sequence[Decision]) -> None:
         self._batch.observe(len(batch))
         self._input.inc(sum(decision.usage.input_tokens for decision in batch))
         self._computed.inc(sum(decision.usage.computed_tokens for decision in batch))
+        self._encoded.inc(sum(decision.usage.encoded_frames for decision in batch))
         for decision in batch:
             self._events[decision.status].inc()
             self._queue.observe(decision.latency.queue_ms / 1000)

@@ -4,7 +4,7 @@ from time import perf_counter
 
 import msgspec
 
-from riparian.schemas.decision import Failure, Source
+from riparian.schemas.decision import Failure, FrameFacts, Source
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -16,10 +16,26 @@ class Record(msgspec.Struct, kw_only=True):
     key: str | None = None
     time_ms: int | None = None
     failure: Failure | None = None  # set when the transport couldn't even read it
+    frame: FrameFacts | None = None  # its place in a video or a folder
     created_ms: int | None = None  # by the producer's clock
     received: float = msgspec.field(default_factory=perf_counter)
+
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return f"{self.source} ({self.frame.file})" if self.frame and self.frame.file else str(self.source)
 
     @property
     def partition(self) -> tuple[str | None, int | None]:
         """Windows never cross it. A file is one partition."""
         return self.source.topic, self.source.partition
+
+
+def frame_record(number: int, facts: FrameFacts, content: bytes | Failure) -> Record:
+    value, failure = (b"", content) if isinstance(content, Failure) else (content, None)
+    source, time_ms = Source(frame=number), video_time_ms(facts)
+    return Record(value=value, source=source, id=str(number), time_ms=time_ms, failure=failure, frame=facts)
+
+
+def video_time_ms(facts: FrameFacts | None) -> int | None:
+    return None if facts is None or facts.seconds is None else round(1000 * facts.seconds)

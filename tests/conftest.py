@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import tiny
+from support import pictures, tiny
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -17,6 +17,11 @@ for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB"):
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     return tiny.write_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    return pictures.write_idefics3(tmp_path_factory.mktemp("idefics3"))
 
 
 @pytest.fixture

@@ -65,6 +65,7 @@ class _Linear:
 @dataclass(frozen=True, slots=True)
 class _Norm:
     weight: memoryview
+    bias: memoryview | None
     eps: float
 
 
@@ -133,8 +134,8 @@ class CpuOps:
         self._queue.run()
         return _Linear(packed, scales, None if bias is None else bias.data, width, columns, (*slices, stride))
 
-    def load_norm(self, weight: Stored, eps: float) -> _Norm:
-        return _Norm(_padded(weight).data, eps)
+    def load_norm(self, weight: Stored, eps: float, bias: Stored | None = None) -> _Norm:
+        return _Norm(_padded(weight).data, None if bias is None else _padded(bias).data, eps)
 
     def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
         if norms is None:
@@ -175,21 +176,26 @@ class CpuOps:
         self._queue.run()
         return self._view(x)[:, : x.width].copy()
 
-    def rms_norm(self, x: Tensor, norm: _Norm) -> Tensor:
+    def norm(self, x: Tensor, norm: _Norm) -> Tensor:
         out = self._tensor(x.rows, x.width)
-        self._queue.rms_norm(x.memory, norm.weight, out.memory, x.rows, x.width, norm.eps)
+        self._queue.norm(x.memory, norm.weight, norm.bias, out.memory, x.rows, x.width, norm.eps)
         return out
 
     def linear(self, x: Tensor, linear: _Linear, add: Tensor | None = None) -> Tensor:
-        return self._multiply(x, linear, add or self._tensor(x.rows, linear.width), False, add is not None)
+        return self._multiply(x, linear, add or self._tensor(x.rows, linear.width), add=add is not None)
 
     def gated_linear(self, x: Tensor, linear: _Linear) -> Tensor:
-        return self._multiply(x, linear, self._tensor(x.rows, linear.width), True, False)
+        return self._multiply(x, linear, self._tensor(x.rows, linear.width), gated=True)
 
-    def _multiply(self, x: Tensor, by: _Linear, out: Tensor, gated: bool, add: bool) -> Tensor:
+    def gelu_linear(self, x: Tensor, linear: _Linear) -> Tensor:
+        return self._multiply(x, linear, self._tensor(x.rows, linear.width), gelu=True)
+
+    def _multiply(
+        self, x: Tensor, by: _Linear, out: Tensor, gated: bool = False, gelu: bool = False, add: bool = False
+    ) -> Tensor:
         room = None if by.scales is None else self._tensor(x.rows, x.stride // 4 + _STRIP)  # for x in int8
         buffers = (x.memory, by.weights, by.scales, by.bias, room.memory if room else None, out.memory)
-        self._queue.linear(*buffers, x.rows, x.stride, by.columns, by.ends, gated, add)
+        self._queue.linear(*buffers, x.rows, x.stride, by.columns, by.ends, gated, gelu, add)
         return out
 
     def tree_attention(
@@ -201,6 +207,14 @@ class CpuOps:
         shape = (*heads, attention.eps, self._is_int8)
         self._queue.attention(qkv.memory, None, plan.all_rows, plan.rotary, pages, attention.key_norm, *shape)
         self._queue.attention(qkv.memory, out.memory, walk, plan.rotary, pages, attention.query_norm, *shape)
+        return out
+
+    def full_attention(self, qkv: Tensor, heads: Heads) -> Tensor:
+        walk = _native.full_walk(qkv.rows, heads.query // heads.kv)
+        pages = self._tensor(-(-qkv.rows // PAGE), self.page_bytes(heads) // 4)
+        out = self._tensor(qkv.rows, heads.query * heads.size)
+        for target in (None, out.memory):
+            self._queue.attention(qkv.memory, target, walk, None, pages.memory, None, *heads, 0, self._is_int8)
         return out
 
     def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:

@@ -39,7 +39,7 @@ static inline int bands_for(int rows, int threads) { return rows < 2 * BAND_ROWS
 
 /* out = (add + bias) + slice 0 + slice 1 + ..., where a slice is one chain of fused multiply-adds from zero.
  * When gated, strips alternate between gate and up, and out = silu(gate) * up has half as many columns.
- * In int8 there are no slices, and `quantize` must run first. */
+ * With `gelu`, out is the GELU (in its tanh form) of the sum. In int8 there are no slices, and `quantize` must run first. */
 typedef struct {
     const float *x;       /* [rows][stride] */
     const float *weights; /* [columns / STRIP][stride][STRIP] */
@@ -47,7 +47,7 @@ typedef struct {
     const float *scales;  /* [columns]; NULL in float32 */
     int8_t *quantized;    /* in int8: each row of x, followed by its RowScale */
     float *out;
-    int rows, stride, columns, gated, add, bands;
+    int rows, stride, columns, gated, gelu, add, bands;
     int slices, ends[MAX_SLICES];
 } Linear;
 
@@ -72,6 +72,7 @@ typedef struct {
     float *out;
     int rows, width, stride;
     float eps;
+    const float *bias; /* of a layer norm; NULL for an RMS norm */
 } Norm;
 
 typedef struct {
@@ -97,6 +98,7 @@ typedef struct {
     Group *groups;
     Span *spans;
     int queries, group_count, group_tokens, row_limit, slot_limit, context, most_spans;
+    int is_causal; /* if not, the queries are one whole sequence, and each sees all of it */
 } Walk;
 
 /* A float32 page holds, for each key-value head, keys as [head_size][STRIP] and then values as
@@ -104,7 +106,7 @@ typedef struct {
 typedef struct {
     const float *qkv;    /* [rows][qkv_stride]: query heads, key heads, value heads */
     const float *norm;   /* [head_size], or NULL: of the keys when storing, of the queries when attending */
-    const float *rotary; /* [position][head_size]: cosines, then sines */
+    const float *rotary; /* [position][head_size]: cosines, then sines; or NULL */
     float *pages, *out;
     const Walk *walk;
     int heads, kv_heads, head_size, qkv_stride, out_stride, bands;
@@ -133,7 +135,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int panel; /* a unit of `linear` is tile_rows rows by this many columns */
-    Kernel *rms_norm, *take, *quantize;
+    Kernel *rms_norm, *layer_norm, *take, *quantize;
     Precision precisions[2]; /* float32, int8 */
 } Isa;
 
@@ -143,6 +145,7 @@ const Isa *const *supported_isas(void);
 /* Returns NULL when out of memory. `picks` are the rows that ask; the caller has checked every index. */
 Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t *slots, const int32_t *picks,
                   int queries, int group_tokens);
+Walk *walk_create_full(int rows, int group_tokens);
 void walk_free(Walk *walk);
 
 static inline int linear_units(const Isa *isa, const Linear *op) {

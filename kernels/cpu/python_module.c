@@ -3,6 +3,7 @@
 
 #include "elementary.h"
 #include "kernels.h"
+#include "resample.h"
 
 static PyObject *isas(PyObject *module, PyObject *unused) {
     PyObject *names = PyList_New(0);
@@ -15,6 +16,13 @@ static PyObject *isas(PyObject *module, PyObject *unused) {
 }
 
 static void free_walk(PyObject *capsule) { walk_free(PyCapsule_GetPointer(capsule, WALK_CAPSULE)); }
+
+static PyObject *wrap_walk(Walk *made) {
+    if (!made) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(made, WALK_CAPSULE, free_walk);
+    if (!capsule) walk_free(made);
+    return capsule;
+}
 
 static PyObject *walk(PyObject *module, PyObject *args) {
     Py_buffer views[4];
@@ -29,11 +37,34 @@ static PyObject *walk(PyObject *module, PyObject *args) {
     for (Py_ssize_t i = 0; valid && i < queries; i++) valid = picks[i] >= 0 && picks[i] < rows;
     Walk *made = valid ? walk_create(positions, starts, slots, picks, (int)queries, group_tokens(shared)) : NULL;
     for (int i = 0; i < 4; i++) PyBuffer_Release(&views[i]);
-    if (!valid) return PyErr_Format(PyExc_ValueError, "a step points outside its table of slots");
-    if (!made) return PyErr_NoMemory();
-    PyObject *capsule = PyCapsule_New(made, WALK_CAPSULE, free_walk);
-    if (!capsule) walk_free(made);
-    return capsule;
+    return valid ? wrap_walk(made) : PyErr_Format(PyExc_ValueError, "a step points outside its table of slots");
+}
+
+static PyObject *full_walk(PyObject *module, PyObject *args) {
+    int rows, shared;
+    if (!PyArg_ParseTuple(args, "ii", &rows, &shared)) return NULL;
+    if (rows < 1 || shared < 1) return PyErr_Format(PyExc_ValueError, "no such shape");
+    return wrap_walk(walk_create_full(rows, group_tokens(shared)));
+}
+
+static PyObject *resample_rows(PyObject *module, PyObject *args) {
+    Py_buffer source, firsts, weights, out;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*", &source, &firsts, &weights, &out)) return NULL;
+    size_t rows = firsts.len / 4, width = rows ? out.len / rows : 0, taps = rows ? weights.len / 4 / rows : 0;
+    int valid = 1;
+    for (size_t i = 0; valid && i < rows; i++)
+        valid = (((const uint32_t *)firsts.buf)[i] + taps) * width <= (size_t)source.len;
+    if (valid) {
+        Py_BEGIN_ALLOW_THREADS
+        resample(source.buf, firsts.buf, weights.buf, rows, taps, width, out.buf);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&firsts);
+    PyBuffer_Release(&weights);
+    PyBuffer_Release(&out);
+    if (!valid) return PyErr_Format(PyExc_ValueError, "a filter reaches outside its image");
+    Py_RETURN_NONE;
 }
 
 static PyObject *apply(double (*function)(double), PyObject *number) {
@@ -89,6 +120,8 @@ static PyObject *sincos_of(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {
     {"isas", isas, METH_NOARGS, NULL},
     {"walk", walk, METH_VARARGS, NULL},
+    {"full_walk", full_walk, METH_VARARGS, NULL},
+    {"resample", resample_rows, METH_VARARGS, NULL},
     {"exp", exp_of, METH_O, NULL},
     {"log", log_of, METH_O, NULL},
     {"softmax", softmax, METH_O, NULL},

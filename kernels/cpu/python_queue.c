@@ -100,13 +100,14 @@ static PyObject *queue_pack(Queue *self, PyObject *args) {
 static PyObject *queue_linear(Queue *self, PyObject *args) {
     PyObject *x, *weights, *scales, *bias, *quantized, *out, *ends;
     Linear op;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiiO!pp", &x, &weights, &scales, &bias, &quantized, &out,
-                                          &op.rows, &op.stride, &op.columns, &PyTuple_Type, &ends, &op.gated, &op.add))
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiiO!ppp", &x, &weights, &scales, &bias, &quantized, &out,
+                                          &op.rows, &op.stride, &op.columns, &PyTuple_Type, &ends, &op.gated, &op.gelu,
+                                          &op.add))
         return NULL;
     op.bands = bands_for(op.rows, self->threads);
     op.slices = (int)PyTuple_Size(ends);
     require(self, op.rows >= 0 && padded(op.stride) && padded(op.columns), "widths must be padded");
-    require(self, op.slices <= MAX_SLICES && !(op.gated && op.add), "no such product");
+    require(self, op.slices <= MAX_SLICES && op.gated + op.gelu + op.add <= 1, "no such product");
     for (int i = 0; i < op.slices && !self->failed; i++) {
         op.ends[i] = (int)PyLong_AsLong(PyTuple_GetItem(ends, i));
         require(self, op.ends[i] > (i ? op.ends[i - 1] : 0) && op.ends[i] <= op.stride, "slices must rise within a row");
@@ -123,16 +124,19 @@ static PyObject *queue_linear(Queue *self, PyObject *args) {
     return result(self);
 }
 
-static PyObject *queue_rms_norm(Queue *self, PyObject *args) {
-    PyObject *x, *weight, *out;
+static PyObject *queue_norm(Queue *self, PyObject *args) {
+    PyObject *x, *weight, *bias, *out;
     Norm op;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOiif", &x, &weight, &out, &op.rows, &op.width, &op.eps)) return NULL;
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOiif", &x, &weight, &bias, &out, &op.rows, &op.width, &op.eps))
+        return NULL;
     require(self, op.rows >= 0 && op.width > 0, "no such shape");
     op.stride = round_up(op.width, BLOCK);
     op.x = INPUT(x, (size_t)op.rows * op.stride);
     op.weight = INPUT(weight, op.stride);
     op.out = OUTPUT(out, (size_t)op.rows * op.stride);
-    note(self, self->isa->rms_norm, (Args){.norm = op}, ceil_div(op.rows, ROW_UNIT), 0);
+    op.bias = OPTIONAL(bias, op.stride);
+    Kernel *kernel = op.bias ? self->isa->layer_norm : self->isa->rms_norm;
+    note(self, kernel, (Args){.norm = op}, ceil_div(op.rows, ROW_UNIT), 0);
     return result(self);
 }
 
@@ -174,7 +178,7 @@ static PyObject *queue_attention(Queue *self, PyObject *args) {
     op.qkv_stride = round_up((op.heads + 2 * op.kv_heads) * op.head_size, BLOCK);
     op.out_stride = round_up(op.heads * op.head_size, BLOCK);
     op.qkv = INPUT(qkv, (size_t)walk->row_limit * op.qkv_stride);
-    op.rotary = INPUT(rotary, (size_t)walk->context * op.head_size);
+    op.rotary = OPTIONAL(rotary, (size_t)walk->context * op.head_size);
     op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads * head_page_words(op.head_size, is_int16));
     op.norm = OPTIONAL(norm, op.head_size);
     const Precision *kernels = &self->isa->precisions[is_int16];
@@ -223,7 +227,7 @@ static void queue_dealloc(Queue *self) {
 static PyMethodDef methods[] = {
     {"pack", (PyCFunction)queue_pack, METH_VARARGS, NULL},
     {"linear", (PyCFunction)queue_linear, METH_VARARGS, NULL},
-    {"rms_norm", (PyCFunction)queue_rms_norm, METH_VARARGS, NULL},
+    {"norm", (PyCFunction)queue_norm, METH_VARARGS, NULL},
     {"take", (PyCFunction)queue_take, METH_VARARGS, NULL},
     {"attention", (PyCFunction)queue_attention, METH_VARARGS, NULL},
     {"run", (PyCFunction)queue_run, METH_NOARGS, NULL},

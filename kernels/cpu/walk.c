@@ -27,6 +27,7 @@ Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t
     Walk *walk = calloc(1, sizeof *walk);
     if (!walk) return NULL;
     walk->queries = queries;
+    walk->is_causal = 1;
     walk->group_tokens = group_tokens;
     walk->rows = calloc(3 * (size_t)queries + 1, sizeof(int32_t));
     walk->groups = calloc(queries + 1, sizeof(Group));
@@ -63,6 +64,19 @@ Walk *walk_create(const int32_t *positions, const int32_t *starts, const int32_t
     for (int i = 0; i < span; i++)
         if (walk->spans[i].slot + walk->spans[i].count > walk->slot_limit)
             walk->slot_limit = walk->spans[i].slot + walk->spans[i].count;
+    return walk;
+}
+
+/* Row i is at position i and in slot i, and sees every row. */
+Walk *walk_create_full(int rows, int group_tokens) {
+    int32_t *numbers = calloc(2 * (size_t)rows, sizeof(int32_t));
+    if (!numbers) return NULL;
+    for (int i = 0; i < rows; i++) numbers[i] = i;
+    Walk *walk = walk_create(numbers, numbers + rows, numbers, numbers, rows, group_tokens);
+    free(numbers);
+    if (!walk) return NULL;
+    walk->is_causal = 0;
+    for (int i = 0; i < walk->group_count; i++) walk->groups[i].span_count = walk->most_spans;
     return walk;
 }
 

@@ -9,7 +9,7 @@ from riparian.schemas.task import Input
 from riparian.stream_worker.files.encoding import choose_encoding
 from riparian.stream_worker.files.header import Header, find_header, has_state, named_header
 from riparian.stream_worker.files.json_items import json_records
-from riparian.stream_worker.files.streams import open_bytes
+from riparian.stream_worker.files.streams import Bytes
 from riparian.stream_worker.files.tables import table_records
 from riparian.stream_worker.files.text import Text
 from riparian.stream_worker.record import Record
@@ -18,11 +18,8 @@ _OBJECTS = re.compile(r'\s*(\[\s*(\{\s*["}]|[\]{]?\s*\Z)|\{[ \t]*\n\s*")')  # in
 _STRINGS = re.compile(r'\s*\[\s*"(?:[^"\\\n]|\\.)*"\s*(,|\]\s*\Z)')
 
 
-def read_records(path: str, mapping: Input, follow: bool = False) -> Iterator[Record]:
-    """Raises RiparianError at once if the input as a whole can't be read; later faults are records with a failure."""
-    name = "standard input" if path == "-" else path
-    stream = open_bytes(path, follow)
-    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
+def text_records(stream: Bytes, name: str, mapping: Input) -> Iterator[Record]:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     is_table = mapping.format in ("csv", "tsv") or (mapping.format == "auto" and suffix in (".csv", ".tsv"))
     text = Text(stream, choose_encoding(stream.start, mapping.encoding, name), is_table)
     form = "table" if is_table else _form(suffix, text.sample, mapping)

@@ -21,7 +21,8 @@ class DamagedStream(Exception):
 class Bytes(io.RawIOBase):
     """It ends early where it is damaged, and `damage` then says how: all that came before is still good."""
 
-    def __init__(self, chunks: Iterator[bytes], may_wait: bool) -> None:
+    def __init__(self, chunks: Iterator[bytes], may_wait: bool, is_unzipped: bool = False) -> None:
+        self.is_unzipped = is_unzipped
         self._chunks = filter(None, chunks)
         self.damage: DamagedStream | None = None
         self.start = b""  # from a pipe, what has arrived once there is a whole line
@@ -53,7 +54,9 @@ def open_bytes(path: str, follow: bool = False) -> Bytes:
         raise RiparianError(f"{path}: {error.strerror}") from None
     may_wait = follow or not file.seekable()
     raw = Bytes(_read(file, path if follow and path != "-" else None), may_wait)
-    return Bytes(_unzip(iter(lambda: raw.read(_CHUNK) or b"", b"")), may_wait) if raw.start[:2] == b"\x1f\x8b" else raw
+    if raw.start[:2] != b"\x1f\x8b":
+        return raw
+    return Bytes(_unzip(iter(lambda: raw.read(_CHUNK) or b"", b"")), may_wait, is_unzipped=True)
 
 
 def _read(file: io.FileIO, followed: str | None) -> Iterator[bytes]:

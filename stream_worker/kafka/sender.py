@@ -80,13 +80,13 @@ class Sender:
                 return
         if error is not None:
             self.tally.failed += 1
-            log.warning("%s: %s", record.source, error.message)
+            log.warning("%s: %s", record.place, error.message)
 
     async def _publish(self, record: Record, key: str | None) -> None:
         # Events without a key are one stream, so they stay on one partition.
         place = {"partition": 0} if key is None else {"key": key.encode()}
-        headers = headers_for(record, self._is_live)
-        self._pending.append(await self._producer.send(self._topic, record.value, headers=headers, **place))
+        extras = {"headers": headers_for(record, self._is_live), "timestamp_ms": record.created_ms}
+        self._pending.append(await self._producer.send(self._topic, record.value, **extras, **place))
 
     async def _settle(self, allowed: int) -> None:
         while self._pending and (len(self._pending) > allowed or self._pending[0].done()):

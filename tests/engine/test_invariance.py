@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from riparian import Judge, Settings
 from riparian.engine import selfcheck
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from support.pictures import frame_event
 from support.tiny import answer_bytes, make_task
 
 GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
+GOLDEN_FRAMES = {"float32": "dc36c48e3ec5b472", "int8": "f273277a6729ffd2"}
 ALONE = Settings(threads=1, max_batch_tokens=4096, cache_mb=0)
 
 texts = st.lists(st.sampled_from(["the", "card", "x", "yes", "é", "lost my wallet"]), min_size=1, max_size=8).map(
@@ -20,6 +22,10 @@ texts = st.lists(st.sampled_from(["the", "card", "x", "yes", "é", "lost my wall
 streams = st.lists(st.tuples(st.sampled_from("abc"), texts), min_size=1, max_size=16).map(
     lambda pairs: [{"id": str(index), "key": key, "state": text} for index, (key, text) in enumerate(pairs)]
 )
+frames = st.tuples(st.integers(0, 3), st.integers(0, 12), st.none() | texts).map(lambda parts: frame_event(*parts))
+videos = st.lists(
+    st.tuples(st.sampled_from("ab"), frames | frames | st.builds(dict, state=texts)), min_size=1, max_size=12
+).map(lambda pairs: [{"id": str(index), "key": key, **event} for index, (key, event) in enumerate(pairs)])
 windows = st.none() | st.fixed_dictionaries({"size": st.integers(1, 4), "hop": st.integers(1, 5)})
 all_settings = st.builds(
     Settings,
@@ -40,7 +46,21 @@ def interleaved(events, random):
 @settings(max_examples=80)
 @given(streams, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
 def test_nothing_but_the_window_changes_an_answer(model, precision, events, window, layout, chosen, random):
-    task = make_task(model, precision, window=window, layout=layout, prior="content-free")
+    check_invariance(
+        make_task(model, precision, window=window, layout=layout, prior="content-free"), events, chosen, random
+    )
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@settings(max_examples=40)
+@given(videos, windows, st.none() | st.just(6), all_settings, st.randoms())
+def test_nor_does_anything_else_with_frames(vision_model, precision, events, window, still, chosen, random):
+    check_invariance(
+        make_task(vision_model, precision, window=window and window | {"still": still}), events, chosen, random
+    )
+
+
+def check_invariance(task, events, chosen, random):
     plain = Judge(task, ALONE)
     expected = answer_bytes(decision for event in events for decision in plain.decide([event]))
     assert b"null" not in expected.values()
@@ -52,7 +72,7 @@ def test_nothing_but_the_window_changes_an_answer(model, precision, events, wind
         decisions += judge.decide(left[:count])
         del left[:count]
         engine.cache.check()
-        assert engine.cache.used * engine.model.page_bytes <= chosen.cache_mb * 2**20
+        assert engine.cache.used * engine.page_bytes <= chosen.cache_mb * 2**20
     assert answer_bytes(decisions) == expected
     assert judge.fingerprint == plain.fingerprint
 
@@ -65,6 +85,14 @@ def test_the_golden_digest(model, precision, isa):
     events = [{"key": str(n % 2), "state": f"the card {n * 7919} is low"} for n in range(16)]
     answers = answer_bytes(Judge(task, Settings(isa=isa)).decide(events))
     assert hashlib.sha256(b"".join(answers.values())).hexdigest()[:16] == GOLDEN[precision]
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_the_golden_digest_of_frames(vision_model, precision, isa):
+    task = make_task(vision_model, precision, window={"size": 3, "hop": 2, "still": 6})
+    answers = answer_bytes(Judge(task, Settings(isa=isa)).decide(frame_event(n // 2, n) for n in range(8)))
+    assert hashlib.sha256(b"".join(answers.values())).hexdigest()[:16] == GOLDEN_FRAMES[precision]
 
 
 @pytest.mark.parametrize("precision", GOLDEN)

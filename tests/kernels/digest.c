@@ -61,6 +61,27 @@ static void attention(const Isa *isa, int is_int8, int heads, int kv_heads, int 
     absorb(op.out, sizeof(float) * ROWS * op.out_stride);
 }
 
+static void vision(const Isa *isa, int is_int8) {
+    enum { ROWS = 53, WIDTH = 192 };
+    float *x = noise(ROWS * WIDTH), *weight = noise(WIDTH), *bias = noise(WIDTH);
+    Norm norm = {x, weight, malloc(4 * ROWS * WIDTH), ROWS, WIDTH, WIDTH, 1e-6f, bias};
+    run(isa->layer_norm, &norm, ceil_div(ROWS, ROW_UNIT));
+    const Precision *kernels = &isa->precisions[is_int8];
+    Pack pack = {noise(WIDTH * WIDTH), malloc(4 * WIDTH * WIDTH), is_int8 ? malloc(4 * WIDTH) : NULL, WIDTH, WIDTH};
+    run(kernels->pack, &pack, WIDTH / STRIP);
+    Linear product = {.x = norm.out, .weights = pack.weights, .out = x, .rows = ROWS, .stride = WIDTH, .columns = WIDTH,
+                      .gelu = 1, .slices = 1, .ends = {WIDTH}, .scales = pack.scales, .bands = 1,
+                      .quantized = malloc(ROWS * quantized_stride(WIDTH))};
+    if (is_int8) run(isa->quantize, &product, ceil_div(ROWS, ROW_UNIT));
+    run(kernels->linear, &product, linear_units(isa, &product));
+    Attention op = {.qkv = x, .out = norm.out, .walk = walk_create_full(ROWS, group_tokens(1)), .heads = 2,
+                    .kv_heads = 2, .head_size = 32, .qkv_stride = WIDTH, .out_stride = 64, .bands = 1};
+    op.pages = noise(4 * 2 * head_page_words(32, is_int8));
+    run(kernels->store_keys, &op, store_units(&op));
+    run(kernels->attend, &op, attend_units(&op));
+    absorb(op.out, sizeof(float) * ROWS * op.out_stride);
+}
+
 static void elementary(void) {
     for (int i = 1; i < 1000; i++) {
         double results[4] = {own_exp(i * -0.037), own_log(i * 1.7)};
@@ -78,6 +99,7 @@ int main(void) {
             attention(*isa, is_int8, 9, 3, 64, 0);
             attention(*isa, is_int8, 2, 2, 128, 1);
             attention(*isa, is_int8, 7, 1, 24, 1);
+            vision(*isa, is_int8);
         }
         elementary();
         printf("%s %016llx\n", (*isa)->name, (unsigned long long)digest);

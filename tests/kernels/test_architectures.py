@@ -8,7 +8,7 @@ from pathlib import Path
 from riparian.kernels.cpu.backend import instruction_sets
 from support.commands import ROOT, skip_or_fail
 
-GOLDEN = "111fa83a3e0bf433"
+GOLDEN = "287dc078d4aac441"
 KERNELS = ROOT / "kernels/cpu"
 
 

@@ -13,6 +13,7 @@ from riparian.kernels.protocol import Heads, Step
 from riparian.kernels.reference import ReferenceOps
 
 REFERENCE = ReferenceOps()
+widths = st.integers(24, 200)  # enough outputs for the largest to set the scale of the tolerance
 each_precision = pytest.mark.parametrize(
     "backends",
     [[CpuOps(isa, threads, precision) for isa in instruction_sets() for threads in (1, 3)] for precision in ARITHMETIC],
@@ -30,7 +31,7 @@ def agreed(backends, compute, int8_tolerance=0.03):
 
 
 @each_precision
-@given(st.integers(1, 130), st.integers(1, 300), st.integers(1, 200), st.booleans(), st.booleans())
+@given(st.integers(1, 130), st.integers(1, 300), widths, st.booleans(), st.booleans())
 def test_linear(backends, rows, inputs, outputs, biased, added):
     x, weight, bias, start = (
         noise(0, rows, inputs),
@@ -48,7 +49,7 @@ def test_linear(backends, rows, inputs, outputs, biased, added):
 
 
 @each_precision
-@given(st.integers(1, 20), st.integers(1, 150), st.integers(1, 150), st.booleans(), st.sampled_from([1, 100]))
+@given(st.integers(1, 20), st.integers(1, 150), widths, st.booleans(), st.sampled_from([1, 100]))
 def test_gated_linear(backends, rows, inputs, outputs, biased, scale):
     weights = noise(1, outputs, inputs), noise(2, outputs, inputs)
     biases = (noise(3, outputs), noise(4, outputs)) if biased else None
@@ -60,12 +61,27 @@ def test_gated_linear(backends, rows, inputs, outputs, biased, scale):
 
 
 @each_precision
-@given(st.integers(1, 20), st.integers(1, 300), st.sampled_from([0, 1e-3, 1, 1e4]))
-def test_rms_norm(backends, rows, width, scale):
-    agreed(
-        backends,
-        lambda ops: ops.rms_norm(ops.write(noise(0, rows, width) * scale), ops.load_norm(noise(1, width), 1e-5)),
-    )
+@given(st.integers(1, 20), st.integers(1, 300), st.sampled_from([0, 1e-3, 1, 1e4]), st.booleans())
+def test_norms(backends, rows, width, scale, is_layer_norm):
+    x, bias = (noise(0, rows, width) + 0.5) * scale, noise(2, width) if is_layer_norm else None
+    agreed(backends, lambda ops: ops.norm(ops.write(x), ops.load_norm(noise(1, width), 1e-5, bias)))
+
+
+@each_precision
+@given(st.integers(1, 20), st.integers(1, 150), widths, st.sampled_from([1, 100]))
+def test_gelu_linear(backends, rows, inputs, outputs, scale):
+    x, weight, bias = noise(0, rows, inputs) * scale, noise(1, outputs, inputs), noise(2, outputs)
+    agreed(backends, lambda ops: ops.gelu_linear(ops.write(x), ops.load_linear(weight, bias)), int8_tolerance=0.06)
+
+
+@each_precision
+@given(st.integers(1, 150), st.sampled_from([Heads(3, 3, 64), Heads(2, 2, 72), Heads(4, 2, 10)]))
+def test_full_attention(backends, rows, heads):
+    def compute(ops):
+        ops.write(np.full((-(-rows // 16), ops.page_bytes(heads) // 4), np.nan))  # for its pages to inherit
+        return ops.full_attention(ops.write(3 * noise(0, rows, (heads.query + 2 * heads.kv) * heads.size)), heads)
+
+    agreed(backends, compute)
 
 
 def attend(ops, heads, normed, qkv, slots, cuts, reads=None):

@@ -11,7 +11,7 @@ def load(name):
 
 
 @torch.inference_mode()
-def option_probabilities(model, tokens, options):
+def option_probabilities(model, tokens, options, **inputs):
     logits_after = {}
     probabilities = []
     for option in options:
@@ -21,7 +21,7 @@ def option_probabilities(model, tokens, options):
             rivals = sorted({other[length] for other in options if other[:length] == prefix})
             if len(rivals) > 1:
                 if tuple(prefix) not in logits_after:
-                    output = model(torch.tensor([tokens + prefix]), logits_to_keep=1)
+                    output = model(torch.tensor([tokens + prefix]), logits_to_keep=1, **inputs)
                     logits_after[tuple(prefix)] = output.logits[0, -1].double()
                 probability *= logits_after[tuple(prefix)][rivals].softmax(0)[rivals.index(token)].item()
         probabilities.append(probability)
@@ -32,13 +32,13 @@ def probabilities_of(answer):
     return [answer["noul"], 1 - answer["noul"]] if answer["type"] == "noul" else list(answer["probabilities"].values())
 
 
-def largest_difference(model, prompt_lines, decision_lines):
+def largest_difference(model, prompt_lines, decision_lines, inputs_for=lambda prompt: {}):
     decisions = {decision["id"]: decision for decision in map(json.loads, decision_lines.splitlines())}
     prompts = [json.loads(line) for line in prompt_lines.splitlines()]
     assert len(prompts) == sum(len(decision["answers"]) for decision in decisions.values()) > 0
     differences = []
     for prompt in prompts:
         ours = probabilities_of(decisions[prompt["id"]]["answers"][prompt["question"]])
-        theirs = option_probabilities(model, prompt["tokens"], list(prompt["options"].values()))
+        theirs = option_probabilities(model, prompt["tokens"], list(prompt["options"].values()), **inputs_for(prompt))
         differences += [abs(one - other) for one, other in zip(ours, theirs, strict=True)]
     return max(differences)

@@ -30,7 +30,7 @@ QUESTIONS = {
 }
 
 
-def write_tokenizer(folder, template=CHATML):
+def write_tokenizer(folder, template=CHATML, special=()):
     vocabulary = {byte: index for index, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
     merges = []
     for word in WORDS:
@@ -41,7 +41,7 @@ def write_tokenizer(folder, template=CHATML):
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", *special])
     tokenizer.add_tokens(["<think>"])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "<|im_end|>"}))

@@ -1,4 +1,4 @@
-/* Causal attention over a tree of sequences whose keys and values lie in pages.
+/* Attention over a tree of sequences whose keys and values lie in pages.
  *
  * A score is a chain over the head's dimensions, the softmax runs over a row indexed by absolute position, and an
  * output is a chain over positions in order. Where a position is stored, and who else asks, can't change a bit. */
@@ -30,7 +30,7 @@ static TARGET void store_keys(const void *args, int unit, void *scratch) {
 }
 
 /* How many positions a row sees. */
-INLINE int seen(const Asker *ask, int row) { return ask->position + row / ask->heads + 1; }
+INLINE int seen(const Asker *ask, int row) { return last_seen(ask, row / ask->heads) + 1; }
 
 /* A span that is no whole page is scored as if it were. The next span, or the softmax, overwrites the excess. */
 INLINE void score_tile(const Asker *ask, int rows, int strips, int row, const Span *spans, Prefetch ahead) {
@@ -118,11 +118,11 @@ static TARGET void attend(const void *args, int unit, void *scratch) {
     const Attention *op = args;
     Asker ask = asker_for(op, unit, scratch);
     prefetch_rows(&ask);
-    ask.stride = score_stride(ask.position + ask.tokens);
+    ask.stride = score_stride(last_seen(&ask, ask.tokens - 1) + 1);
     float scale = 1.0f / __builtin_sqrtf((float)op->head_size), inverses[QUERY_ROWS];
     EACH_QUERY(&ask) rotate(op, query_head(&ask, token, head), ask.position + token, scale, ask.queries + row * QUERY_STRIDE);
     score(&ask);
-    EACH_QUERY(&ask) inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, ask.position + token + 1);
+    EACH_QUERY(&ask) inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, last_seen(&ask, token) + 1);
     mix(&ask);
     store_heads(&ask, inverses);
 }

@@ -198,7 +198,7 @@ static TARGET void attend_int16(const void *args, int unit, void *scratch) {
     float scales[QUERY_ROWS], largest_value = describe_columns(&ask, &columns);
     float to_bits = 0x1.715476p+0f / __builtin_sqrtf((float)op->head_size);
     EACH_QUERY(&ask) scales[row] = quantize_head(op, query_head(&ask, token, head), ask.position + token, (int16_t *)(ask.queries + row * QUERY_STRIDE));
-    EACH_QUERY(&ask) columns.row_positions[row] = ask.position + token;
+    EACH_QUERY(&ask) columns.row_positions[row] = last_seen(&ask, token);
     vec tops[QUERY_ROWS];
     score_shorts(&ask, &columns, tops);
     EACH_QUERY(&ask) {

@@ -22,6 +22,7 @@ INLINE void rotate(const Attention *op, const float *head, int position, float s
         for (int i = 0; i < size; i++) normed[i] = normed[i] * inverse * op->norm[i];
         head = normed;
     }
+    if (!op->rotary) return copy_scaled(head, scale, size, out);
     const float *cos = op->rotary + (size_t)position * size, *sin = cos + half;
     for (; i + LANES <= half; i += LANES) {
         vec first = v_load(head + i), second = v_load(head + half + i);
@@ -39,10 +40,13 @@ typedef struct {
     const Attention *op;
     const Span *spans;
     const int32_t *slots; /* of the tokens' own keys */
-    int span_count, kv_head, first_head, heads, first_query, tokens, rows, position, stride;
+    int span_count, kv_head, first_head, heads, first_query, tokens, rows, stride;
+    int position, advance; /* token t sees as far as position + t * advance */
     float *queries, *sums; /* [rows][QUERY_STRIDE] */
     float *scores;         /* [rows][stride] */
 } Asker;
+
+INLINE int last_seen(const Asker *ask, int token) { return ask->position + token * ask->advance; }
 
 #define EACH_QUERY(ask) \
     for (int token = 0, row = 0; token < (ask)->tokens; token++) \
@@ -59,7 +63,8 @@ INLINE Asker asker_for(const Attention *op, int unit, float *scratch) {
     return (Asker){
         .op = op, .spans = walk->spans + group.span, .span_count = group.span_count, .slots = walk->slots + group.first,
         .kv_head = kv_head, .first_head = kv_head * shared + skipped, .heads = heads, .first_query = group.first,
-        .tokens = group.count, .rows = group.count * heads, .position = walk->positions[group.first],
+        .tokens = group.count, .rows = group.count * heads, .advance = walk->is_causal,
+        .position = walk->is_causal ? walk->positions[group.first] : walk->context - 1,
         .queries = scratch, .sums = scratch + QUERY_ROWS * QUERY_STRIDE, .scores = scratch + 2 * QUERY_ROWS * QUERY_STRIDE,
     };
 }

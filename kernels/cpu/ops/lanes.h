@@ -18,6 +18,12 @@ INLINE vec v_exp(vec x) {
 
 INLINE vec v_gate(vec gate, vec up) { return gate * up / (v_set(1.0f) + v_exp(v_min(v_set(80.0f), -gate))); }
 
+/* x (1 + tanh u) / 2 is x / (1 + e^-2u), where u = sqrt(2 / pi) (x + 0.044715 x^3). */
+INLINE vec v_gelu(vec x) {
+    vec exponent = x * v_fma(x * x, v_set(-0.07135481627f), v_set(-1.595769122f));
+    return x / (v_set(1.0f) + v_exp(v_min(v_set(40.0f), exponent)));
+}
+
 typedef float quad __attribute__((vector_size(16)));
 
 /* Element i of a long sum goes to lane i % 16; this is the one tree that adds the 16 lanes. */

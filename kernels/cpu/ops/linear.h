@@ -39,6 +39,8 @@ INLINE void store_sums(const Linear *op, float sums[][PANEL], int rows, int row,
                 const float *gate = sums[r] + c / STRIP * 2 * STRIP + c % STRIP;
                 v_store(op->out + at / 2 + c, v_gate(v_load(gate), v_load(gate + STRIP)));
             }
+        } else if (op->gelu) {
+            UNROLL for (int c = 0; c < PANEL; c += LANES) v_store(op->out + at + c, v_gelu(v_load(sums[r] + c)));
         } else {
             UNROLL for (int c = 0; c < PANEL; c += LANES) v_store(op->out + at + c, v_load(sums[r] + c));
         }

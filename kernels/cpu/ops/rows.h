@@ -12,6 +12,23 @@ static TARGET void rms_norm(const void *args, int unit, void *scratch) {
     }
 }
 
+static TARGET void layer_norm(const void *args, int unit, void *scratch) {
+    const Norm *op = args;
+    EACH_ROW(unit, op->rows) {
+        const float *x = op->x + row * op->stride;
+        float *out = op->out + row * op->stride;
+        vec sums[STRIP_VECS] = {0};
+        for (int i = 0; i < op->stride; i += STRIP)
+            UNROLL for (int v = 0; v < STRIP_VECS; v++) sums[v] += v_load(x + i + v * LANES);
+        vec mean = v_set(sum_lanes(sums) / (float)op->width);
+        for (int i = 0; i < op->stride; i += LANES)
+            v_store(out + i, v_select(v_lane_numbers() + i < op->width, v_load(x + i) - mean, v_set(0)));
+        vec scale = v_set(inverse_rms(out, op->width, op->eps));
+        for (int i = 0; i < op->stride; i += LANES)
+            v_store(out + i, v_fma(v_load(out + i) * scale, v_load(op->weight + i), v_load(op->bias + i)));
+    }
+}
+
 static TARGET void take(const void *args, int unit, void *scratch) {
     const Take *op = args;
     EACH_ROW(unit, op->rows)

@@ -11,6 +11,7 @@
 #include "attention_int16.h"
 
 const Isa ISA = {
-    ISA_NAME, PANEL, rms_norm, take, quantize,
-    {{TILE_ROWS, pack, linear, store_keys, attend}, {BYTE_TILE_ROWS, pack_int8, linear_int8, store_keys_int16, attend_int16}},
+    ISA_NAME, PANEL, rms_norm, layer_norm, take, quantize,
+    {{TILE_ROWS, pack, linear, store_keys, attend},
+     {BYTE_TILE_ROWS, pack_int8, linear_int8, store_keys_int16, attend_int16}},
 };

@@ -3,7 +3,7 @@
 import json
 from typing import TextIO
 
-from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, NoulAnswer
 from riparian.schemas.task import Task
 
 _GAP = "  "
@@ -27,6 +27,11 @@ def _options(answer: Answer) -> list[str]:
     if isinstance(answer, NoulAnswer):
         return ["yes"]
     return list(answer.probabilities if isinstance(answer, ChoiceAnswer) else answer.legend.values())
+
+
+def _frame(facts: FrameFacts) -> str:
+    place = facts.file or ("" if facts.seconds is None else f"{facts.seconds:.1f} s")
+    return place + " (still)" * (facts.repeat_of is not None)
 
 
 class Table:
@@ -69,6 +74,7 @@ class Table:
             cells.append((f"{probability:.2f} {printable(option)}", "green" if probability >= 0.5 else "yellow"))
         if self._shows_state:
             rest = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
+            rest = f"{_frame(decision.frame)} {rest}" if decision.frame else rest
         else:
             rest = f"{decision.latency.end_to_end_ms or decision.latency.total_ms:.0f}"
         self._print(names, cells, rest, "")

@@ -53,7 +53,7 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
 
     task, prompt, config = decider.task, decider.prompt, decider.prompt.config
     branches = ", ".join(f"{name} {len(branch.segment.tokens)}" for name, branch in prompt.branches.items())
-    token_bytes = decider.engine.model.page_bytes // PAGE
+    token_bytes = decider.engine.page_bytes // PAGE
     return {
         "task": f"{task.name}, version {task.version}",
         "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {task.model.precision})",
@@ -62,6 +62,7 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
         "fingerprint": decider.fingerprint,
         "shared tokens": f"{len(prompt.root.tokens)}, computed once",
         "tokens per event": f"its own and {decider.questionnaire.branch_tokens} for the questions ({branches})",
+        **({"tokens per frame": str(prompt.frames.length)} if prompt.frames else {}),
         "room for events": f"{prompt.room:,} of the context's {config.max_position_embeddings:,} tokens",
         "cache": f"{int(decider.settings.cache_mb * 2**20) // token_bytes:,} tokens of {token_bytes:,} bytes",
     }

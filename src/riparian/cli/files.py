@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli.options import Format, InputFile, TaskFile, with_engine_flags
+from riparian.cli.options import Format, Fps, InputFile, Key, TaskFile, with_engine_flags
 from riparian.cli.output import DecisionWriter, open_output, write_json
 from riparian.cli.summary import Summary
 from riparian.engine.settings import Settings
@@ -24,42 +24,46 @@ def run(
     form: Annotated[
         Format, typer.Option("--format", help="auto: a table on a terminal, else JSON Lines.")
     ] = Format.auto,
+    fps: Fps = None,
+    key: Key = None,
     *,
     settings: Settings,
 ) -> None:
     """Judge the events in a file. Decisions come in input order."""
     from riparian.stream_worker.decider import Decider
-    from riparian.stream_worker.files.reader import read_records
     from riparian.stream_worker.files.transport import decide_in_order
+    from riparian.stream_worker.inputs import read_records, with_key
     from riparian.stream_worker.pipeline import Pipeline
 
     task = Task.load(task_file)
-    records = read_records(input_file, task.input)
+    records = with_key(read_records(input_file, task.input, fps=fps), key)
     if output and os.path.isfile(output):
         for path in (task_file, input_file):
-            if os.path.samestat(os.stat(output), os.stat(0 if path == "-" else path)):
+            if (path == "-" or os.path.exists(path)) and os.path.samestat(
+                os.stat(output), os.stat(0 if path == "-" else path)
+            ):
                 raise RiparianError(f"{output}: writing decisions there would destroy the input")
     pipeline = Pipeline(Decider(task, settings))
     with open_output(output) as file:
         writer, summary = DecisionWriter(file, form, task), Summary(shows_progress=not file.isatty())
         for outcomes in decide_in_order(pipeline, records):
             for _, job, decision in outcomes:
-                writer.write(decision, job.event.state)
+                writer.write(decision, job.event.state or "")
                 summary.add(decision)
             file.flush()
     summary.close()
     raise typer.Exit(int(summary.errors > 0))
 
 
-def prompt(task_file: TaskFile, input_file: InputFile) -> None:
+def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
     """Show what the model sees: a JSON line per event and question."""
     from riparian.engine.checkpoint import Checkpoint
     from riparian.engine.prompt import Prompt
-    from riparian.stream_worker.files.reader import read_records
+    from riparian.stream_worker.inputs import read_records, with_key
     from riparian.stream_worker.intake import Intake
 
     task = Task.load(task_file)
-    records = read_records(input_file, task.input)
+    records = with_key(read_records(input_file, task.input, fps=fps), key)
     template = Prompt(task, Checkpoint(task.model))
     failed = False
     with open_output() as file:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from riparian.cli.options import Brokers, Format, InputFile, TaskFile, with_engine_flags
+from riparian.cli.options import Brokers, Format, Fps, InputFile, Key, TaskFile, with_engine_flags
 from riparian.cli.output import DecisionWriter, open_output
 from riparian.engine.settings import Settings
 from riparian.schemas.errors import RiparianError
@@ -134,17 +134,22 @@ def send(
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep sending as the file grows, like tail -F.")] = False,
     partitions: Annotated[int, typer.Option(metavar="N", min=1, help="For a topic that doesn't exist yet.")] = 4,
+    fps: Fps = None,
+    realtime: Annotated[bool, typer.Option("--realtime", help="Send a video's frames at the pace it plays.")] = False,
+    key: Key = None,
 ) -> None:
-    """Publish a file's records to a Kafka topic, partitioned by key."""
-    from riparian.stream_worker.files.reader import read_records
+    """Publish a file's records, or a camera's frames, to a Kafka topic, partitioned by key."""
+    from riparian.stream_worker.inputs import paced, read_records, with_key
     from riparian.stream_worker.kafka.sender import Sender
+    from riparian.stream_worker.media.signatures import is_live
 
     mapping = Input() if task_file is None else Task.load(task_file).input
+    is_endless = follow or is_live(input_file)
     sender = Sender(brokers, topic, mapping, is_live=follow)
-    records = read_records(input_file, mapping, follow)
+    records = with_key(read_records(input_file, mapping, follow, fps), key)
     tally = sender.tally
     try:
-        finished = _run_until_signal(sender.send(records, partitions))
+        finished = _run_until_signal(sender.send(paced(records) if realtime else records, partitions))
     except typer.Exit:
         log.error("the broker acknowledged only the first %d events", tally.sent)
         raise
@@ -152,7 +157,7 @@ def send(
         f"sent {tally.sent:,} events to {topic}" + f", {tally.failed:,} of them bad" * bool(tally.failed),
         file=sys.stderr,
     )
-    raise typer.Exit(int(tally.failed > 0) if finished or follow else 130)
+    raise typer.Exit(int(tally.failed > 0) if finished or is_endless else 130)
 
 
 def watch(

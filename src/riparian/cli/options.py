@@ -1,9 +1,12 @@
 """Arguments and flags that several commands share."""
 
+import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from enum import StrEnum
+from fractions import Fraction
 from typing import Annotated, Any
 
 import typer
@@ -22,10 +25,25 @@ InputFile = Annotated[
     str,
     typer.Argument(
         metavar="INPUT",
-        help="JSON Lines, a JSON array, CSV, TSV, text or a log, gzipped or not; - for standard input.",
+        help="JSON Lines, a JSON array, CSV, TSV, text or a log, gzipped or not; a video, a folder of images, a "
+        "stream's URL or a camera; - for standard input.",
         show_default=False,
     ),
 ]
+
+
+def _rate(text: str) -> Fraction:
+    with contextlib.suppress(ValueError, ZeroDivisionError):
+        if re.fullmatch(r"[\d./]{1,20}", text) and (rate := Fraction(text)) > 0:
+            return rate
+    raise typer.BadParameter("give a positive number, such as 2, 0.5 or 1/10")
+
+
+Fps = Annotated[
+    Fraction | None,
+    typer.Option(metavar="N", parser=_rate, help="Frames to take from each second of a video. Default: all."),
+]
+Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Of events that name none, such as a camera's.")]
 Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", envvar="RIPARIAN_BROKERS", help="Separated by commas.")]
 
 _ENGINE_FLAGS: dict[str, tuple[Any, str, str]] = {

@@ -3,7 +3,10 @@
 import json
 from collections import Counter
 
+import numpy as np
+
 from support.commands import ROOT, json_lines, riparian, wait_until, write_lines
+from support.pictures import write_video
 from support.tiny import write_task
 
 
@@ -113,3 +116,23 @@ def test_a_second_worker_shares_the_load_and_kept_partitions_keep_their_windows(
     decisions = topics.decisions()
     assert Counter(decision["id"] for decision in decisions) == Counter(map(str, range(440)))
     assert all(d["window"]["last"] == int(d["id"]) // 20 for d in decisions if d["source"]["partition"] in kept)
+
+
+def test_a_video_gets_the_answers_that_run_gives(topics, tmp_path, vision_model):
+    """Its frames are 4K noise, which no format compresses, and its own timestamps expire a window."""
+    task = write_task(tmp_path / "task.toml", vision_model, 'window = { size = 2, expire = "3s" }')
+    frames = [
+        np.random.default_rng(n).integers(0, 256, (216, 384, 3), np.uint8).repeat(10, 0).repeat(10, 1) for n in range(4)
+    ]
+    path = write_video(tmp_path / "camera.mkv", frames, seconds=[0, 0.5, 1, 9])
+    options = ["--fps", 1, "--key", "gate"]
+    expected = json_lines(riparian("run", task, path, *options).stdout)
+    assert [(d["id"], d["key"], d["window"]["last"]) for d in expected] == [
+        ("0", "gate", 0),
+        ("2", "gate", 1),
+        ("3", "gate", 0),
+    ]
+    topics.send(path, *options)
+    decisions = finish(topics, topics.start_worker(task), 3)
+    assert essence(decisions) == essence(expected)
+    assert [decision["frame"] for decision in decisions] == [{"seconds": 0}, {"seconds": 1}, {"seconds": 9}]

@@ -1,0 +1,13 @@
+"""Vision models. A family is one module here, with a `read` function that returns its `Vision`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.vision import idefics3
+from riparian.engine.vision.protocol import Vision
+
+# By model_type. Each takes config.json, and returns the language model's part of it too.
+FAMILIES: dict[str, Callable[[Checkpoint, dict[str, Any]], tuple[Vision, dict[str, Any]]]] = {
+    "idefics3": idefics3.read,
+}

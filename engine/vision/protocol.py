@@ -1,0 +1,30 @@
+"""What the rest of the engine knows about a vision model."""
+
+from typing import ClassVar, Protocol
+
+from riparian.engine.checkpoint import Weights
+from riparian.kernels.protocol import Floats, Ops
+from riparian.kernels.resize import Pixels
+
+
+class Tower(Protocol):
+    def encode(self, pixels: Pixels) -> Floats:
+        """A row for each of a frame's tokens, which the language model takes for that token's embedding."""
+
+
+class Vision(Protocol):
+    """A family's settings, as a frozen msgspec struct: all its fields are part of the fingerprint."""
+
+    text_prefix: ClassVar[str]  # of the language model's tensors
+    # Special tokens: those before a frame, the one that stands for each of its rows, and those after it.
+    markup: ClassVar[tuple[str, str, str]]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width that a frame is resized to."""
+
+    @property
+    def tokens(self) -> int:
+        """Of one frame."""
+
+    def load(self, ops: Ops, weights: Weights, text_width: int) -> Tower: ...

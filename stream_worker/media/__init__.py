@@ -1,0 +1,1 @@
+"""Frames: image records, and the sources that make them."""

@@ -1,0 +1,60 @@
+"""Between image files and pixels."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from riparian.kernels.resize import Pixels, shrink
+from riparian.schemas.errors import EventError
+from riparian.schemas.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+
+RECORD_FORMATS = ("JPEG", "PNG", "WEBP")
+SENT_SIDE = 512  # at this size even noise, as a PNG, fits Kafka's default of 1 MB
+
+# The size is checked here, against a lower limit. Damaged EXIF data is no reason to refuse, or to print, anything.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS or max(width, height) > MAX_IMAGE_SIDE:
+        limits = f"{MAX_IMAGE_PIXELS // 10**6} megapixels and {MAX_IMAGE_SIDE:,} a side"
+        raise EventError("too_large", f"the image has {width:,} by {height:,} pixels. The limits are {limits}.")
+
+
+def read_pixels(file: BinaryIO, formats: Sequence[str] = RECORD_FORMATS) -> Pixels:
+    """As a viewer shows it: upright, and on white where it is transparent. Colour profiles are ignored."""
+    try:
+        image = Image.open(file, formats=list(formats))
+        check_size(*image.size)
+        image.load()
+        with contextlib.suppress(Exception):
+            ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(image)
+    except EventError:
+        raise
+    except Image.DecompressionBombError:
+        raise EventError("too_large", f"the image has more than {MAX_IMAGE_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise EventError("invalid_image", f"the image is damaged, or none of {', '.join(formats)}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise EventError("invalid_image", f"the image is damaged or cut off ({error})") from None
+
+
+def _rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def frame_bytes(pixels: Pixels) -> bytes:
+    """A source's frame as a record: shrunk, and without loss."""
+    file = io.BytesIO()
+    Image.fromarray(shrink(pixels, SENT_SIDE, SENT_SIDE)).save(file, "PNG", compress_level=1)
+    return file.getvalue()
