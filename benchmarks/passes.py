@@ -50,14 +50,18 @@ class Planner:
         self._options = {name: [tokens[0] for tokens in b.options.values()] for name, b in prompt.branches.items()}
         assert all(len(set(firsts)) == len(firsts) for firsts in self._options.values()), "one read per question"
 
-    def plan(self, events: list[Event]) -> list[Pass]:
+    def forget_cache(self) -> None:
+        self._cached.clear()
+
+    def plan(self, events: list[Event] | list[bytes]) -> list[Pass]:
         by_stream = defaultdict(list)
         for index, event in enumerate(events):
-            job = self._intake.admit(Record(value=msgspec.json.encode(event), source=Source(item=index), id=""))
+            value = event if isinstance(event, bytes) else msgspec.json.encode(event)
+            job = self._intake.admit(Record(value=value, source=Source(item=index), id=""))
             assert job.view is not None, job.failure
             trunk = self._prompt.trunk([segment.tokens for segment in job.view.events])
             reads = [
-                Read(index, name, self._prompt.whole(name, job.view.events).tokens, options)
+                Read(index, name, trunk + self._prompt.branches[name].segment.tokens, options)
                 for name, options in self._options.items()
             ]
             by_stream[self._streams.setdefault(job.event.key, len(self._streams))].append((trunk, reads))

@@ -1,22 +1,33 @@
 """transformers with its KV cache reused, a batch packed as one masked tree, and logits only where they are read."""
 
+import inspect
+import time
+
 import numpy as np
 import torch
 import transformers
 from passes import Pass
 
+from riparian.engine.frames import FrameToken
+
 
 class Transformers:
     version = f"transformers {transformers.__version__} on torch {torch.__version__}"
+    loader = transformers.AutoModelForCausalLM
 
     def __init__(self, folder: str, dtype: str, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype)).eval()
+        self.model = self.loader.from_pretrained(folder, dtype=getattr(torch, dtype)).eval()
+        is_renamed = "cache" in inspect.signature(self.model.forward).parameters
+        self._cache_argument = "cache" if is_renamed else "past_key_values"
         self._caches: dict[int, transformers.DynamicCache] = {}
 
     def reset(self) -> None:
         self._caches.clear()
+
+    def _embed(self, tokens: list[int]) -> torch.Tensor:
+        return self.model.get_input_embeddings()(torch.tensor(tokens))
 
     @torch.inference_mode()
     def run(self, tree: Pass) -> list[np.ndarray]:
@@ -33,10 +44,45 @@ class Transformers:
                 seen[path[:, None], tree.kept + path] = np.tri(len(path), dtype=bool)
             mask = torch.from_numpy(seen)[None, None]
         logits = self.model(
-            input_ids=torch.tensor([tree.tokens]),
+            inputs_embeds=self._embed(tree.tokens)[None],
             position_ids=torch.tensor([tree.positions]),
             attention_mask=mask,
-            past_key_values=cache,
+            **{self._cache_argument: cache},
             logits_to_keep=torch.tensor([path[-1] for path in tree.paths] or [0]),
         ).logits[0]
         return [row[read.options].float().numpy() for row, read in zip(logits, tree.reads, strict=False)]
+
+
+class VisionTransformers(Transformers):
+    """It gets frames decoded and resized, and keeps each one's features until it is reset."""
+
+    loader = transformers.AutoModelForImageTextToText
+
+    def __init__(self, folder: str, dtype: str, threads: int) -> None:
+        super().__init__(folder, dtype, threads)
+        self._features: dict[str, torch.Tensor] = {}
+
+    def reset(self) -> None:
+        super().reset()
+        self._features.clear()
+
+    def _encode(self, pixels: np.ndarray) -> torch.Tensor:
+        values = (torch.tensor(pixels).permute(2, 0, 1) / 127.5 - 1).to(self.model.dtype)
+        return self.model.get_image_features(values[None, None]).pooler_output[0]
+
+    def _embed(self, tokens: list[int]) -> torch.Tensor:
+        rows = super()._embed([max(0, token) for token in tokens])
+        for row, token in enumerate(tokens):
+            if isinstance(token, FrameToken):
+                if token.frame.digest not in self._features:
+                    self._features[token.frame.digest] = self._encode(token.frame._content)
+                rows[row] = self._features[token.frame.digest][token.row]
+        return rows
+
+    @torch.inference_mode()
+    def tower_seconds(self) -> float:
+        pixels = np.ones((*[self.model.config.vision_config.image_size] * 2, 3), np.uint8)
+        self._encode(pixels)
+        began = time.perf_counter()
+        self._encode(pixels)
+        return time.perf_counter() - began

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import frames
 import machine
 import overhead
 import report
@@ -48,6 +49,11 @@ def peers(options: argparse.Namespace, scratch: Path) -> str:
     return f"![Speed over the fastest peer]({chart.name})\n\n{report.race_tables(races, peak)}\n\n{setup}"
 
 
+def video(options: argparse.Namespace, scratch: Path) -> str:
+    source = frames.frames_of(options.video) if options.video else frames.made_up_frames()
+    return frames.table(source, options.rounds, CpuOps().threads)
+
+
 def kafka(options: argparse.Namespace, scratch: Path) -> str:
     return through_kafka.latencies(options.models, scratch)
 
@@ -56,7 +62,7 @@ def pipeline(options: argparse.Namespace, scratch: Path) -> str:
     return overhead.tables(write_tiny_model(_folder(options.models[0]), scratch / "tiny"), scratch)
 
 
-SECTIONS = {section.__name__: section for section in (peers, kafka, pipeline)}
+SECTIONS = {section.__name__: section for section in (peers, video, kafka, pipeline)}
 
 
 def main() -> None:
@@ -68,6 +74,7 @@ def main() -> None:
     parser.add_argument("--tickets", metavar="FILE", help="real tickets, in any format that `riparian run` reads")
     parser.add_argument("--column", help="the tickets' text")
     parser.add_argument("--log", metavar="FILE", help="real log lines")
+    parser.add_argument("--video", metavar="FILE", help="a real video, or a folder of images")
     parser.add_argument("--page", type=Path, default=machine.ROOT / "docs/performance.md", help="where the tables go")
     options = parser.parse_args()
     for name in options.only:

@@ -1,0 +1,117 @@
+"""Frames a second on a vision model, beside two ways to get the same answers from transformers."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
+from statistics import median
+
+import av
+import machine
+import msgspec
+import numpy as np
+import report
+from passes import Pass, Planner
+from peer_transformers import VisionTransformers
+from workloads import WINDOW, task_table
+
+from riparian import Judge, Task
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.prompt import Prompt
+from riparian.schemas.task import Input
+from riparian.stream_worker.inputs import read_records
+from riparian.stream_worker.media.images import frame_bytes
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_THINGS = ["a car", "a person", "smoke", "an animal"]
+_QUESTIONS = {f"q{n}": {"type": "noul", "instructions": f"Is there {thing}?"} for n, thing in enumerate(_THINGS)}
+_STILL = 8
+_NAIVE, _BY_HAND = "transformers, the whole window each time", "transformers, features and KV cache reused"
+
+Runner = Callable[[list[bytes]], tuple[float, list[float]]]  # seconds a frame, and each answer's probability of yes
+
+
+def made_up_frames() -> Iterator[bytes]:
+    """The example's clip with a sensor's noise, so that no frame comes twice."""
+    noise = np.random.default_rng(0)
+    with av.open(machine.ROOT / "examples/traffic.mp4") as video:
+        clip = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    for pixels in cycle(clip):
+        yield frame_bytes((pixels + noise.integers(-2, 3, pixels.shape)).clip(0, 255).astype(np.uint8))
+
+
+def frames_of(path: str) -> Iterator[bytes]:
+    """A real video's frames, each once."""
+    return iter(dict.fromkeys(record.value for record in islice(read_records(path, Input()), 1000)))
+
+
+def _task(precision: str = "float32", **window: int) -> Task:
+    keys = {"questions": _QUESTIONS, "window": {"size": WINDOW, **window}}
+    return msgspec.convert(task_table(MODEL, precision, keys), Task)
+
+
+def _ours(task: Task, encoded: list[int]) -> Runner:
+    judge = Judge(task)
+
+    def run(frames: list[bytes]) -> tuple[float, list[float]]:
+        began = time.perf_counter()
+        decisions = judge.decide(frames)
+        encoded.extend(decision.usage.encoded_frames for decision in decisions)
+        return (time.perf_counter() - began) / len(frames), [a.noul for d in decisions for a in d.answers.values()]
+
+    return run
+
+
+def _theirs(peer: VisionTransformers, task: Task, reuses: bool) -> Runner:
+    planner = Planner(Prompt(task, Checkpoint(task.model)))
+
+    def plan(frames: list[bytes]) -> list[Pass]:
+        if reuses:
+            return planner.plan(frames)
+        planner.plan(frames[:-1])  # every frame costs the same, so a round times only its last
+        planner.forget_cache()
+        peer.reset()
+        return planner.plan(frames[-1:])
+
+    def run(frames: list[bytes]) -> tuple[float, list[float]]:
+        passes, began = plan(frames), time.perf_counter()
+        logits = [pair for tree in passes for pair in peer.run(tree)]
+        seconds = (time.perf_counter() - began) / (len(frames) if reuses else 1)
+        return seconds, [1 / (1 + np.exp(no - yes)) for yes, no in logits]
+
+    return run
+
+
+def table(frames: Iterator[bytes], rounds: int, threads: int) -> str:
+    folder = str(Checkpoint(_task().model).weight_files[0].parent)
+    dtype = min(("float32", "bfloat16"), key=lambda dtype: VisionTransformers(folder, dtype, threads).tower_seconds())
+    still = f"Riparian int8, `still = {_STILL}`"
+    encoded: dict[str, list[int]] = {name: [] for name in ("Riparian float32", "Riparian int8", still)}
+    tasks = _task(), _task("int8"), _task("int8", still=_STILL)
+    runners = {name: _ours(task, encoded[name]) for name, task in zip(encoded, tasks, strict=True)}
+    runners[_BY_HAND] = _theirs(VisionTransformers(folder, dtype, threads), _task(), reuses=True)
+    runners[_NAIVE] = _theirs(VisionTransformers(folder, dtype, threads), _task(hop=1), reuses=False)
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    changes: dict[str, list[float]] = {name: [] for name in runners}
+    for number in range(rounds + 1):  # the first fills the window
+        hop, expected = list(islice(frames, WINDOW)), None
+        for name, run in runners.items():
+            took, answers = run(hop)
+            print(f"  {name:45}{1000 * took:10.0f} ms a frame", file=sys.stderr)
+            expected = expected or answers
+            seconds[name] += [took] * bool(number)
+            if name != _NAIVE or number == 0:  # only its first window is the same as ours
+                changes[name] += list(np.abs(np.subtract(answers, expected[-len(answers) :])))
+    rows = [
+        [
+            name,
+            report.milliseconds(seconds[name]),
+            *(f"{median(seconds[peer]) / median(seconds[name]):.1f}" for peer in (_NAIVE, _BY_HAND)),
+            f"{np.mean(changes[name]):.4f}",
+        ]
+        for name in runners
+    ]
+    headings = ["Milliseconds a frame", "Over the whole window", "Over reuse by hand", "Difference in answers"]
+    timed = encoded[still][WINDOW:]
+    note = f"transformers was fastest in {dtype}. With `still`, {sum(timed)} of {len(timed)} frames were encoded."
+    return f"{report.table([report.model_name(MODEL), *headings], rows)}\n\n{note}"
