@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(shell find kernels/cpu -name '*.[ch]')
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test lint bench gpu-check clean
 
 install: .venv/installed
 
@@ -36,6 +36,13 @@ lint: .venv/installed .venv/installed-dev
 
 bench: .venv/installed .venv/installed-peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# Without a network, give it a Python that has the test extra: make gpu-check GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/installed .venv/installed-dev)
+	$(GPU_PYTHON) -P -m riparian doctor --device cuda
+	RIPARIAN_TEST_DEVICE=cuda $(GPU_PYTHON) -P -m pytest tests/kernels/test_ops.py tests/engine/test_triton.py
+	$(GPU_PYTHON) benchmarks/large.py --seconds 300 $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so

@@ -84,13 +84,15 @@ def _theirs(peer: VisionTransformers, task: Task, reuses: bool) -> Runner:
 
 def table(frames: Iterator[bytes], rounds: int, threads: int) -> str:
     folder = str(Checkpoint(_task().model).weight_files[0].parent)
-    dtype = min(("float32", "bfloat16"), key=lambda dtype: VisionTransformers(folder, dtype, threads).tower_seconds())
+    dtype = min(
+        ("float32", "bfloat16"), key=lambda dtype: VisionTransformers.load(folder, dtype, threads).tower_seconds()
+    )
     still = f"Riparian int8, `still = {_STILL}`"
     encoded: dict[str, list[int]] = {name: [] for name in ("Riparian float32", "Riparian int8", still)}
     tasks = _task(), _task("int8"), _task("int8", still=_STILL)
     runners = {name: _ours(task, encoded[name]) for name, task in zip(encoded, tasks, strict=True)}
-    runners[_BY_HAND] = _theirs(VisionTransformers(folder, dtype, threads), _task(), reuses=True)
-    runners[_NAIVE] = _theirs(VisionTransformers(folder, dtype, threads), _task(hop=1), reuses=False)
+    runners[_BY_HAND] = _theirs(VisionTransformers.load(folder, dtype, threads), _task(), reuses=True)
+    runners[_NAIVE] = _theirs(VisionTransformers.load(folder, dtype, threads), _task(hop=1), reuses=False)
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     changes: dict[str, list[float]] = {name: [] for name in runners}
     for number in range(rounds + 1):  # the first fills the window

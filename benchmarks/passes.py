@@ -46,12 +46,12 @@ class Planner:
         self._prompt = prompt
         self._intake = Intake(prompt)
         self._streams: dict[str | None, int] = {}
-        self._cached: defaultdict[int, Tokens] = defaultdict(tuple)
+        self._trees = Trees()
         self._options = {name: [tokens[0] for tokens in b.options.values()] for name, b in prompt.branches.items()}
         assert all(len(set(firsts)) == len(firsts) for firsts in self._options.values()), "one read per question"
 
     def forget_cache(self) -> None:
-        self._cached.clear()
+        self._trees = Trees()
 
     def plan(self, events: list[Event] | list[bytes]) -> list[Pass]:
         by_stream = defaultdict(list)
@@ -65,9 +65,14 @@ class Planner:
                 for name, options in self._options.items()
             ]
             by_stream[self._streams.setdefault(job.event.key, len(self._streams))].append((trunk, reads))
-        return [one for stream, items in by_stream.items() for one in self._passes(stream, items)]
+        return [one for stream, items in by_stream.items() for one in self._trees.passes(stream, items)]
 
-    def _passes(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Iterator[Pass]:
+
+class Trees:
+    def __init__(self) -> None:
+        self._cached: defaultdict[int, Tokens] = defaultdict(tuple)
+
+    def passes(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Iterator[Pass]:
         while items:
             count, chosen = 1, self._tree(stream, items[:1])
             while count < len(items):

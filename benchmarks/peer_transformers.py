@@ -2,6 +2,8 @@
 
 import inspect
 import time
+from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,10 +17,15 @@ class Transformers:
     version = f"transformers {transformers.__version__} on torch {torch.__version__}"
     loader = transformers.AutoModelForCausalLM
 
-    def __init__(self, folder: str, dtype: str, threads: int) -> None:
+    @classmethod
+    def load(cls, folder: str, dtype: str, threads: int) -> Self:
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
-        self.model = self.loader.from_pretrained(folder, dtype=getattr(torch, dtype)).eval()
+        return cls(cls.loader.from_pretrained(folder, dtype=getattr(torch, dtype)))
+
+    def __init__(self, model: transformers.PreTrainedModel) -> None:
+        self.model = model.eval()
+        self._tensor = partial(torch.tensor, device=model.device)
         is_renamed = "cache" in inspect.signature(self.model.forward).parameters
         self._cache_argument = "cache" if is_renamed else "past_key_values"
         self._caches: dict[int, transformers.DynamicCache] = {}
@@ -27,7 +34,7 @@ class Transformers:
         self._caches.clear()
 
     def _embed(self, tokens: list[int]) -> torch.Tensor:
-        return self.model.get_input_embeddings()(torch.tensor(tokens))
+        return self.model.get_input_embeddings()(self._tensor(tokens))
 
     @torch.inference_mode()
     def run(self, tree: Pass) -> list[np.ndarray]:
@@ -42,15 +49,15 @@ class Transformers:
             seen[:, : tree.kept] = True
             for path in map(np.array, tree.paths):
                 seen[path[:, None], tree.kept + path] = np.tri(len(path), dtype=bool)
-            mask = torch.from_numpy(seen)[None, None]
+            mask = self._tensor(seen)[None, None]
         logits = self.model(
             inputs_embeds=self._embed(tree.tokens)[None],
-            position_ids=torch.tensor([tree.positions]),
+            position_ids=self._tensor([tree.positions]),
             attention_mask=mask,
             **{self._cache_argument: cache},
-            logits_to_keep=torch.tensor([path[-1] for path in tree.paths] or [0]),
+            logits_to_keep=self._tensor([path[-1] for path in tree.paths] or [0]),
         ).logits[0]
-        return [row[read.options].float().numpy() for row, read in zip(logits, tree.reads, strict=False)]
+        return [row[read.options].float().cpu().numpy() for row, read in zip(logits, tree.reads, strict=False)]
 
 
 class VisionTransformers(Transformers):
@@ -58,8 +65,8 @@ class VisionTransformers(Transformers):
 
     loader = transformers.AutoModelForImageTextToText
 
-    def __init__(self, folder: str, dtype: str, threads: int) -> None:
-        super().__init__(folder, dtype, threads)
+    def __init__(self, model: transformers.PreTrainedModel) -> None:
+        super().__init__(model)
         self._features: dict[str, torch.Tensor] = {}
 
     def reset(self) -> None:
@@ -67,7 +74,7 @@ class VisionTransformers(Transformers):
         self._features.clear()
 
     def _encode(self, pixels: np.ndarray) -> torch.Tensor:
-        values = (torch.tensor(pixels).permute(2, 0, 1) / 127.5 - 1).to(self.model.dtype)
+        values = (self._tensor(pixels).permute(2, 0, 1) / 127.5 - 1).to(self.model.dtype)
         return self.model.get_image_features(values[None, None]).pooler_output[0]
 
     def _embed(self, tokens: list[int]) -> torch.Tensor:

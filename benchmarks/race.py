@@ -43,7 +43,7 @@ def load_peers(folder: str, threads: int, scratch: Path) -> dict[str, Peer]:
 
     return {
         **{f"llama.cpp {kind}": LlamaCpp(folder, kind, threads, scratch) for kind in ("F32", "F16", "Q8_0")},
-        **{f"transformers {dtype}": Transformers(folder, dtype, threads) for dtype in ("float32", "bfloat16")},
+        **{f"transformers {dtype}": Transformers.load(folder, dtype, threads) for dtype in ("float32", "bfloat16")},
     }
 
 

@@ -1,6 +1,7 @@
 """Runs the benchmarks and writes their tables into docs/performance.md. Nothing else should be running."""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -77,6 +78,7 @@ def main() -> None:
     parser.add_argument("--video", metavar="FILE", help="a real video, or a folder of images")
     parser.add_argument("--page", type=Path, default=machine.ROOT / "docs/performance.md", help="where the tables go")
     options = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # large.py is for GPUs
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
             text = (

@@ -1,5 +1,6 @@
 """Runs batches of token sequences through a model, computing what they share once and keeping it for the next."""
 
+import logging
 from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from riparian.engine.frames import FrameToken
 from riparian.engine.llama import Llama
 from riparian.engine.settings import Settings
 from riparian.engine.tokenizer import Tokens
-from riparian.kernels.cpu.backend import CpuOps
-from riparian.kernels.protocol import PAGE, Floats, Ops, Step
+from riparian.kernels.protocol import PAGE, Floats, Ops, Step, Tensor
 from riparian.schemas.errors import RiparianError
 
+log = logging.getLogger(__name__)
+
+_HOST_CACHE_BYTES = 1 << 30
 _MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
 
 
@@ -39,13 +42,6 @@ class Result(NamedTuple):
     encoded: int  # the same for frames
 
 
-def open_backend(settings: Settings, precision: str) -> Ops:
-    try:
-        return CpuOps(settings.isa, settings.threads, precision)
-    except (ValueError, OSError) as error:
-        raise RiparianError(str(error)) from None
-
-
 def load_model(checkpoint: Checkpoint, ops: Ops) -> Llama:
     return Llama(ops, read_config(checkpoint), Weights(checkpoint))
 
@@ -56,26 +52,49 @@ class Engine:
         self._chunk_tokens = settings.max_batch_tokens
         # A cached token of a frame keeps its row of the tower's output too.
         self.page_bytes = model.page_bytes + (4 * PAGE * model.config.hidden_size if model.tower else 0)
-        self._budget = int(settings.cache_mb * 2**20) // self.page_bytes
+        room = model.ops.cache_room()
+        available = _MAX_PAGES if room is None else min(_MAX_PAGES, room // model.page_bytes)
+        if settings.cache_mb is not None:
+            wanted = int(settings.cache_mb * 2**20) // self.page_bytes
+        else:
+            wanted = _HOST_CACHE_BYTES // self.page_bytes if room is None else available
         # While a batch runs it may hold this much beyond the budget, and then one more request of any size: a trunk,
         # a question and its options, each at most a context.
-        self._limit = self._budget + pages_for(4 * max(settings.max_batch_tokens, 256))
-        self.cache = Cache(min(self._limit + pages_for(3 * model.config.max_position_embeddings + 2048), _MAX_PAGES))
+        working = pages_for(4 * max(settings.max_batch_tokens, 256))
+        context = model.config.max_position_embeddings
+        self.cache = Cache(min(wanted + working + pages_for(3 * context + 2048), available))
+        self.budget = max(0, min(wanted, self.cache.capacity - working))  # pages
+        self._limit = self.budget + working
+        if self.cache.capacity * PAGE < context:
+            log.warning("memory has room for %d tokens of the model's %d", self.cache.capacity * PAGE, context)
         try:
-            self._pages = model.pages(self.cache.capacity)
-        except (OSError, OverflowError) as error:
-            raise RiparianError(f"can't reserve a cache of {settings.cache_mb:g} MB: {error}") from None
-        self._hidden: list[Floats] = []
+            self._layers = model.with_pages(self.cache.capacity)
+        except (*model.ops.memory_errors, OverflowError) as error:
+            megabytes = self.cache.capacity * model.page_bytes >> 20
+            raise RiparianError(f"can't reserve a cache of {megabytes:,} MB: {error}") from None
+        self._hidden: list[Tensor] = []
+        self._step_rows = 0  # of the step that is running
         self._branch_slots: list[Slots] = []  # of branches whose last row is in the pending chunk or an earlier one
         self._features: list[Floats] = []  # of this batch's frame tokens
         self._encoded = 0
 
-    def run(self, requests: Sequence[Request]) -> tuple[Floats, list[Result]]:
+    def run(self, requests: Sequence[Request]) -> tuple[Tensor, list[Result]]:
         """The hidden state at every read, and where each request's reads begin."""
-        forest = Forest(self._chunk_tokens, self._compute)
+        chunk_tokens = self._chunk_tokens
+        while True:
+            try:
+                return self._run(requests, chunk_tokens)
+            except self.model.ops.memory_errors:
+                if self._step_rows <= 1:
+                    raise
+                chunk_tokens, self._step_rows = self._step_rows // 2, 0
+                log.warning("out of memory: trying the batch again, %d tokens at a time", chunk_tokens)
+
+    def _run(self, requests: Sequence[Request], chunk_tokens: int) -> tuple[Tensor, list[Result]]:
+        forest = Forest(chunk_tokens, self._compute)
         known: dict[tuple[Node, Branches], int] = {}
         results = []
-        self._hidden = [np.empty((0, self.model.config.hidden_size), np.float32)]
+        self._hidden = []
         try:
             for request in requests:
                 results.append(self._add(forest, request, known))
@@ -86,15 +105,17 @@ class Engine:
             raise
         finally:
             self._features.clear()
-        self.cache.trim(self._budget)
-        return np.concatenate(self._hidden), results
+        self.cache.trim(self.budget)
+        ops, width = self.model.ops, self.model.config.hidden_size
+        return ops.join(self._hidden or [ops.write(np.empty((0, width), np.float32))]), results
 
     def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
         encoded_before = self._encoded
         node, computed = self._grow(forest, request.trunk)
-        fills_ahead = request.ahead and computed <= request.fresh and 2 * pages_for(len(request.trunk)) <= self._budget
+        fills_ahead = request.ahead and computed <= request.fresh and 2 * pages_for(len(request.trunk)) <= self.budget
         branches = request.branches
         if (node, branches) not in known:
+            self._make_room(forest, node, branches.size)
             known[node, branches] = forest.reads
             slots = self.cache.allocate(branches.size)
             forest.add_branches(branches, node.path, slots)
@@ -108,16 +129,23 @@ class Engine:
         """The node at which `trunk` ends, and how many of its tokens the cache lacked."""
         cache = self.cache
         node = cache.match(trunk)
-        if cache.used > self._limit:
-            forest.flush()  # pending rows may attend to any node
-            cache.trim(self._budget, keep=node)
         new = trunk[len(node.path) :]
+        self._make_room(forest, node, len(new))
         if new:
             node = cache.extend(node, new)
             forest.add_run(array("i", map(self._number, new) if self.model.tower else new), node.path)
         else:
             cache.touch(node)
         return node, len(new)
+
+    def _make_room(self, forest: Forest, keep: Node, tokens: int) -> None:
+        cache = self.cache
+        most = cache.capacity - pages_for(tokens)
+        if cache.used > min(self._limit, most):
+            forest.flush()  # pending rows may attend to any node
+            cache.trim(min(self.budget, most), keep)
+            if cache.used > most:
+                raise MemoryError(f"the cache has no room for a prompt of {len(keep.path) + tokens:,} tokens")
 
     def _number(self, token: int) -> int:
         """What stands for the token in a step."""
@@ -129,6 +157,8 @@ class Engine:
         return -len(self._features)
 
     def _compute(self, step: Step) -> None:
-        self._hidden.append(self.model.forward(step, self._pages, self._features))
+        self._step_rows = len(step.tokens)
+        self._hidden.append(self.model.forward(step, self._layers, self._features))
+        self._step_rows = 0
         while self._branch_slots:
             self.cache.release(self._branch_slots.pop())

@@ -32,14 +32,14 @@ def _without_unset(value: object) -> object:
 def fingerprint_parts(prompt: Prompt, checkpoint: Checkpoint, ops: Ops) -> dict[str, str]:
     """They cover no path: the same weights in another folder, or under another name, give the same parts."""
     replace, task = msgspec.structs.replace, prompt.task
-    task = replace(task, model=replace(task.model, path="", revision=None, digest=None))
+    task = replace(task, model=replace(task.model, path="", revision=None, digest=None, precision=None))
     return {
         "task": _digest(_without_unset(task)),
         "weights": checkpoint.digest,
         "config": _digest(_without_unset(prompt.config)),
         "tokenizer": prompt.tokenizer.digest,
         "prompt": _digest([_METHOD, prompt.root, prompt.branches]),
-        "arithmetic": ops.arithmetic,
+        "arithmetic": ops.arithmetic,  # with the precision
     }
 
 

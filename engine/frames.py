@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from riparian.engine.tokenizer import Segment, Tokenizer
+from riparian.engine.tokenizer import Segment, Tokenizer, Tokens
 from riparian.engine.vision.protocol import Tower, Vision
 from riparian.kernels.protocol import Floats
 from riparian.kernels.resize import Pixels, resize
@@ -52,6 +52,10 @@ def _token(frame: Frame, row: int) -> FrameToken:
     return token
 
 
+def frame_tokens(frame: Frame, count: int) -> Tokens:
+    return tuple(_token(frame, row) for row in range(count))
+
+
 def frame_of(segment: Segment) -> Frame | None:
     return next((token.frame for token in segment.tokens if isinstance(token, FrameToken)), None)
 
@@ -76,8 +80,7 @@ class Frames:
         pixels = resize(pixels, *self._vision.size)
         digest = hashlib.sha256(pixels.data).hexdigest()
         frame = self._alive.get(digest) or self._alive.setdefault(digest, Frame(pixels, digest))
-        rows = range(self._vision.tokens)
-        shown = Segment(self._placeholder.text * len(rows), tuple(_token(frame, row) for row in rows))
+        shown = Segment(self._placeholder.text * self._vision.tokens, frame_tokens(frame, self._vision.tokens))
         return self._before + shown + self._after
 
     def with_placeholders(self, segment: Segment) -> Segment:

@@ -20,6 +20,7 @@ from riparian.kernels.protocol import (
     Pages,
     Plan,
     Step,
+    Stepper,
     Stored,
     Tensor,
 )
@@ -63,24 +64,28 @@ class Llama:
         self._rotary = Rotary(config.rope, config.heads.size)
         weights.check_all_taken()
 
-    def pages(self, count: int) -> list[Pages]:
-        return [self.ops.pages(self.config.heads, count) for _ in self._layers]
+    def with_pages(self, count: int) -> Stepper:
+        """The layers, with this many pages each for their keys and values."""
+        ops, heads = self.ops, self.config.heads
+        pages = [ops.pages(heads, count) for _ in self._layers]
+
+        def body(x: Tensor, plan: Plan) -> Tensor:
+            for layer, layer_pages in zip(self._layers, pages, strict=True):
+                x = block(ops, layer, layer_pages, x, plan, last=layer is self._layers[-1])
+            return ops.norm(x, self._norm)
+
+        return ops.stepper(body, heads, self.config.hidden_size, heads.size)
 
     def head(self, tokens: Sequence[int]) -> Linear:
         """From a hidden state to the logits of these tokens alone."""
         return self.ops.load_head(self._vocabulary_head[list(tokens)])
 
-    def forward(self, step: Step, pages: Sequence[Pages], features: Sequence[Floats] = ()) -> Floats:
+    def forward(self, step: Step, layers: Stepper, features: Sequence[Floats] = ()) -> Tensor:
         """Stores every row's keys and values, and returns the final hidden state of the rows that are read.
 
         The embedding of a negative token is `features[~token]`.
         """
-        ops = self.ops
-        plan = ops.plan(step, self.config.heads, self._rotary.table(int(step.positions.max()) + 1))
-        x = ops.write(self._embed(step.tokens, features))
-        for layer, layer_pages in zip(self._layers, pages, strict=True):
-            x = block(ops, layer, layer_pages, x, plan, last=layer is self._layers[-1])
-        return ops.read(ops.norm(x, self._norm))
+        return layers(step, self._rotary.rows(step.positions), self._embed(step.tokens, features))
 
     def _embed(self, tokens: Ints, features: Sequence[Floats]) -> Stored:
         if not features:

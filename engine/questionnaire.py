@@ -130,7 +130,7 @@ class Questionnaire:
         """For each window: the log-probability of every option, and what it cost."""
         hidden, results = self._engine.run([request for evidence in batch for request in self._requests(evidence)])
         ops = self._engine.model.ops
-        logits: list[list[float]] = ops.read(ops.linear(ops.write(hidden), self._head)).tolist()
+        logits: list[list[float]] = ops.read(ops.linear(hidden, self._head)).tolist()
         for index in range(len(batch)):
             own = results[index * len(self._groups) : (index + 1) * len(self._groups)]
             scores = {name: [0.0] * len(branch.options) for name, branch in self._prompt.branches.items()}

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from riparian.kernels import elementary
-from riparian.kernels.protocol import Floats
+from riparian.kernels.protocol import Floats, Ints
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -40,10 +40,10 @@ class Rotary:
         self._frequencies = frequencies(rope, head_size)
         self._table: Floats = np.empty((0, head_size), np.float32)
 
-    def table(self, positions: int) -> Floats:
-        """Cosines and sines of at least the first `positions` positions."""
-        if positions > len(self._table):
-            new = np.arange(len(self._table), 1 << positions.bit_length(), dtype=np.float32)
+    def rows(self, positions: Ints) -> Floats:
+        """Each one's cosines, then its sines."""
+        if (last := int(positions.max())) >= len(self._table):
+            new = np.arange(len(self._table), 1 << last.bit_length(), dtype=np.float32)
             sines, cosines = elementary.sines_and_cosines(new[:, None] * self._frequencies)
             self._table = np.vstack([self._table, np.hstack([cosines, sines])])
-        return self._table
+        return self._table[positions]

@@ -5,7 +5,7 @@ other rows, their number, or where keys are stored. Tensors, loaded weights, pag
 types, which the model only hands back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -47,8 +47,17 @@ class Step(NamedTuple):
     reads: Ints  # the rows whose final hidden state is wanted
 
 
+Body: TypeAlias = Callable[[Tensor, Plan], Tensor]  # from a step's embedded rows to a row for each read
+Stepper: TypeAlias = Callable[[Step, Floats, Stored], Tensor]  # of a step, its rotary rows and its embedded rows
+
+
 class Ops(Protocol):
     arithmetic: str  # back ends that share this name give the same bits
+    precision: str
+
+    @property
+    def memory_errors(self) -> tuple[type[Exception], ...]:
+        """What is raised for want of memory."""
 
     def describe(self) -> str: ...
 
@@ -78,12 +87,22 @@ class Ops(Protocol):
     def pages(self, heads: Heads, count: int) -> Pages:
         """Room for one layer's keys and values."""
 
+    def cache_room(self) -> int | None:
+        """The bytes that pages may still take, or None if they cost nothing until they are written."""
+
     def plan(self, step: Step, heads: Heads, rotary: Floats) -> Plan:
-        """`rotary` is [position, head size]: the cosines, then the sines."""
+        """`rotary` has each row's cosines and then its sines: a number for each dimension that is turned."""
+
+    def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
+        """Runs `body` on steps. It may record the operations once and replay them, so they must always be the same."""
 
     def write(self, values: Stored) -> Tensor: ...
 
-    def read(self, x: Tensor) -> Floats: ...
+    def read(self, x: Tensor) -> Floats:
+        """Waits for it."""
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        """Their rows, one after another."""
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor: ...
 

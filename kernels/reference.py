@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from riparian.kernels.protocol import PAGE, Floats, Heads, Step, Stored
+from riparian.kernels.protocol import PAGE, Body, Floats, Heads, Step, Stepper, Stored
 
 _Linear = tuple[Tensor, Tensor | None]
 _Norm = tuple[Tensor, Tensor | None, float]
@@ -17,6 +17,8 @@ _Plan = tuple[Step, Tensor]
 
 class ReferenceOps:
     arithmetic = "reference"
+    precision = "float32"
+    memory_errors = (MemoryError,)
     weight_bytes = 0
 
     def describe(self) -> str:
@@ -47,7 +49,16 @@ class ReferenceOps:
         return torch.empty(count * PAGE, 2, heads.kv, heads.size)
 
     def plan(self, step: Step, heads: Heads, rotary: Floats) -> _Plan:
-        return step, self.write(rotary[step.positions])
+        return step, self.write(rotary)
+
+    def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
+        return lambda step, rotary, x: body(self.write(x), self.plan(step, heads, rotary))
+
+    def cache_room(self) -> None:
+        return None
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(parts))
 
     def write(self, values: Stored) -> Tensor:
         return torch.from_numpy(values.astype(np.float32))
@@ -102,5 +113,6 @@ class ReferenceOps:
 
 
 def _rotate(x: Tensor, rotary: Tensor) -> Tensor:
-    (first, second), (cos, sin) = x.chunk(2, dim=-1), rotary[:, None].chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+    cos, sin = rotary[:, None].chunk(2, dim=-1)
+    first, second, rest = torch.tensor_split(x, [cos.shape[-1], 2 * cos.shape[-1]], dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)

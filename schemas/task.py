@@ -21,12 +21,12 @@ class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class Model(_Table, frozen=True, kw_only=True):
-    """`path` is a name on the Hugging Face hub, or a folder."""
+    """`path` is a name on the Hugging Face hub, or a folder. `precision` is float32, or bfloat16 on a GPU."""
 
     path: Name
     revision: Name | None = None
     digest: Name | None = None
-    precision: Literal["float32", "int8"] = "float32"
+    precision: Literal["float32", "bfloat16", "int8"] | None = None
 
 
 class Input(_Table, frozen=True, kw_only=True):

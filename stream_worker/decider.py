@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
+from riparian.engine.backends import open_backend
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.engine import Engine, load_model, open_backend
+from riparian.engine.engine import Engine, load_model
 from riparian.engine.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.prompt import Prompt
 from riparian.engine.questionnaire import Evidence, Questionnaire, Verdict
@@ -22,9 +23,9 @@ class Decider:
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task = task
         self.settings = settings
-        ops = open_backend(settings, task.model.precision)
         checkpoint = Checkpoint(task.model)
         self.prompt = Prompt(task, checkpoint)
+        ops = open_backend(settings, task.model.precision, self.prompt.config.heads)
         self.fingerprint_parts = fingerprint_parts(self.prompt, checkpoint, ops)
         self.fingerprint = fingerprint(self.fingerprint_parts)
         self.engine = Engine(load_model(checkpoint, ops), settings)

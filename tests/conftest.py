@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import pictures, tiny
+from support.backends import TRITON
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -12,6 +13,9 @@ settings.load_profile("seeded")
 
 for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB"):
     os.environ.pop(f"RIPARIAN_{name}", None)
+if TRITON != "cuda":
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # golden digests are the CPU's
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton, as transformers may
 
 
 @pytest.fixture(scope="session")

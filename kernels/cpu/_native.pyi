@@ -52,6 +52,7 @@ class Queue:
         heads: int,
         kv_heads: int,
         head_size: int,
+        turned: int,
         eps: float,
         is_int16: bool,
         /,

@@ -11,7 +11,7 @@ import numpy as np
 
 from riparian.kernels.cpu import _native
 from riparian.kernels.cpu.memory import Arena, Tensor, reserve_staggered
-from riparian.kernels.protocol import BLOCK, PAGE, Floats, Heads, Step, Stored
+from riparian.kernels.protocol import BLOCK, PAGE, Body, Floats, Heads, Step, Stepper, Stored
 
 # Part of every fingerprint: raise a number with any change that can move a bit of an answer.
 ARITHMETIC = {"float32": "cpu-1", "int8": "cpu-int8-1"}
@@ -82,11 +82,13 @@ class _Plan:
     all_rows: "_native.Walk"
     read_rows: "_native.Walk"
     reads: int
-    rotary: memoryview
+    rotary: Floats
 
 
 class CpuOps:
     """In int8 the products have int8 factors, and attention and its pages are int16. All else stays float32."""
+
+    memory_errors = (MemoryError, OSError)  # the second is from mmap
 
     def __init__(self, isa: str = "auto", threads: int | None = None, precision: str = "float32") -> None:
         """`isa` may be a family, such as "avx512", which stands for its best member."""
@@ -95,6 +97,7 @@ class CpuOps:
         if not matching:
             raise ValueError(f"isa {isa}: this processor has only {', '.join(available)}")
         self.isa = matching[0]
+        self.precision = precision
         self.arithmetic = ARITHMETIC[precision]
         self._is_int8 = precision == "int8"
         self.threads = threads or usable_cores()
@@ -155,7 +158,18 @@ class CpuOps:
             _native.walk(step.positions, step.starts, step.slots, rows, heads.query // heads.kv)
             for rows in (every, step.reads)
         )
-        return _Plan(all_rows, read_rows, len(step.reads), rotary.data)
+        return _Plan(all_rows, read_rows, len(step.reads), rotary)
+
+    def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
+        def run(step: Step, rotary: Floats, x: Stored) -> Tensor:
+            out: Tensor = body(self.write(x), self.plan(step, heads, rotary))
+            self._queue.run()
+            return out
+
+        return run
+
+    def cache_room(self) -> None:
+        return None
 
     def _tensor(self, rows: int, width: int) -> Tensor:
         return Tensor(self._spares, rows, width, _round_up(width))
@@ -175,6 +189,9 @@ class CpuOps:
     def read(self, x: Tensor) -> Floats:
         self._queue.run()
         return self._view(x)[:, : x.width].copy()
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.write(np.concatenate([self.read(part) for part in parts]))
 
     def norm(self, x: Tensor, norm: _Norm) -> Tensor:
         out = self._tensor(x.rows, x.width)
@@ -204,7 +221,7 @@ class CpuOps:
         heads = attention.heads
         rows, walk = (plan.reads, plan.read_rows) if reads_only else (qkv.rows, plan.all_rows)
         out = self._tensor(rows, heads.query * heads.size)
-        shape = (*heads, attention.eps, self._is_int8)
+        shape = (*heads, plan.rotary.shape[1], attention.eps, self._is_int8)
         self._queue.attention(qkv.memory, None, plan.all_rows, plan.rotary, pages, attention.key_norm, *shape)
         self._queue.attention(qkv.memory, out.memory, walk, plan.rotary, pages, attention.query_norm, *shape)
         return out
@@ -214,7 +231,7 @@ class CpuOps:
         pages = self._tensor(-(-qkv.rows // PAGE), self.page_bytes(heads) // 4)
         out = self._tensor(qkv.rows, heads.query * heads.size)
         for target in (None, out.memory):
-            self._queue.attention(qkv.memory, target, walk, None, pages.memory, None, *heads, 0, self._is_int8)
+            self._queue.attention(qkv.memory, target, walk, None, pages.memory, None, *heads, 0, 0, self._is_int8)
         return out
 
     def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:

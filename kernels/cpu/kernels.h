@@ -106,10 +106,10 @@ typedef struct {
 typedef struct {
     const float *qkv;    /* [rows][qkv_stride]: query heads, key heads, value heads */
     const float *norm;   /* [head_size], or NULL: of the keys when storing, of the queries when attending */
-    const float *rotary; /* [position][head_size]: cosines, then sines; or NULL */
+    const float *rotary; /* [rows][turned]: cosines, then sines */
     float *pages, *out;
     const Walk *walk;
-    int heads, kv_heads, head_size, qkv_stride, out_stride, bands;
+    int heads, kv_heads, head_size, turned, qkv_stride, out_stride, bands;
     float eps;
 } Attention;
 

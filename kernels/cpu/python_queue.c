@@ -165,20 +165,22 @@ static PyObject *queue_attention(Queue *self, PyObject *args) {
     PyObject *qkv, *out, *capsule, *rotary, *pages, *norm;
     Attention op = {0};
     int is_int16;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiifp", &qkv, &out, &capsule, &rotary, &pages, &norm, &op.heads,
-                                          &op.kv_heads, &op.head_size, &op.eps, &is_int16))
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOOOOiiiifp", &qkv, &out, &capsule, &rotary, &pages, &norm, &op.heads,
+                                          &op.kv_heads, &op.head_size, &op.turned, &op.eps, &is_int16))
         return NULL;
     const Walk *walk = op.walk = borrow_walk(self, capsule);
     if (!walk) return NULL;
     require(self, op.kv_heads > 0 && op.heads > 0 && op.heads % op.kv_heads == 0, "no such heads");
     require(self, op.head_size > 0 && op.head_size <= MAX_HEAD && op.head_size % 2 == 0, "no such head size");
+    require(self, op.turned >= 0 && op.turned <= op.head_size && op.turned % 2 == 0, "no such rotation");
     if (self->failed) return NULL;
     require(self, walk->group_tokens == group_tokens(op.heads / op.kv_heads), "the walk was made for other heads");
     op.bands = bands_for(walk->queries, self->threads);
     op.qkv_stride = round_up((op.heads + 2 * op.kv_heads) * op.head_size, BLOCK);
     op.out_stride = round_up(op.heads * op.head_size, BLOCK);
     op.qkv = INPUT(qkv, (size_t)walk->row_limit * op.qkv_stride);
-    op.rotary = OPTIONAL(rotary, (size_t)walk->context * op.head_size);
+    op.rotary = OPTIONAL(rotary, (size_t)walk->row_limit * op.turned);
+    require(self, op.rotary || !op.turned, "a rotation needs its table");
     op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads * head_page_words(op.head_size, is_int16));
     op.norm = OPTIONAL(norm, op.head_size);
     const Precision *kernels = &self->isa->precisions[is_int16];

@@ -29,7 +29,7 @@ def test_a_pipe_gets_each_decision_at_once_and_may_close_early(task_file):
         assert (process.wait(60), process.stderr.read()) == (0, b"")
 
 
-def test_what_cannot_start_gets_one_line_and_exit_2(task_file, tmp_path):
+def test_what_cannot_start_gets_one_line_and_exit_2(task_file, tmp_path, model):
     events = write_lines(tmp_path / "in.jsonl", [{"state": "x"}])
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -42,7 +42,8 @@ def test_what_cannot_start_gets_one_line_and_exit_2(task_file, tmp_path):
             (["run", task_file, events, "-o", events], "would destroy the input"),
             (["run", task_file, events, "-o", tmp_path / "no/out"], "No such file"),
             (["run", task_file, events, "--isa", "mmx"], "this processor has only"),
-            (["run", task_file, events, "--device", "cuda"], "only a CPU back end"),
+            (["run", task_file, events, "--device", "cuda"], "no NVIDIA GPU"),
+            (["run", write_task(tmp_path / "half.toml", model, precision="bfloat16"), events], "needs a GPU"),
             (["run", task_file, events, "--threads", "0"], "threads must be"),
             (["worker", task_file, *kafka, "--input", "a", "--output", "b"], "no Kafka broker answers"),
             (["worker", task_file, *kafka, "--input", "a", "--output", "a"], "the same topic"),

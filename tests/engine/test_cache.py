@@ -15,6 +15,11 @@ from support.tiny import make_task
 sequences = st.lists(st.integers(0, 2), min_size=1, max_size=50).map(tuple)
 
 
+def run(engine, requests):
+    hidden, results = engine.run(requests)
+    return engine.model.ops.read(hidden), results
+
+
 @pytest.fixture(scope="module")
 def llama(model):
     return load_model(Checkpoint(make_task(model).model), CpuOps())
@@ -67,10 +72,10 @@ def test_a_forest_equals_the_reference_on_each_sequence_alone(model, llama):
     reference = Engine(load_model(Checkpoint(make_task(model).model), ReferenceOps()), Settings(cache_mb=0))
     trunks, ends = [(1, 2, 3) * 9, (1, 2, 3) * 4 + (7,), (5,)], [(8, 9), (8, 9, 10, 11), (8, 12)]
     branches = Branches(ends)
-    hidden, results = Engine(llama, Settings(max_batch_tokens=10)).run([Request(trunk, branches) for trunk in trunks])
+    hidden, results = run(Engine(llama, Settings(max_batch_tokens=10)), [Request(trunk, branches) for trunk in trunks])
     for trunk, result in zip(trunks, results, strict=True):
         for end in ends:
-            alone, _ = reference.run([Request(trunk, Branches([end]))])
+            alone, _ = run(reference, [Request(trunk, Branches([end]))])
             np.testing.assert_allclose(hidden[result.first_read + branches.read_of[end]], alone[0], atol=1e-4)
 
 
@@ -78,8 +83,8 @@ def test_a_batch_far_larger_than_the_cache_stays_within_its_pages(llama):
     engine, branches = Engine(llama, Settings(cache_mb=0, max_batch_tokens=64)), Branches([(1,)])
     requests = [Request((token,) * 400, branches) for token in range(40)]
     assert engine.cache.capacity < 40 * 25
-    hidden, _ = engine.run(requests)
-    assert hidden[-1].tobytes() == engine.run(requests[-1:])[0].tobytes()
+    hidden, _ = run(engine, requests)
+    assert hidden[-1].tobytes() == run(engine, requests[-1:])[0].tobytes()
     engine.cache.check()
 
 
@@ -87,9 +92,9 @@ def test_the_most_wasteful_path_still_fits(llama):
     engine, branches = Engine(llama, Settings(cache_mb=0)), Branches([(1,)])
     # Each side branch takes the rest of the page on which the main path would have gone on.
     requests = [Request((1,) * length + end, branches) for length in range(1, 510) for end in ((), (2,))]
-    hidden, results = engine.run(requests)
+    hidden, results = run(engine, requests)
     assert max(result.computed for result in results) == 2
-    assert hidden[-1].tobytes() == engine.run(requests[-1:])[0].tobytes()
+    assert hidden[-1].tobytes() == run(engine, requests[-1:])[0].tobytes()
     engine.cache.check()
 
 
@@ -100,3 +105,32 @@ def test_a_failed_step_leaves_nothing_uncomputed_in_the_cache(llama, monkeypatch
         engine.run(requests)
     engine.cache.check()
     assert engine.run(requests)[1][0].computed == 4
+
+
+def test_running_out_of_memory_splits_the_batch(llama, monkeypatch):
+    requests = [Request((token,) * 90, Branches([(4,), (5, 6)])) for token in range(3)]
+    expected, _ = run(Engine(llama, Settings()), requests)
+    engine, forward, sizes = Engine(llama, Settings()), llama.forward, []
+
+    def cramped(step, *rest):
+        sizes.append(len(step.tokens))
+        if sizes[-1] > 50:
+            raise MemoryError
+        return forward(step, *rest)
+
+    monkeypatch.setattr(llama, "forward", cramped)
+    assert run(engine, requests)[0].tobytes() == expected.tobytes()
+    assert sizes[:4] == [279, 139, 69, 34]
+    engine.cache.check()
+
+
+def test_a_cache_sized_from_free_memory_never_outgrows_it(llama, monkeypatch):
+    requests = [Request((token,) * 100, Branches([(4,) * 20])) for token in range(9)]
+    expected, _ = run(Engine(llama, Settings()), requests)
+    monkeypatch.setattr(llama.ops, "cache_room", lambda: 10 * llama.page_bytes)
+    engine = Engine(llama, Settings())
+    assert engine.cache.capacity == 10
+    assert run(engine, requests)[0].tobytes() == expected.tobytes()
+    with pytest.raises(MemoryError, match="no room for a prompt of 170 tokens"):
+        engine.run([Request((1,) * 150, Branches([(4,) * 20]))])
+    engine.cache.check()

@@ -98,7 +98,7 @@ def test_the_golden_digest_of_frames(vision_model, precision, isa):
 @pytest.mark.parametrize("precision", GOLDEN)
 @pytest.mark.parametrize("isa", instruction_sets())
 def test_the_self_check_passes(isa, precision):
-    assert selfcheck.passes(CpuOps(isa, precision=precision))
+    assert selfcheck.fault(CpuOps(isa, precision=precision)) is None
 
 
 def test_flushing_subnormals_elsewhere_in_the_process_changes_nothing():

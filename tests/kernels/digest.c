@@ -51,7 +51,7 @@ static void attention(const Isa *isa, int is_int8, int heads, int kv_heads, int 
     op.qkv_stride = round_up((heads + 2 * kv_heads) * size, BLOCK);
     op.out_stride = round_up(heads * size, BLOCK);
     op.qkv = noise(ROWS * op.qkv_stride);
-    op.rotary = noise(ROWS * size);
+    op.rotary = noise(ROWS * size), op.turned = size;
     op.norm = normed ? noise(size) : NULL;
     op.out = noise(ROWS * op.out_stride);
     op.pages = calloc(10 * kv_heads * head_page_words(size, is_int8), sizeof(float));

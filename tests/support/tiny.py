@@ -94,9 +94,9 @@ def make_task(model, precision="float32", **keys):
     return msgspec.convert(table | keys, Task)
 
 
-def write_task(path, model, more=""):
+def write_task(path, model, more="", precision="float32"):
     path.write_text(
-        f'name = "tiny"\n{more}\n[model]\npath = "{model}"\n'
+        f'name = "tiny"\n{more}\n[model]\npath = "{model}"\nprecision = "{precision}"\n'
         '[questions.intent]\ntype = "choice"\ninstructions = "What?"\ncriteria = ["card", "pin"]\n'
         '[questions.upset]\ntype = "noul"\ninstructions = "Upset?"\nscope = "event"\n'
         '[questions.urgency]\ntype = "score"\ninstructions = "Urgent?"\ncriteria = ["low", "high"]\n'

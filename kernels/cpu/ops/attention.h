@@ -22,7 +22,7 @@ static TARGET void store_keys(const void *args, int unit, void *scratch) {
         const float *key = op->qkv + (size_t)walk->rows[row] * op->qkv_stride + (op->heads + kv_head) * size;
         int slot = walk->slots[row];
         _Alignas(64) float rotated[MAX_HEAD];
-        rotate(op, key, walk->positions[row], 1.0f, rotated);
+        rotate(op, key, row, 1.0f, rotated);
         float *keys = head_page(op, slot, kv_head) + slot % STRIP;
         for (int i = 0; i < size; i++) keys[i * STRIP] = rotated[i];
         memcpy(slot_values(op, slot, kv_head), key + op->kv_heads * size, sizeof(float) * size);
@@ -120,7 +120,7 @@ static TARGET void attend(const void *args, int unit, void *scratch) {
     prefetch_rows(&ask);
     ask.stride = score_stride(last_seen(&ask, ask.tokens - 1) + 1);
     float scale = 1.0f / __builtin_sqrtf((float)op->head_size), inverses[QUERY_ROWS];
-    EACH_QUERY(&ask) rotate(op, query_head(&ask, token, head), ask.position + token, scale, ask.queries + row * QUERY_STRIDE);
+    EACH_QUERY(&ask) rotate(op, query_head(&ask, token, head), ask.first_query + token, scale, ask.queries + row * QUERY_STRIDE);
     score(&ask);
     EACH_QUERY(&ask) inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, last_seen(&ask, token) + 1);
     mix(&ask);

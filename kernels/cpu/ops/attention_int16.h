@@ -25,11 +25,11 @@ INLINE ShortPage short_page(const Attention *op, int slot, int kv_head) {
 /* The largest magnitude at which a whole head's products fit in 31 bits. */
 INLINE int key_limit(int head_size) { return head_size <= 128 ? 4095 : 2047; }
 
-INLINE float quantize_head(const Attention *op, const float *head, int position, int16_t *out) {
+INLINE float quantize_head(const Attention *op, const float *head, int query, int16_t *out) {
     _Alignas(64) float rotated[MAX_HEAD];
     int padded = round_up(op->head_size, STRIP);
     UNROLL for (int v = 0; v < STRIP_VECS; v++) v_store(rotated + padded - STRIP + v * LANES, v_set(0));
-    rotate(op, head, position, 1.0f, rotated);
+    rotate(op, head, query, 1.0f, rotated);
     return quantize_shorts(rotated, padded, key_limit(op->head_size), out);
 }
 
@@ -50,7 +50,7 @@ static TARGET void store_keys_int16(const void *args, int unit, void *scratch) {
         ShortPage page = short_page(op, walk->slots[row], kv_head);
         int lane = walk->slots[row] % STRIP;
         _Alignas(64) int16_t rounded[MAX_HEAD];
-        float key_scale = quantize_head(op, key, walk->positions[row], rounded);
+        float key_scale = quantize_head(op, key, row, rounded);
         for (int i = 0; i < size / 2; i++) memcpy(page.keys + i * STRIP + lane, rounded + 2 * i, 4);
 
         _Alignas(64) float value[MAX_HEAD];
@@ -197,7 +197,7 @@ static TARGET void attend_int16(const void *args, int unit, void *scratch) {
 
     float scales[QUERY_ROWS], largest_value = describe_columns(&ask, &columns);
     float to_bits = 0x1.715476p+0f / __builtin_sqrtf((float)op->head_size);
-    EACH_QUERY(&ask) scales[row] = quantize_head(op, query_head(&ask, token, head), ask.position + token, (int16_t *)(ask.queries + row * QUERY_STRIDE));
+    EACH_QUERY(&ask) scales[row] = quantize_head(op, query_head(&ask, token, head), ask.first_query + token, (int16_t *)(ask.queries + row * QUERY_STRIDE));
     EACH_QUERY(&ask) columns.row_positions[row] = last_seen(&ask, token);
     vec tops[QUERY_ROWS];
     score_shorts(&ask, &columns, tops);

@@ -12,9 +12,9 @@ INLINE void copy_head(const float *head, int size, float *to) {
     copy_scaled(head, 1.0f, size, to);
 }
 
-/* Normalises one head if the model asks for that, turns it to its position, and scales it. */
-INLINE void rotate(const Attention *op, const float *head, int position, float scale, float *restrict out) {
-    int size = op->head_size, half = size / 2, i = 0;
+/* Normalises one head if the model asks for that, turns its first dimensions, and scales it. */
+INLINE void rotate(const Attention *op, const float *head, int query, float scale, float *restrict out) {
+    int size = op->head_size, half = op->turned / 2, i = 0;
     _Alignas(64) float normed[MAX_HEAD];
     if (op->norm) {
         copy_head(head, size, normed);
@@ -22,8 +22,8 @@ INLINE void rotate(const Attention *op, const float *head, int position, float s
         for (int i = 0; i < size; i++) normed[i] = normed[i] * inverse * op->norm[i];
         head = normed;
     }
-    if (!op->rotary) return copy_scaled(head, scale, size, out);
-    const float *cos = op->rotary + (size_t)position * size, *sin = cos + half;
+    copy_scaled(head + op->turned, scale, size - op->turned, out + op->turned);
+    const float *cos = op->rotary + (size_t)op->walk->rows[query] * op->turned, *sin = cos + half;
     for (; i + LANES <= half; i += LANES) {
         vec first = v_load(head + i), second = v_load(head + half + i);
         v_store(out + i, (first * v_load(cos + i) - second * v_load(sin + i)) * scale);

@@ -1,5 +1,6 @@
 """The commands that describe the installation: `doctor` and `schema`."""
 
+import dataclasses
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,17 +29,19 @@ def doctor(
     from importlib.metadata import version
 
     from riparian.engine import selfcheck
-    from riparian.engine.engine import open_backend
-    from riparian.kernels.cpu.backend import ARITHMETIC, instruction_sets
+    from riparian.engine.backends import PRECISIONS, choose_device, open_backend
+    from riparian.kernels.cpu.backend import instruction_sets
     from riparian.stream_worker.decider import Decider
 
-    backends = [open_backend(settings, precision) for precision in ARITHMETIC]
-    healthy = all(map(selfcheck.passes, backends))
+    settings = dataclasses.replace(settings, device=choose_device(settings))
+    backends = [open_backend(settings, precision) for precision in PRECISIONS[settings.device]]
+    faults = [f"in {ops.precision}, {fault}" for ops in backends if (fault := selfcheck.fault(ops))]
+    healthy = not faults
     facts = {
         "riparian": version("riparian"),
         "back end": backends[0].describe(),
         "instruction sets": ", ".join(instruction_sets()),
-        "self-check": "ok: the expected bits" if healthy else "FAILED: this build computes other bits than it must",
+        "self-check": f"ok in {', '.join(PRECISIONS[settings.device])}" if healthy else f"FAILED: {'; '.join(faults)}",
     }
     if task_file is not None and healthy:
         facts |= _task_facts(Decider(Task.load(task_file), settings))
@@ -53,18 +56,18 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
 
     task, prompt, config = decider.task, decider.prompt, decider.prompt.config
     branches = ", ".join(f"{name} {len(branch.segment.tokens)}" for name, branch in prompt.branches.items())
-    token_bytes = decider.engine.page_bytes // PAGE
+    ops, token_bytes = decider.engine.model.ops, decider.engine.page_bytes // PAGE
     return {
         "task": f"{task.name}, version {task.version}",
-        "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {task.model.precision})",
-        "weights": f"{decider.engine.model.ops.weight_bytes / 2**20:,.0f} MB in memory",
+        "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {ops.precision})",
+        "weights": f"{ops.weight_bytes / 2**20:,.0f} MB in memory",
         "weights digest": decider.fingerprint_parts["weights"],
         "fingerprint": decider.fingerprint,
         "shared tokens": f"{len(prompt.root.tokens)}, computed once",
         "tokens per event": f"its own and {decider.questionnaire.branch_tokens} for the questions ({branches})",
         **({"tokens per frame": str(prompt.frames.length)} if prompt.frames else {}),
         "room for events": f"{prompt.room:,} of the context's {config.max_position_embeddings:,} tokens",
-        "cache": f"{int(decider.settings.cache_mb * 2**20) // token_bytes:,} tokens of {token_bytes:,} bytes",
+        "cache": f"{decider.engine.budget * PAGE:,} tokens of {token_bytes:,} bytes",
     }
 
 

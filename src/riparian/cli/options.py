@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from riparian.engine.settings import Settings
+from riparian.engine.settings import DEVICES, Settings
 
 
 class Format(StrEnum):
@@ -47,11 +47,11 @@ Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Of events
 Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", envvar="RIPARIAN_BROKERS", help="Separated by commas.")]
 
 _ENGINE_FLAGS: dict[str, tuple[Any, str, str]] = {
-    "device": (str, "auto|cpu", "Where the model runs."),
+    "device": (str, "|".join(DEVICES), "Where the model runs. auto: on a GPU, if there is one."),
     "isa": (str, "auto|portable|avx2|avx512|neon", "The instruction set. All give the same bits."),
     "threads": (int | None, "N", "Threads for the model. Default: every usable core."),
     "max_batch_tokens": (int, "N", "Tokens in one pass through the model."),
-    "cache_mb": (float, "N", "Keys and values kept between batches. 0 keeps nothing."),
+    "cache_mb": (float | None, "N", "Kept between batches; 0 keeps nothing. Default: 1024, or what a GPU has free."),
 }
 
 

@@ -1,0 +1,100 @@
+"""Where the kernels run: on an NVIDIA GPU, or through Triton's interpreter."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+import triton
+
+Result = TypeVar("Result")
+
+_COMPILER = "triton-" + ".".join(triton.__version__.split(".")[:2])  # it chooses the order of a reduction
+_SPARE_BYTES = 1 << 30  # with a tenth of the rest: for activations, graphs and the allocator
+
+
+class Device(Protocol):
+    name: str
+    family: str  # devices that share it give the same bits
+    place: torch.device
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None: ...
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        """A function that repeats the launches of `work` on the same memory, and what `work` returned."""
+
+    def staging(self, words: int) -> torch.Tensor:
+        """Host memory from which a copy needs no waiting."""
+
+    def free_bytes(self) -> int | None:
+        """What a cache may take, or None if memory is taken only when it is written."""
+
+
+class Cuda:
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise ValueError(f"torch {torch.__version__} can't use this GPU. Install a build for its driver's CUDA.")
+        major, minor = torch.cuda.get_device_capability()
+        self.name = torch.cuda.get_device_name()
+        if major < 8:
+            raise ValueError(f"{self.name} has compute capability {major}.{minor}, and the kernels need 8.0")
+        self.family = f"cuda-sm{major}{minor}-{_COMPILER}"
+        self.place = torch.device("cuda")
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        kernel[grid](*arguments, **options)
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        work()  # compiling and loading a kernel are not allowed during a capture
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
+            result = work()
+        return graph.replay, result
+
+    def staging(self, words: int) -> torch.Tensor:
+        # torch keeps a pinned block from being reused until the copies that read it have run.
+        return torch.empty(words, dtype=torch.int32, pin_memory=True)
+
+    def free_bytes(self) -> int:
+        torch.cuda.empty_cache()
+        return max(0, int(torch.cuda.mem_get_info()[0]) - _SPARE_BYTES) * 9 // 10
+
+
+class Interpreter:
+    """Its graph is a list of launches. Like a CUDA graph, it sees nothing new but the contents of its memory."""
+
+    name = "Triton's interpreter"
+    family = f"interpreter-{_COMPILER}"
+    place = torch.device("cpu")
+
+    def __init__(self) -> None:
+        self._captured: list[Callable[[], None]] | None = None
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        if self._captured is not None:
+            self._captured.append(partial(self.launch, kernel, grid, *arguments, **options))
+        else:
+            with np.errstate(all="ignore"):  # padding divides 0 by 0
+                kernel[grid](*arguments, **options)
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        launches: list[Callable[[], None]] = []
+        self._captured = launches
+        try:
+            result = work()
+        finally:
+            self._captured = None
+
+        def replay() -> None:
+            for launch in launches:
+                launch()
+
+        return replay, result
+
+    def staging(self, words: int) -> torch.Tensor:
+        return torch.empty(words, dtype=torch.int32)
+
+    def free_bytes(self) -> None:
+        return None

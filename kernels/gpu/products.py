@@ -1,0 +1,65 @@
+"""Matrix products. A sum walks its inputs from first to last in one program, whatever the number of rows."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _sum(
+    x: tl.tensor, weights: tl.tensor, first: tl.tensor, end: tl.tensor, total: tl.tensor, DEPTH: tl.constexpr
+) -> tl.tensor:
+    for step in range(first, end):
+        left, right = tl.load(x + step * DEPTH), tl.load(weights + step * DEPTH)
+        total = tl.dot(left, right, total, input_precision="ieee", out_dtype=total.dtype)
+    return total
+
+
+# Triton would otherwise compile other code for one row, or for a multiple of 16, and other code may round otherwise.
+@triton.jit(do_not_specialize=["rows", "slices"])
+def multiply(
+    x: tl.tensor,  # [rows, depth]
+    x_scales: tl.tensor | None,  # [rows], in int8
+    weights: tl.tensor,  # [columns, depth]; when gated, its rows alternate between gate and up
+    weight_scales: tl.tensor | None,  # [columns], in int8
+    bias: tl.tensor,  # [columns]
+    add: tl.tensor | None,  # [rows, columns]
+    bounds: tl.tensor,  # [slices + 1], in steps of DEPTH
+    out: tl.tensor,
+    rows: int,
+    depth: int,
+    columns: int,
+    slices: int,
+    ACTIVATION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """out = activation((add + bias) + slice 0 + slice 1 + ...)"""
+    # Neighbouring programs share a panel of weights, so it comes from memory once.
+    wanted = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    row = tl.minimum(wanted, rows - 1).to(tl.int64)[:, None]
+    column = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)).to(tl.int64)[None, :]
+    x += row * depth + tl.arange(0, DEPTH)[None, :]
+    weights += column * depth + tl.arange(0, DEPTH)[:, None]
+
+    total = tl.broadcast_to(tl.load(bias + column), (ROWS, COLUMNS))
+    if add is not None:
+        total = tl.load(add + row * columns + column) + total
+    if x_scales is not None:
+        exact = _sum(x, weights, 0, depth // DEPTH, tl.zeros((ROWS, COLUMNS), tl.int32), DEPTH)
+        total = tl.fma(exact.to(tl.float32), tl.load(x_scales + row) * tl.load(weight_scales + column), total)
+    else:
+        for index in range(slices):
+            first, end = tl.load(bounds + index), tl.load(bounds + index + 1)
+            total += _sum(x, weights, first, end, tl.zeros((ROWS, COLUMNS), tl.float32), DEPTH)
+
+    is_row = (wanted < rows)[:, None]
+    if ACTIVATION == "gated":
+        gate, up = tl.split(tl.reshape(total, (ROWS, COLUMNS // 2, 2)))
+        halved = tl.program_id(1) * (COLUMNS // 2) + tl.arange(0, COLUMNS // 2)[None, :]
+        place = row * tl.multiple_of(columns // 2, 16) + halved
+        tl.store(out + place, gate * up / (1 + tl.exp(-gate)), is_row)
+    else:
+        if ACTIVATION == "gelu":  # x (1 + tanh u) / 2 is x / (1 + e^-2u)
+            total = total / (1 + tl.exp(total * (-0.07135481627 * total * total - 1.595769122)))
+        tl.store(out + row * columns + column, total, is_row)

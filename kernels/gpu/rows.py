@@ -1,0 +1,102 @@
+"""Operations on each row alone."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _hadamard(x: tl.tensor) -> tl.tensor:
+    """Turns each 64 columns, with the CPU's additions in the CPU's order, so that both round to the same integers."""
+    blocks: tl.constexpr = x.shape[0] * x.shape[1] // 64
+    turned = tl.reshape(x, (blocks, 32, 2))
+    for _ in tl.static_range(6):
+        even, odd = tl.split(turned)
+        turned = tl.reshape(tl.permute(tl.join(even + odd, even - odd), (0, 2, 1)), (blocks, 32, 2))
+    return tl.reshape(turned, x.shape)
+
+
+@triton.jit
+def _normed(
+    x: tl.tensor,
+    weight: tl.tensor | None,
+    bias: tl.tensor | None,
+    column: tl.tensor,
+    stride: int,
+    mean: tl.tensor,
+    inverse: tl.tensor,
+) -> tl.tensor:
+    inside = column < stride
+    values = tl.load(x + column, inside, 0.0).to(tl.float32)
+    if weight is not None:
+        values = (values - mean) * inverse * tl.load(weight + column, inside, 0.0)
+    if bias is not None:
+        values += tl.load(bias + column, inside, 0.0)
+    return values
+
+
+@triton.jit(do_not_specialize=["rows", "width"])
+def prepare(
+    x: tl.tensor,  # [rows, stride], with zeros past `width`
+    weight: tl.tensor | None,  # of a norm
+    bias: tl.tensor | None,  # of a layer norm
+    out: tl.tensor,
+    scales: tl.tensor | None,  # [rows], if `out` is int8
+    rows: int,
+    width: int,
+    stride: int,
+    eps: float,
+    ROWS: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> None:
+    """Makes rows ready for a product: normalises them, and casts or quantises them."""
+    wanted = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
+    row = tl.minimum(wanted, rows - 1).to(tl.int64)
+    lane = tl.arange(0, CHUNK)[None, :]
+    x += row * stride
+    out += row * stride
+
+    mean = tl.zeros((ROWS, 1), tl.float32)
+    inverse = mean
+    if bias is not None:
+        sums = tl.zeros((ROWS, CHUNK), tl.float32)
+        for at in range(0, stride, CHUNK):
+            sums += tl.load(x + at + lane, at + lane < stride, 0.0)
+        mean = tl.sum(sums, 1, keep_dims=True) / width
+    if weight is not None:
+        squares = tl.zeros((ROWS, CHUNK), tl.float32)
+        for at in range(0, stride, CHUNK):
+            centred = tl.where(at + lane < width, tl.load(x + at + lane, at + lane < stride, 0.0) - mean, 0.0)
+            squares += centred * centred
+        inverse = 1 / tl.sqrt_rn(tl.sum(squares, 1, keep_dims=True) / width + eps)
+
+    if scales is None:
+        for at in range(0, stride, CHUNK):
+            values = _normed(x, weight, bias, at + lane, stride, mean, inverse)
+            tl.store(out + at + lane, values, (wanted < rows) & (at + lane < stride))
+    else:
+        # Magnitudes compare as their bits do, and there a NaN is the largest of all, so it can't get lost.
+        magnitudes = tl.zeros((ROWS, CHUNK), tl.int32)
+        for at in range(0, stride, CHUNK):
+            values = _hadamard(_normed(x, weight, bias, at + lane, stride, mean, inverse))
+            magnitudes = tl.maximum(magnitudes, values.to(tl.int32, bitcast=True) & 0x7FFFFFFF)
+        largest = tl.max(magnitudes, 1, keep_dims=True).to(tl.float32, bitcast=True)
+        limit = tl.full((ROWS, 1), 127, tl.float32)
+        tl.store(scales + row, tl.div_rn(largest, limit), wanted < rows)
+        gain = tl.broadcast_to(tl.where(largest > 1e-30, tl.div_rn(limit, largest), 0.0), (ROWS, CHUNK))
+        rounder = tl.full(
+            (ROWS, CHUNK), 12582912, tl.float32
+        )  # added to it, a float leaves its integer in the low bits
+        for at in range(0, stride, CHUNK):
+            values = _hadamard(_normed(x, weight, bias, at + lane, stride, mean, inverse))
+            whole = tl.fma(values, gain, rounder).to(tl.int32, bitcast=True) - 0x4B400000
+            tl.store(out + at + lane, whole.to(tl.int8), (wanted < rows) & (at + lane < stride))
+
+
+@triton.jit(do_not_specialize=["rows"])
+def take(
+    x: tl.tensor, picks: tl.tensor, out: tl.tensor, rows: int, stride: int, ROWS: tl.constexpr, CHUNK: tl.constexpr
+) -> None:
+    row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+    column = tl.program_id(1) * CHUNK + tl.arange(0, CHUNK)[None, :]
+    picked, inside = tl.load(picks + row, row < rows, 0).to(tl.int64), (row < rows) & (column < stride)
+    tl.store(out + row * stride + column, tl.load(x + picked * stride + column, inside), inside)

@@ -1,0 +1,42 @@
+"""The back ends under test, in families that must give the same bits."""
+
+import functools
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from riparian import Settings
+from riparian.engine.backends import PRECISIONS, open_backend
+from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+
+TRITON = os.environ.get("RIPARIAN_TEST_DEVICE", "triton-interpreter")  # `make gpu-check` sets it to cuda
+
+needs_gpu = pytest.mark.skipif(TRITON != "cuda", reason="needs an NVIDIA GPU: run `make gpu-check` on one")
+FAMILIES = [(device, precision) for device in ("cpu", TRITON) for precision in PRECISIONS[device]]
+
+
+@functools.cache
+def family(device, precision):
+    if device == "cpu":
+        return [CpuOps(isa, threads, precision) for isa in instruction_sets() for threads in (1, 3)]
+    return [open_backend(Settings(device=device), precision)]
+
+
+def on_every_back_end(*strategies, triton_examples=8):
+    """Makes a test of a check that takes a family of back ends, and a value from each strategy."""
+
+    def decorate(check):
+        @pytest.mark.parametrize(("device", "precision"), FAMILIES)
+        def test(device, precision):
+            @settings(max_examples=60 if device == "cpu" else triton_examples)
+            @given(st.tuples(*strategies))
+            def run(values):
+                check(family(device, precision), *values)
+
+            run()
+
+        return test
+
+    return decorate
