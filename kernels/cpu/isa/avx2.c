@@ -22,15 +22,21 @@ INLINE void v_store_bytes(int8_t *to, ivec v) {
     _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(halves, halves));
 }
 
+/* These are assembly, in a fixed order, because from intrinsics GCC keeps a tile's sums on the stack. */
 INLINE vec v_dot_shorts(vec a, vec b, vec sum) {
-    return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+    vec products;
+    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+    return sum;
 }
 
 /* maddubs wants one side unsigned, and saturates at 16 bits. With the weight's sign moved to the other side, two
  * products are at most 2 * 127 * 127, so it is exact. */
 INLINE vec v_dot_bytes(vec a, vec weights, vec sum) {
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights), _mm256_sign_epi8((__m256i)a, (__m256i)weights));
-    return v_dot_shorts((vec)pairs, (vec)_mm256_set1_epi16(1), sum);
+    vec pairs;
+    __asm__ volatile("vpsignb %3, %2, %1; vpmaddubsw %1, %4, %1; vpmaddwd %5, %1, %1; vpaddd %1, %0, %0"
+                     : "+x"(sum), "=&x"(pairs)
+                     : "x"(a), "x"(weights), "x"(_mm256_abs_epi8((__m256i)weights)), "x"(_mm256_set1_epi16(1)));
+    return sum;
 }
 
 #include "../ops/table.h"
