@@ -62,6 +62,12 @@ class Cuda:
         return max(0, int(torch.cuda.mem_get_info()[0]) - _SPARE_BYTES) * 9 // 10
 
 
+def _dot_in_order(left: Any, right: Any, start: Any, *_: object) -> Any:
+    """The interpreter's own product calls BLAS, where a row's bits depend on its place in the tile. A GPU's don't."""
+    a, b = (np.ascontiguousarray(factor.data, start.data.dtype) for factor in (left, right))
+    return type(start)(start.data + (a[:, :, None] * b).sum(axis=1, dtype=a.dtype), start.dtype.scalar)
+
+
 class Interpreter:
     """Its graph is a list of launches. Like a CUDA graph, it sees nothing new but the contents of its memory."""
 
@@ -70,6 +76,9 @@ class Interpreter:
     place = torch.device("cpu")
 
     def __init__(self) -> None:
+        from triton.runtime.interpreter import interpreter_builder
+
+        interpreter_builder.create_dot = _dot_in_order
         self._captured: list[Callable[[], None]] | None = None
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:

@@ -4,7 +4,7 @@ import functools
 import os
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from riparian import Settings
@@ -24,13 +24,15 @@ def family(device, precision):
     return [open_backend(Settings(device=device), precision)]
 
 
-def on_every_back_end(*strategies, triton_examples=8):
+def on_every_back_end(*strategies):
     """Makes a test of a check that takes a family of back ends, and a value from each strategy."""
+
+    few = {"max_examples": 6, "phases": [Phase.generate]}  # the interpreter is slow, and so is compiling
 
     def decorate(check):
         @pytest.mark.parametrize(("device", "precision"), FAMILIES)
         def test(device, precision):
-            @settings(max_examples=60 if device == "cpu" else triton_examples)
+            @settings(**{} if device == "cpu" else few)
             @given(st.tuples(*strategies))
             def run(values):
                 check(family(device, precision), *values)
