@@ -1,5 +1,6 @@
 """Times Riparian and the peers on one model, taking turns round by round."""
 
+import math
 import statistics
 import sys
 import time
@@ -16,6 +17,8 @@ from riparian import Judge, NoulAnswer, Settings
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.prompt import Prompt
 from riparian.kernels.protocol import Step
+
+_MARGINS = {1: 3.0, 2: 1.3}  # by round: a peer that was this much slower than the best sits out from there on
 
 Probabilities = dict[tuple[int, str], list[float]]  # by event and question
 
@@ -93,11 +96,11 @@ def _peer_runner(peer: Peer) -> Callable[[list[Event], list[Pass]], Probabilitie
     return run
 
 
-def _is_contender(name: str, seconds: dict[str, list[float]]) -> bool:
-    """Whether a peer's first round leaves it a chance to be the fastest peer, or the fastest in float32."""
+def _is_contender(name: str, latest: dict[str, float], margin: float) -> bool:
+    """Whether its last round leaves it a chance to be the fastest peer, or the fastest in float32."""
     suffix = "32" if name.endswith("32") else ""
-    rivals = [times[0] for other, times in seconds.items() if other.endswith(suffix) and "Riparian" not in other]
-    return seconds[name][0] < 1.3 * min(rivals)
+    rivals = [time for other, time in latest.items() if other.endswith(suffix) and "Riparian" not in other]
+    return "Riparian" in name or latest[name] < margin * min(rivals)
 
 
 def race(workload: Workload, model: str, peers: dict[str, Peer], settings: Settings) -> Race:
@@ -107,11 +110,13 @@ def race(workload: Workload, model: str, peers: dict[str, Peer], settings: Setti
     runners = {name: one.run for name, one in ours.items()} | {name: _peer_runner(p) for name, p in peers.items()}
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     changes: dict[str, list[float]] = {name: [] for name in runners}
+    latest: dict[str, float] = {}
     for number, events in enumerate(workload.rounds):
         calls = [(part, planner.plan(part)) for part in ([[e] for e in events] if workload.one_at_a_time else [events])]
         expected = None
-        if number == 2:
-            runners = {name: run for name, run in runners.items() if name in ours or _is_contender(name, seconds)}
+        if margin := _MARGINS.get(number):
+            runners = {name: run for name, run in runners.items() if _is_contender(name, latest, margin)}
+            latest.clear()
         for name, run in runners.items():
             time.sleep(0.05)  # for the last one's threads to stop spinning
             times, answers = [], []
@@ -125,16 +130,15 @@ def race(workload: Workload, model: str, peers: dict[str, Peer], settings: Setti
                 for got, want in zip(answers, expected, strict=True)
                 for place in want
             ]
+            latest[name] = statistics.median(times)
             if number:
-                seconds[name].append(statistics.median(times))
+                seconds[name].append(latest[name])
             elif name in ours:
                 ours[name].steps.clear()
     for name in seconds:
         change = statistics.fmean(changes[name])
-        print(
-            f"  {name:24}{1000 * statistics.median(seconds[name]):10.1f} ms an event; differs by {change:.4f}",
-            file=sys.stderr,
-        )
+        typical = statistics.median(seconds[name] or [math.nan])
+        print(f"  {name:24}{1000 * typical:10.1f} ms an event; differs by {change:.4f}", file=sys.stderr)
         if change > (0.01 if name.endswith("32") else 0.1):
             raise SystemExit(f"{name} doesn't give the answers that Riparian float32 does")
     events = sum(map(len, workload.rounds[1:]))

@@ -24,6 +24,8 @@ def replace_section(page: Path, name: str, text: str) -> None:
 
 def milliseconds(seconds: Sequence[float]) -> str:
     """The median, and half the range as a share of it."""
+    if not seconds:
+        return "far behind"
     middle = median(seconds)
     spread = f" ±{(max(seconds) - min(seconds)) / 2 / middle:.0%}" if len(seconds) > 1 else ""
     return f"{1000 * middle:,.{int(middle < 0.1)}f}{spread}"
@@ -35,8 +37,8 @@ def model_name(model: str) -> str:
 
 def _lead(race: Race, ours: str, suffix: str = "") -> float:
     """How many times as fast as the fastest peer whose name ends in `suffix`."""
-    peers = [median(times) for name, times in race.seconds.items() if name not in OURS and name.endswith(suffix)]
-    return min(peers) / median(race.seconds[ours])
+    peers = [times for name, times in race.seconds.items() if name not in OURS and name.endswith(suffix)]
+    return min(map(median, filter(None, peers))) / median(race.seconds[ours])
 
 
 def _share_of_peak(race: Race, ours: str, products: float, attention: float) -> str:

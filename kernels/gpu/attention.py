@@ -53,10 +53,10 @@ def place(
         # Rows that may not see a value still multiply it by zero. So it is kept finite, and its key carries the fault.
         fault = tl.sum(key * 0 + value * 0, 1, keep_dims=True)
         slot = tl.load(own_slots + row).to(tl.int64)
-        pages += (slot * 2 * kv_heads + head - heads) * PADDED + dimension
+        at = pages + (slot * 2 * kv_heads + head - heads) * PADDED + dimension
         is_stored = (wanted < rows) & (slot >= 0)
-        tl.store(pages, key + fault, is_stored)
-        tl.store(pages + kv_heads * PADDED, tl.where(fault == 0, value, 0.0), is_stored)
+        tl.store(at, key + fault, is_stored)
+        tl.store(at + kv_heads * PADDED, tl.where(fault == 0, value, 0.0), is_stored)
 
 
 @triton.jit(do_not_specialize=["count", "heads", "kv_heads"])
