@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(shell find kernels/cpu -name '*.[ch]')
 
-.PHONY: install demo test lint bench gpu-check clean
+.PHONY: install demo test lint bench chaos gpu-check clean
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ demo: .venv/installed
 
 test: .venv/installed .venv/installed-dev
 	$(BIN)/pytest
+
+chaos: .venv/installed .venv/installed-dev
+	RIPARIAN_CHAOS_FAULTS=20 RIPARIAN_CHAOS_SEED=$(or $(SEED),0) $(BIN)/pytest -s tests/stream_worker/kafka/test_chaos.py
 
 lint: .venv/installed .venv/installed-dev
 	$(BIN)/ruff check .

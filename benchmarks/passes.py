@@ -18,6 +18,7 @@ from riparian.engine.tokenizer import Tokens
 from riparian.schemas.decision import Source
 from riparian.stream_worker.intake import Intake
 from riparian.stream_worker.record import Record
+from riparian.stream_worker.windows import Windows
 
 BATCH_TOKENS = 512
 MAX_READS = 48
@@ -44,7 +45,7 @@ class Pass:
 class Planner:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._intake = Intake(prompt)
+        self._intake, self._windows = Intake(prompt), Windows()
         self._streams: dict[str | None, int] = {}
         self._trees = Trees()
         self._options = {name: [tokens[0] for tokens in b.options.values()] for name, b in prompt.branches.items()}
@@ -57,7 +58,7 @@ class Planner:
         by_stream = defaultdict(list)
         for index, event in enumerate(events):
             value = event if isinstance(event, bytes) else msgspec.json.encode(event)
-            job = self._intake.admit(Record(value=value, source=Source(item=index), id=""))
+            job = self._intake.admit(Record(value=value, source=Source(item=index), id=""), self._windows)
             assert job.view is not None, job.failure
             trunk = self._prompt.trunk([segment.tokens for segment in job.view.events])
             reads = [

@@ -1,4 +1,4 @@
-"""Real models' shapes with random weights, for where the real ones can't be had. Speed doesn't depend on their values."""
+"""Real models' shapes with random weights, for where the real ones can't be had."""
 
 import json
 import math

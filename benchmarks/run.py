@@ -9,6 +9,7 @@ from pathlib import Path
 import frames
 import machine
 import overhead
+import overload as overloading
 import report
 import through_kafka
 from race import load_peers, race
@@ -63,7 +64,12 @@ def pipeline(options: argparse.Namespace, scratch: Path) -> str:
     return overhead.tables(write_tiny_model(_folder(options.models[0]), scratch / "tiny"), scratch)
 
 
-SECTIONS = {section.__name__: section for section in (peers, video, kafka, pipeline)}
+def overload(options: argparse.Namespace, scratch: Path) -> str:
+    tiny = write_tiny_model(_folder(options.models[0]), scratch / "tiny")
+    return f"{overloading.lanes(options.models[0], scratch)}\n\n{overloading.backlog(tiny, scratch)}"
+
+
+SECTIONS = {section.__name__: section for section in (peers, video, kafka, overload, pipeline)}
 
 
 def main() -> None:
@@ -79,6 +85,7 @@ def main() -> None:
     parser.add_argument("--page", type=Path, default=machine.ROOT / "docs/performance.md", help="where the tables go")
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # large.py is for GPUs
+    os.environ["RIPARIAN_RESULT_SECONDS"] = "0"  # among many made-up events a few come twice
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
             text = (

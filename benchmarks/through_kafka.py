@@ -16,11 +16,13 @@ from typing import Any
 import msgspec
 import numpy as np
 import report
+import tomli_w
 import uvloop
 from machine import ROOT
 from workloads import TICKET_QUESTIONS, made_up_tickets, write_task
 
-from riparian.stream_worker.kafka import clients
+from riparian.stream_worker.kafka import clients, topics
+from riparian.stream_worker.kafka.cluster import Cluster
 
 RIPARIAN = [sys.executable, "-P", "-m", "riparian"]
 _SECONDS = 40  # at each load
@@ -48,9 +50,9 @@ def local_kafka(scratch: Path) -> Iterator[str]:
         yield f"127.0.0.1:{port}"
 
 
-class _Client:
+class Client:
     def __init__(self, producer: Any, consumer: Any, topic: str) -> None:
-        self._producer, self._consumer, self._topic = producer, consumer, topic
+        self.producer, self._consumer, self.topic = producer, consumer, topic
         self._tickets = made_up_tickets()
 
     async def exchange(self, delays: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +63,7 @@ class _Client:
             for number, state in enumerate(islice(self._tickets, len(due))):
                 if (wait := due[number] - time.perf_counter()) > 0:
                     await asyncio.sleep(wait)
-                await self._producer.send(self._topic, msgspec.json.encode({"id": number, "state": state}))
+                await self.producer.send(self.topic, msgspec.json.encode({"id": number, "state": state}))
 
         sending = asyncio.ensure_future(send())
         while not arrived.all():
@@ -81,15 +83,21 @@ class _Client:
 
 
 @contextlib.asynccontextmanager
-async def worker(brokers: str, task: Path) -> AsyncIterator[_Client]:
+async def worker(brokers: str, task: Path, *flags: object, has_bulk_lane: bool = False) -> AsyncIterator[Client]:
+    """The client is of the live lane. The bulk lane's topic is named as that one's, with `.bulk`."""
     events, decisions = (f"{name}-{uuid.uuid4().hex}" for name in ("events", "decisions"))
-    async with clients.admin(brokers) as admin:
-        await clients.ensure_topic(admin, events, 1)
-    route = ["--brokers", brokers, "--input", events, "--output", decisions, "--metrics-port", 0]
-    with _running([*RIPARIAN, "worker", task, *route], task.with_suffix(".log"), "ready"):
-        async with clients.producer(brokers) as producer, clients.consumer(brokers) as consumer:
+    routes = [{"input": events, "output": decisions, "task": task.name}]
+    if has_bulk_lane:
+        routes.append({"input": f"{events}.bulk", "output": f"{decisions}.bulk", "task": task.name, "lane": "bulk"})
+    async with clients.admin(Cluster(brokers)) as admin:
+        for route in routes:
+            await topics.ensure_topic(admin, route["input"], 1)
+    (config := task.with_name("worker.toml")).write_text(tomli_w.dumps({"group": events, "routes": routes}))
+    command = [*RIPARIAN, "worker", "--config", config, "--brokers", brokers, "--metrics-port", 0, *flags]
+    with _running(command, task.with_suffix(".log"), "ready"):
+        async with clients.producer(Cluster(brokers)) as producer, clients.consumer(Cluster(brokers)) as consumer:
             consumer.subscribe([decisions])
-            yield _Client(producer, consumer, events)
+            yield Client(producer, consumer, events)
 
 
 def latencies(models: Sequence[str], scratch: Path) -> str:

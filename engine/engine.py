@@ -1,8 +1,11 @@
 """Runs batches of token sequences through a model, computing what they share once and keeping it for the next."""
 
+import contextlib
 import logging
+import threading
+import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -72,11 +75,23 @@ class Engine:
         except (*model.ops.memory_errors, OverflowError) as error:
             megabytes = self.cache.capacity * model.page_bytes >> 20
             raise RiparianError(f"can't reserve a cache of {megabytes:,} MB: {error}") from None
+        self._lock = threading.Lock()
+        self.last_beat: float | None = None  # while it is in use, when it last finished a chunk
         self._hidden: list[Tensor] = []
         self._step_rows = 0  # of the step that is running
         self._branch_slots: list[Slots] = []  # of branches whose last row is in the pending chunk or an earlier one
         self._features: list[Floats] = []  # of this batch's frame tokens
         self._encoded = 0
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Held by whoever uses the engine or its back end."""
+        with self._lock:
+            self.last_beat = time.monotonic()
+            try:
+                yield
+            finally:
+                self.last_beat = None
 
     def run(self, requests: Sequence[Request]) -> tuple[Tensor, list[Result]]:
         """The hidden state at every read, and where each request's reads begin."""
@@ -159,6 +174,6 @@ class Engine:
     def _compute(self, step: Step) -> None:
         self._step_rows = len(step.tokens)
         self._hidden.append(self.model.forward(step, self._layers, self._features))
-        self._step_rows = 0
+        self._step_rows, self.last_beat = 0, time.monotonic()
         while self._branch_slots:
             self.cache.release(self._branch_slots.pop())

@@ -2,25 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from math import fsum, isfinite
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from riparian.engine import readout
+from riparian.engine.cache import pages_for
 from riparian.engine.engine import Engine, Request, Result
 from riparian.engine.forest import Branches
 from riparian.engine.prompt import Prompt
 from riparian.engine.tokenizer import Tokens
 from riparian.kernels.elementary import log_softmax, softmax
+from riparian.kernels.protocol import Floats, Tensor
+from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Answer, Usage
 from riparian.schemas.errors import RiparianError
 
 _EMPTY_STATES = ("N/A", "(none)", "...")
 _GROUP_TOKENS = 1024  # a group's branches hold their pages all at once
+_NO_BRANCHES = Branches([])
+
+Scores: TypeAlias = dict[str, list[float]]  # by question, each option's log-probability
 
 
-class Evidence(NamedTuple):
+class Asked(NamedTuple):
     """A window's events, oldest first. From `next_start` on they also begin the key's next window."""
 
+    questionnaire: "Questionnaire"
     events: Sequence[Tokens]
     next_start: int | None = None
 
@@ -49,11 +59,12 @@ class _Group:
 class Questionnaire:
     def __init__(self, prompt: Prompt, engine: Engine) -> None:
         self._prompt = prompt
-        self._engine = engine
+        self.engine = engine
         self._questions = {name: readout.answerer(question) for name, question in prompt.task.questions.items()}
         self._forks = {name: readout.forks(list(branch.options.values())) for name, branch in prompt.branches.items()}
         candidates = sorted({token for forks in self._forks.values() for ways in forks.values() for token in ways})
-        self._head = engine.model.head(candidates or [0])
+        with engine.in_use():
+            self._head = engine.model.head(candidates or [0])
         self._columns = {token: column for column, token in enumerate(candidates)}
         self._groups = [self._group(names) for names in self._grouped_names()]
         self.branch_tokens = sum(group.branches.size for group in self._groups)
@@ -88,10 +99,10 @@ class Questionnaire:
         ]
         return _Group(self._prompt.branches[names[0]].sees_window, branches, forks)
 
-    def _content_free_priors(self) -> dict[str, list[float]]:
+    def _content_free_priors(self) -> Scores:
         """Each option's mean log-probability when there is nothing to judge."""
-        empty = [Evidence([self._prompt.event(state)[0].tokens]) for state in _EMPTY_STATES]
-        runs = [scores for scores, _ in self._score(empty) if scores is not None]
+        empty = [self._alone(state) for state in _EMPTY_STATES]
+        runs = [scores for scores, _ in _scores(empty) if scores is not None]
         if len(runs) < len(empty):
             raise RiparianError(f"model {self._prompt.task.model.path}: its output is not finite")
         return {
@@ -99,24 +110,45 @@ class Questionnaire:
             for name in self._questions
         }
 
-    def ask(self, batch: Sequence[Evidence]) -> list[Verdict]:
-        return [
-            Verdict(None if scores is None else self._answers(scores), self._usage(evidence, results))
-            for evidence, (scores, results) in zip(batch, self._score(batch), strict=True)
-        ]
+    def _alone(self, state: str, pixels: Pixels | None = None) -> Asked:
+        return Asked(self, [self._prompt.event(state, pixels)[0].tokens])
 
-    def _usage(self, evidence: Evidence, results: list[Result]) -> Usage:
-        window, newest = sum(map(len, evidence.events)), len(evidence.events[-1])
+    def probe(self) -> None:
+        """Raises if the engine can't judge even an empty event."""
+        ask([self._alone(_EMPTY_STATES[-1])])
+
+    def warm_up(self) -> None:
+        """Runs every kernel once, so that the first event waits for no compiler and no page of weights."""
+        vision = self._prompt.config.vision
+        ask([self._alone(_EMPTY_STATES[-1], np.zeros((*vision.size, 3), np.uint8) if vision else None)])
+
+    def prefill(self, asked: Asked, tokens: int, so_far: Usage) -> bool:
+        """Computes `tokens` more of a trunk that lacks more than that, and counts them. Returns whether it did."""
+        engine, trunk = self.engine, next((request.trunk for request in self.requests(asked)), ())
+        # If the cache can't keep it, or has kept losing it, it must be computed in one go.
+        if 2 * pages_for(len(trunk)) > engine.budget or so_far.computed_tokens >= len(trunk):
+            return False
+        with engine.in_use():
+            end = len(engine.cache.match(trunk).path) + tokens
+            if end >= len(trunk):
+                return False
+            _, (result,) = engine.run([Request(trunk[:end], _NO_BRANCHES)])
+        so_far.computed_tokens += result.computed
+        so_far.encoded_frames += result.encoded
+        return True
+
+    def usage(self, asked: Asked, results: list[Result]) -> Usage:
+        window, newest = sum(map(len, asked.events)), len(asked.events[-1])
         tokens = self._fixed_tokens + len(self._questions) * newest + self._window_questions * (window - newest)
         return Usage(tokens, sum(result.computed for result in results), sum(result.encoded for result in results))
 
-    def _answers(self, scores: dict[str, list[float]]) -> dict[str, Answer]:
+    def answers(self, scores: Scores) -> dict[str, Answer]:
         for name, prior in self._priors.items():
             scores[name] = [score - expected for score, expected in zip(scores[name], prior, strict=True)]
         return {name: answer(softmax(scores[name])) for name, answer in self._questions.items()}
 
-    def _requests(self, evidence: Evidence) -> Iterator[Request]:
-        events, next_start = evidence
+    def requests(self, asked: Asked) -> Iterator[Request]:
+        _, events, next_start = asked
         trunk = self._prompt.trunk
         for group in self._groups:
             if group.sees_window:
@@ -126,19 +158,40 @@ class Questionnaire:
             else:
                 yield Request(trunk(events[-1:]), group.branches)
 
-    def _score(self, batch: Sequence[Evidence]) -> Iterator[tuple[dict[str, list[float]] | None, list[Result]]]:
-        """For each window: the log-probability of every option, and what it cost."""
-        hidden, results = self._engine.run([request for evidence in batch for request in self._requests(evidence)])
-        ops = self._engine.model.ops
-        logits: list[list[float]] = ops.read(ops.linear(hidden, self._head)).tolist()
-        for index in range(len(batch)):
-            own = results[index * len(self._groups) : (index + 1) * len(self._groups)]
-            scores = {name: [0.0] * len(branch.options) for name, branch in self._prompt.branches.items()}
-            for group, result in zip(self._groups, own, strict=True):
-                for name, read, columns, takers in group.forks:
-                    row, score = logits[result.first_read + read], scores[name]
-                    for way, options in zip(log_softmax([row[column] for column in columns]), takers, strict=True):
-                        for option in options:
-                            score[option] += way
-            finite = isfinite(sum(map(sum, scores.values())))
-            yield scores if finite else None, own
+    def logits(self, hidden: Tensor) -> Floats:
+        ops = self.engine.model.ops
+        return ops.read(ops.linear(hidden, self._head))
+
+    def scores(self, logits: Floats, results: list[Result]) -> Scores | None:
+        """None if the model's arithmetic overflowed."""
+        scores = {name: [0.0] * len(branch.options) for name, branch in self._prompt.branches.items()}
+        for group, result in zip(self._groups, results, strict=True):
+            rows = logits[result.first_read : result.first_read + len(group.branches.read_of)].tolist()
+            for name, read, columns, takers in group.forks:
+                row, score = rows[read], scores[name]
+                for way, options in zip(log_softmax([row[column] for column in columns]), takers, strict=True):
+                    for option in options:
+                        score[option] += way
+        return scores if isfinite(sum(map(sum, scores.values()))) else None
+
+
+def _scores(batch: Sequence[Asked]) -> Iterator[tuple[Scores | None, list[Result]]]:
+    engine = batch[0].questionnaire.engine
+    requests = [list(asked.questionnaire.requests(asked)) for asked in batch]
+    with engine.in_use():
+        hidden, results = engine.run(list(chain(*requests)))
+        logits = {one: one.logits(hidden) for one in {asked.questionnaire for asked in batch}}
+    remaining = iter(results)
+    for (questionnaire, *_), some in zip(batch, requests, strict=True):
+        own = list(islice(remaining, len(some)))
+        yield questionnaire.scores(logits[questionnaire], own), own
+
+
+def ask(batch: Sequence[Asked]) -> list[Verdict]:
+    """In one forest. The questionnaires may differ, but not their engine."""
+    return [
+        Verdict(
+            None if scores is None else asked.questionnaire.answers(scores), asked.questionnaire.usage(asked, results)
+        )
+        for asked, (scores, results) in zip(batch, _scores(batch), strict=True)
+    ]

@@ -17,6 +17,7 @@ class Settings:
     threads: int | None = None  # default: every core that the process may use
     max_batch_tokens: int = 512
     cache_mb: float | None = None  # default: 1024 on a CPU, and what is free on a GPU
+    result_seconds: float = 600
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -27,3 +28,5 @@ class Settings:
             raise RiparianError(f"max_batch_tokens must be at least 1, not {self.max_batch_tokens}")
         if self.cache_mb is not None and not 0 <= self.cache_mb < float("inf"):
             raise RiparianError(f"cache_mb must be 0 or more, not {self.cache_mb}")
+        if not self.result_seconds >= 0:
+            raise RiparianError(f"result_seconds must be 0 or more, not {self.result_seconds}")

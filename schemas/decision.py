@@ -31,6 +31,16 @@ class ScoreAnswer(msgspec.Struct, tag="score"):
 Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer
 
 
+def likeliest(answer: Answer) -> tuple[str, float]:
+    """An option's name, and its probability."""
+    if isinstance(answer, NoulAnswer):
+        return ("yes", answer.noul) if answer.noul >= 0.5 else ("no", 1 - answer.noul)
+    if isinstance(answer, ChoiceAnswer):
+        return answer.choice, answer.probabilities[answer.choice]
+    level = max(answer.probabilities, key=answer.probabilities.__getitem__)
+    return answer.legend.get(level, level), answer.probabilities[level]
+
+
 class Failure(msgspec.Struct, frozen=True):
     code: ErrorCode
     message: str

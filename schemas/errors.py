@@ -14,12 +14,19 @@ ErrorCode = Literal[
     "missing_field",
     "overflow",
     "image_unsupported",
+    "no_route",
     "not_finite",
+    "invalid_answer",
+    "engine_failure",
 ]
 
 
 class RiparianError(Exception):
     """A task, model, file or broker can't be used. The message says where, what, and what to do."""
+
+
+class EngineBroken(RiparianError):
+    """It had started, and now fails on every input, so no event is to blame."""
 
 
 class EventError(Exception):

@@ -1,26 +1,23 @@
 """The task file: everything that can change an answer."""
 
 import os
-import re
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from riparian.schemas.durations import duration_ms
 from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, MIN_LEVELS
 
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
 
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?"
 
-
-class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Model(_Table, frozen=True, kw_only=True):
+class Model(Table, frozen=True, kw_only=True):
     """`path` is a name on the Hugging Face hub, or a folder. `precision` is float32, or bfloat16 on a GPU."""
 
     path: Name
@@ -29,7 +26,7 @@ class Model(_Table, frozen=True, kw_only=True):
     precision: Literal["float32", "bfloat16", "int8"] | None = None
 
 
-class Input(_Table, frozen=True, kw_only=True):
+class Input(Table, frozen=True, kw_only=True):
     """Where the parts of an event are in the user's own records: each a dotted path or a column."""
 
     format: Literal["auto", "json", "text", "csv", "tsv"] = "auto"
@@ -52,7 +49,7 @@ class Input(_Table, frozen=True, kw_only=True):
         return [self.state] if isinstance(self.state, str) else self.state or []
 
 
-class Window(_Table, frozen=True, kw_only=True):
+class Window(Table, frozen=True, kw_only=True):
     """A decision sees at least the last `size` events of its key, and at most `size + hop - 1`.
 
     A frame that differs from its key's last encoded one by less than `still` levels of 255 is taken for a repeat of it.
@@ -65,17 +62,15 @@ class Window(_Table, frozen=True, kw_only=True):
     still: Annotated[int, Meta(ge=1, le=255)] | None = None
 
     def __post_init__(self) -> None:
-        if self.expire is not None and not re.fullmatch(f"(?:{_DURATION_PART})+", self.expire):
-            raise ValueError(f'expire is "{self.expire}". Write a duration such as "90s", "10m" or "1h30m"')
+        if self.expire is not None:
+            duration_ms(self.expire, "expire")
 
     @property
     def expire_ms(self) -> float | None:
-        if self.expire is None:
-            return None
-        return sum(float(count) * _UNIT_MS[unit] for count, unit in re.findall(_DURATION_PART, self.expire))
+        return None if self.expire is None else duration_ms(self.expire, "expire")
 
 
-class _Question(_Table, frozen=True, kw_only=True):
+class _Question(Table, frozen=True, kw_only=True):
     instructions: Name
     cue: str | None = None
     scope: Literal["window", "event"] = "window"
@@ -105,7 +100,7 @@ class Choice(_Question, frozen=True, kw_only=True, tag="choice"):
         return self.criteria if isinstance(self.criteria, dict) else dict.fromkeys(self.criteria)
 
 
-class NoulCriteria(_Table, frozen=True, kw_only=True):
+class NoulCriteria(Table, frozen=True, kw_only=True):
     true: str | None = None
     false: str | None = None
 
@@ -136,7 +131,7 @@ class Score(_Question, frozen=True, kw_only=True, tag="score"):
 Question = Choice | Noul | Score
 
 
-class Task(_Table, frozen=True, kw_only=True):
+class Task(Table, frozen=True, kw_only=True):
     """A model, and the questions to ask it about each event."""
 
     schema: Literal[1] = 1

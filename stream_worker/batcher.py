@@ -1,68 +1,117 @@
-"""The micro-batcher: a bounded queue that hands out batches of about a token budget."""
+"""The micro-batcher: a bounded queue in two lanes that hands out batches of about a token budget."""
 
 import threading
+import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+from riparian.schemas.routes import Lane
 
 Item = TypeVar("Item")
 
 _QUEUED_BATCHES = 4
+_LIVE_PER_BULK = 9  # tokens, while both lanes are full
+_QUIET_SECONDS = 300  # of the live lane, after which bulk work may have whole batches again
+_LEAST_SLICE = 32
+
+
+class Batch(NamedTuple, Generic[Item]):
+    items: list[Item]
+    lane: Lane
+    room: int  # the tokens that it was meant to hold
+
+
+class _Queue(Generic[Item]):
+    """Streams take turns. In its turn a stream gives as many items as fit, because neighbours in it share a window."""
+
+    def __init__(self) -> None:
+        self.streams: OrderedDict[Hashable, deque[tuple[Item, int]]] = OrderedDict()
+        self.cost = 0
+
+    def take(self, room: int) -> list[Item]:
+        items: list[Item] = []
+        while self.streams:
+            stream, queue = next(iter(self.streams.items()))
+            before = len(items)
+            while queue and (queue[0][1] <= room or not items):
+                item, cost = queue.popleft()
+                items.append(item)
+                room -= cost
+                self.cost -= cost
+            if queue:
+                if len(items) > before:  # a stream that got nothing keeps its turn
+                    self.streams.move_to_end(stream)
+                break
+            del self.streams[stream]
+        return items
 
 
 class MicroBatcher(Generic[Item]):
     """It never waits for a batch to fill: a batch is whatever arrived while the last one ran.
 
-    Streams take turns, so none starves. In its turn a stream gives as many items as fit, in order, because neighbours
-    in a stream share a window.
+    Live work goes first, and leaves bulk work a tenth of the tokens. While live events are about, bulk work comes in
+    slices no larger than one of them, so the wait for a slice to end at most doubles a live event's time.
     """
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
-        self._streams: OrderedDict[Hashable, deque[tuple[Item, int]]] = OrderedDict()
+        self._live: _Queue[Item] = _Queue()
+        self._bulk: _Queue[Item] = _Queue()
+        self._unfinished: list[Item] = []  # of the bulk lane
         self._changed = threading.Condition(threading.Lock())
         self._closed = False
-        self.cost = 0  # of all that is queued
+        self._live_cost = float(_LEAST_SLICE)  # of a typical event
+        self._live_seen = -float("inf")
+        self._overtaken = 0  # live tokens since bulk work last had a turn
 
-    @property
-    def is_full(self) -> bool:
-        return self.cost >= _QUEUED_BATCHES * self._budget
+    def cost(self, lane: Lane = "live") -> int:
+        """Of all that is queued."""
+        return (self._live if lane == "live" else self._bulk).cost
 
-    def put(self, item: Item, stream: Hashable, cost: int) -> bool:
-        """Waits for room. Returns False, with the item not queued, once the batcher is closed."""
+    def is_full(self, lane: Lane = "live") -> bool:
+        return self.cost(lane) >= _QUEUED_BATCHES * self._budget
+
+    def put(self, item: Item, stream: Hashable, cost: int, lane: Lane = "live", waits: bool = True) -> bool:
+        """Waits for room, unless the caller has bounds of its own. Returns False once the batcher is closed."""
         with self._changed:
-            while self.is_full and not self._closed:
+            while waits and self.is_full(lane) and not self._closed:
                 self._changed.wait()
             if self._closed:
                 return False
-            self._streams.setdefault(stream, deque()).append((item, max(1, cost)))
-            self.cost += max(1, cost)
+            queue, cost = self._live if lane == "live" else self._bulk, max(1, cost)
+            queue.streams.setdefault(stream, deque()).append((item, cost))
+            queue.cost += cost
             self._changed.notify_all()
             return True
 
-    def take(self) -> list[Item]:
-        """Waits for at least one item. Returns none when the batcher is closed and empty."""
+    def take(self) -> Batch[Item] | None:
+        """Waits for at least one item. Returns None when the batcher is closed and empty."""
         with self._changed:
-            while not self._streams and not self._closed:
+            live, bulk = self._live, self._bulk
+            while not (live.streams or bulk.streams or self._unfinished):
+                if self._closed:
+                    return None
                 self._changed.wait()
-            batch: list[Item] = []
-            room = self._budget
-            while self._streams:
-                stream, queue = next(iter(self._streams.items()))
-                before = len(batch)
-                while queue and (queue[0][1] <= room or not batch):
-                    item, cost = queue.popleft()
-                    batch.append(item)
-                    room -= cost
-                if queue:
-                    if len(batch) > before:  # a stream that got nothing keeps its turn
-                        self._streams.move_to_end(stream)
-                    break
-                del self._streams[stream]
-            self.cost -= self._budget - room
-            if 2 * self.cost <= _QUEUED_BATCHES * self._budget:  # waking the other thread for each batch costs more
+            is_quiet = time.monotonic() - self._live_seen > _QUIET_SECONDS
+            room = self._budget if is_quiet else min(self._budget, max(_LEAST_SLICE, round(self._live_cost)))
+            bulk_waits = bool(bulk.streams or self._unfinished)
+            if live.streams and not (bulk_waits and self._overtaken >= _LIVE_PER_BULK * room):
+                queue, before = live, live.cost
+                batch = Batch(live.take(self._budget), "live", self._budget)
+                self._overtaken += (before - live.cost) * bulk_waits
+                self._live_cost += ((before - live.cost) / len(batch.items) - self._live_cost) / 4
+                self._live_seen = time.monotonic()
+            else:
+                queue, batch = bulk, Batch(self._unfinished or bulk.take(room), "bulk", room)
+                self._unfinished, self._overtaken = [], 0
+            if 2 * queue.cost <= _QUEUED_BATCHES * self._budget:  # waking the other thread for each batch costs more
                 self._changed.notify_all()
             return batch
+
+    def hand_back(self, batch: Batch[Item]) -> None:
+        """A bulk batch that has used its turn. It gets that lane's next one."""
+        self._unfinished = batch.items
 
     def close(self) -> None:
         with self._changed:

@@ -2,10 +2,10 @@
 
 import io
 import logging
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from riparian.engine.prompt import Prompt
+from riparian.engine.tokenizer import Segment
 from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError
@@ -14,7 +14,7 @@ from riparian.schemas.task import Input
 from riparian.stream_worker.decoding import decode
 from riparian.stream_worker.record import Record
 from riparian.stream_worker.times import epoch_ms
-from riparian.stream_worker.windows import View, Windows
+from riparian.stream_worker.windows import Content, Rule, View, Windows
 
 log = logging.getLogger(__name__)
 
@@ -31,37 +31,38 @@ class Job:
 
 
 class Intake:
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, fingerprint: str = "") -> None:
         self._prompt = prompt
         window = prompt.task.window
-        self._windows = None if window is None else Windows(window, prompt.room)
+        self._rule = window and Rule(window, prompt.room, fingerprint, lambda content: _segment(prompt, content)[0])
         self._unseen_key = prompt.task.input.key  # to warn about, once: it may be misspelt
         # A time that nothing depends on may be in any form.
         self._needs_time = window is not None and window.expire is not None
 
-    def admit(self, record: Record, mapping: Input | None = None) -> Job:
-        """Records must come in their partition's order. `mapping` replaces the task's own."""
+    def admit(self, record: Record, windows: Windows, mapping: Input | None = None) -> Job:
+        """Records must come in the order of the partition that `windows` are of. `mapping` replaces the task's own."""
         event, error = decode(record, mapping or self._prompt.task.input, self._prompt.frames is not None)
         if error is None:
             try:
-                return self._accept(record, event)
+                return self._accept(record, event, windows)
             except EventError as refusal:
                 error = refusal
-        return Job(record, event, failure=Failure(error.code, f"{record.place}: {error.message}"))
+        return Job(record, event, failure=Failure(error.code, error.message))
 
-    def _accept(self, record: Record, event: Event) -> Job:
+    def _accept(self, record: Record, event: Event, windows: Windows) -> Job:
         time_ms = epoch_ms(event.time) if self._needs_time and event.time is not None else record.time_ms
-        segment, truncated = self._prompt.event(event.state, None if event.image is None else _pixels(event.image))
-        if self._windows is None:
-            return Job(record, event, View((segment,)), truncated=truncated)
+        segment, truncated = _segment(self._prompt, (event.state, event.image))
+        if self._rule is None:
+            return Job(record, event, View((segment,), left=windows.drop(event.key)), truncated=truncated)
         if event.key is None and self._unseen_key:
             log.warning('%s has no "%s"; events without a key share one window', record.source, self._unseen_key)
             self._unseen_key = None
-        return Job(record, event, self._windows.add(record.partition, event.key, time_ms, segment), truncated=truncated)
+        return Job(record, event, windows.add(self._rule, event.key, time_ms, segment), truncated=truncated)
 
-    def forget(self, partition: Hashable) -> None:
-        if self._windows is not None:
-            self._windows.forget(partition)
+
+def _segment(prompt: Prompt, content: Content) -> tuple[Segment, bool]:
+    state, image = content
+    return prompt.event(state, None if image is None else _pixels(image))
 
 
 def _pixels(image: bytes) -> Pixels:

@@ -1,6 +1,7 @@
 """The pipeline as a Python call."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,8 +12,10 @@ from riparian.schemas.decision import Decision, Failure, Source
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.decider import Decider
-from riparian.stream_worker.pipeline import Outcome, Pipeline
+from riparian.stream_worker.engines import Engines
+from riparian.stream_worker.pipeline import Pipeline, Work
 from riparian.stream_worker.record import Record
+from riparian.stream_worker.windows import Windows
 
 _UNMAPPED = Input()
 
@@ -22,8 +25,10 @@ class Judge:
 
     def __init__(self, task: Task, settings: Settings | None = None) -> None:
         self.task = task
-        self._pipeline = Pipeline(Decider(task, settings or Settings()))
-        self.fingerprint = self._pipeline.decider.fingerprint
+        settings = settings or Settings()
+        self._decider = Decider(task, Engines(settings))
+        self.fingerprint = self._decider.fingerprint
+        self._pipeline, self._windows, self._count = Pipeline(settings), Windows(), 0
         self._lock = threading.Lock()
 
     def decide(self, events: Iterable[Event | Mapping[str, Any] | str | bytes]) -> list[Decision]:
@@ -33,17 +38,21 @@ class Judge:
         """
         if isinstance(events, Event | Mapping | str | bytes):
             raise TypeError("decide takes several events: put a single one in a list")
-        pipeline = self._pipeline
-        outcomes: list[Outcome] = []
+        pipeline, decider, works = self._pipeline, self._decider, deque[Work]()
+        decisions: list[Decision | None] = []
         with self._lock:
-            first = pipeline.count  # a call that was interrupted may have left earlier events in the queue
             for event in events:
-                while pipeline.batcher.is_full:
-                    outcomes += pipeline.step()
-                pipeline.put(_record(event, pipeline.count + 1), _UNMAPPED if isinstance(event, Event) else None)
-            while pipeline.batcher.cost:
-                outcomes += pipeline.step()
-        return [outcome.decision for outcome in sorted(outcomes) if outcome.number >= first]
+                while pipeline.batcher.is_full():
+                    pipeline.step()
+                self._count += 1
+                mapping = _UNMAPPED if isinstance(event, Event) else None
+                works.append(Work(decider, decider.intake.admit(_record(event, self._count), self._windows, mapping)))
+                pipeline.put(works[-1])
+                while works and works[0].decision:  # a work holds its whole window
+                    decisions.append(works.popleft().decision)
+            while pipeline.batcher.cost():
+                pipeline.step()
+        return [decision for decision in (*decisions, *(work.decision for work in works)) if decision]
 
 
 def _record(event: object, item: int) -> Record:

@@ -1,46 +1,99 @@
 """A worker's Prometheus metrics."""
 
-from collections.abc import Sequence
+from collections import Counter as Tally
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from riparian.schemas.decision import Decision
-from riparian.stream_worker.pipeline import Pipeline
+from riparian.schemas.decision import Decision, likeliest
+from riparian.schemas.errors import ErrorCode
+from riparian.schemas.routes import Lane
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.runner import LANES, Runner
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_STAGES = ("queue", "compute", "publish", "end_to_end")
 
 
 class Metrics:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        decider, engine = pipeline.decider, pipeline.decider.engine
-        Info("riparian_task", "The task being served", registry=registry).info(
-            {"task": decider.task.name, "version": str(decider.task.version), "fingerprint": decider.fingerprint}
+        registry.register(self)
+        counter, gauge, histogram = (
+            partial(kind, namespace="riparian", registry=registry) for kind in (Counter, Gauge, Histogram)
         )
-        events = Counter("riparian_events", "Decisions that the broker acknowledged", ["status"], registry=registry)
-        self._events = {status: events.labels(status) for status in ("ok", "skipped", "error")}
-        self._input = Counter("riparian_input_tokens", "Tokens that separate prompts would hold", registry=registry)
-        self._computed = Counter("riparian_computed_tokens", "Tokens that ran", registry=registry)
-        self._encoded = Counter("riparian_encoded_frames", "Passes through the vision tower", registry=registry)
-        latency = Histogram("riparian_latency_seconds", "Per event", ["stage"], buckets=_SECONDS, registry=registry)
-        self._queue, self._compute, self._end_to_end = map(latency.labels, ("queue", "compute", "end_to_end"))
-        self._batch = Histogram(
-            "riparian_batch_events", "Events in a batch", buckets=[2**power for power in range(9)], registry=registry
-        )
-        queued = Gauge("riparian_queued_tokens", "Estimated tokens waiting for the engine", registry=registry)
-        queued.set_function(lambda: pipeline.batcher.cost)
-        cached = Gauge("riparian_cache_bytes", "Keys and values in use", registry=registry)
-        cached.set_function(lambda: engine.cache.used * engine.page_bytes)
+        self._tasks = gauge("task_info", "The tasks being served", ["task", "version", "fingerprint"])
+        self._refused = gauge("reload_refused", "1 while the files hold a change that was refused")
+        self._events = counter("events", "Decisions that were delivered", ["status"])
+        self._errors = counter("errors", "Error decisions", ["code"])
+        self._answers = counter("answers", "The likeliest options", ["task", "version", "question", "option"])
+        self._input = counter("input_tokens", "Tokens that separate prompts would hold")
+        self._computed = counter("computed_tokens", "Tokens that ran")
+        self._encoded = counter("encoded_frames", "Passes through the vision tower")
+        self._batch = histogram("batch_events", "The size of each event's batch", buckets=[2**n for n in range(9)])
+        latency = histogram("latency_seconds", "Of each event", ["stage", "lane"], buckets=_SECONDS)
+        self._latency = {lane: [latency.labels(stage, lane) for stage in _STAGES] for lane in LANES}
+        self.lag = gauge("lag_records", "Offsets that are not committed yet", ["topic", "partition", "lane"])
+        self.restarts = counter("partition_restarts", "Times that a partition was read again after a failure")
+        # A series that first appears at 1 shows no increase.
+        for status in ("ok", "skipped", "error"):
+            self._events.labels(status)
+        for code in get_args(ErrorCode):
+            self._errors.labels(code)
 
-    def observe(self, batch: Sequence[Decision]) -> None:
-        self._batch.observe(len(batch))
-        self._input.inc(sum(decision.usage.input_tokens for decision in batch))
-        self._computed.inc(sum(decision.usage.computed_tokens for decision in batch))
-        self._encoded.inc(sum(decision.usage.encoded_frames for decision in batch))
-        for decision in batch:
-            self._events[decision.status].inc()
-            self._queue.observe(decision.latency.queue_ms / 1000)
-            self._compute.observe(decision.latency.compute_ms / 1000)
-            if decision.latency.end_to_end_ms is not None:
-                self._end_to_end.observe(max(0, decision.latency.end_to_end_ms / 1000))  # clocks differ
+    def collect(self) -> Iterator[Metric]:
+        pipeline, engines = self._runner.pipeline, self._runner.engines.loaded()
+        queued = GaugeMetricFamily("riparian_queued_tokens", "Estimated tokens waiting for the engine", labels=["lane"])
+        for lane in LANES:
+            queued.add_metric([lane], pipeline.batcher.cost(lane))
+        yield queued
+        yield CounterMetricFamily("riparian_result_hits", "Events answered from memory", pipeline.results.hits)
+        for name, about, value in [
+            ("cache_bytes", "Keys and values in use", sum(e.cache.used * e.page_bytes for e in engines)),
+            ("cache_budget_bytes", "Keys and values that may be kept", sum(e.budget * e.page_bytes for e in engines)),
+            ("weight_bytes", "The models' weights", sum(e.model.ops.weight_bytes for e in engines)),
+            ("result_bytes", "Answers that are remembered", pipeline.results.bytes),
+            ("engine_silent_seconds", "Since a busy engine finished a chunk", self._runner.silent_seconds()),
+        ]:
+            yield GaugeMetricFamily(f"riparian_{name}", about, value)
+
+    def show_tasks(self, deciders: Iterable[Decider]) -> None:
+        self._tasks.clear()
+        for decider in deciders:
+            self._tasks.labels(decider.task.name, decider.task.version, decider.fingerprint).set(1)
+
+    def reloaded(self, accepted: bool) -> None:
+        self._refused.set(not accepted)
+
+    def observe(self, decisions: Sequence[Decision], lane: Lane, waits: Sequence[float]) -> None:
+        """`waits` are the seconds from each one's making to its delivery."""
+        queue, compute, publish, end_to_end = self._latency[lane]
+        for decision, wait in zip(decisions, waits, strict=True):
+            latency = decision.latency
+            self._batch.observe(latency.batch_events)
+            queue.observe(latency.queue_ms / 1000)
+            compute.observe(latency.compute_ms / 1000)
+            publish.observe(wait)
+            if latency.end_to_end_ms is not None:
+                end_to_end.observe(max(0, latency.end_to_end_ms / 1000) + wait)  # clocks differ
+            if decision.error is not None:
+                self._errors.labels(decision.error.code).inc()
+        self._input.inc(sum(decision.usage.input_tokens for decision in decisions))
+        self._computed.inc(sum(decision.usage.computed_tokens for decision in decisions))
+        self._encoded.inc(sum(decision.usage.encoded_frames for decision in decisions))
+        for status, count in Tally(decision.status for decision in decisions).items():
+            self._events.labels(status).inc(count)
+
+    def observe_answers(self, decisions: Iterable[Decision]) -> None:
+        options = Tally(
+            (decision.task, decision.task_version, question, likeliest(answer)[0])
+            for decision in decisions
+            for question, answer in (decision.answers or {}).items()
+        )
+        for labels, count in options.items():
+            self._answers.labels(*labels).inc(count)

@@ -1,5 +1,6 @@
 """What every transport hands to the pipeline."""
 
+from collections.abc import Sequence
 from time import perf_counter
 
 import msgspec
@@ -18,17 +19,13 @@ class Record(msgspec.Struct, kw_only=True):
     failure: Failure | None = None  # set when the transport couldn't even read it
     frame: FrameFacts | None = None  # its place in a video or a folder
     created_ms: int | None = None  # by the producer's clock
+    headers: Sequence[tuple[str, bytes | None]] = ()
     received: float = msgspec.field(default_factory=perf_counter)
 
     @property
     def place(self) -> str:
         """For messages."""
         return f"{self.source} ({self.frame.file})" if self.frame and self.frame.file else str(self.source)
-
-    @property
-    def partition(self) -> tuple[str | None, int | None]:
-        """Windows never cross it. A file is one partition."""
-        return self.source.topic, self.source.partition
 
 
 def frame_record(number: int, facts: FrameFacts, content: bytes | Failure) -> Record:

@@ -1,14 +1,21 @@
 """Hopping windows. They depend on the log alone: never on the clock, the batch or the cache."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Hashable
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from riparian.engine.frames import Frame, frame_of, with_frame
 from riparian.engine.tokenizer import Segment
 from riparian.schemas.decision import WindowRange
+from riparian.schemas.errors import EventError
 from riparian.schemas.task import Window
+
+log = logging.getLogger(__name__)
+
+Content: TypeAlias = tuple[Any, bytes | None]  # what the model sees of an event: its state and its image
+Left: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the numbers of events that no window needs any more
 
 
 def window_start(newest: int, size: int, hop: int) -> int:
@@ -17,74 +24,113 @@ def window_start(newest: int, size: int, hop: int) -> int:
     return max(0, (newest - size + 1) // hop * hop)
 
 
+class Rule:
+    """How one task makes windows. `room` is how many tokens of events fit the model's context."""
+
+    def __init__(self, window: Window, room: int, fingerprint: str, segment: Callable[[Content], Segment]) -> None:
+        self.size, self.hop, self.expire_ms = window.size, window.hop or window.size, window.expire_ms
+        self.max_keys, self.still = window.max_keys, window.still
+        self.room, self.fingerprint, self.segment = room, fingerprint, segment
+
+
 class View(NamedTuple):
-    """What one event's questions see."""
+    """What one event's questions see, and what it changed."""
 
     events: tuple[Segment, ...]
     range: WindowRange | None = None
     next_start: int | None = None  # index into `events` at which the window after the next hop begins
     repeat_of: int | None = None  # the event whose frame stands in for the newest one's
+    start: int = 0  # of the window, before it was shortened
+    time_ms: int | None = None  # the latest that the key has seen
+    left: Left = ()
 
 
 @dataclass(slots=True)
 class _Stream:
-    events: tuple[Segment, ...] = ()  # the newest ones, as far back as a window may still reach
+    fingerprint: str
+    start: int = 0
     count: int = 0
-    time_ms: int | None = None  # the latest seen
+    time_ms: int | None = None
+    events: tuple[Segment, ...] = ()  # the newest ones, as far back as a window may still reach
     reference: tuple[int, Frame] | None = None  # the last event of this hop whose own frame was shown
+    restored: Sequence[Content] = ()  # in place of `events`, until the key is seen again
 
-
-class Windows:
-    def __init__(self, window: Window, room: int) -> None:
-        """`room` is how many tokens of events fit the model's context."""
-        self._size, self._hop = window.size, window.hop or window.size
-        self._expire_ms = window.expire_ms
-        self._max_keys = window.max_keys
-        self._still = window.still
-        self._room = room
-        self._partitions: defaultdict[Hashable, OrderedDict[str | None, _Stream]] = defaultdict(OrderedDict)
-
-    def add(self, partition: Hashable, key: str | None, time_ms: int | None, event: Segment) -> View:
-        stream = self._stream(partition, key, time_ms)
-        newest = stream.count
-        stream.count += 1
-        event, repeat_of = self._steady(stream, newest, event)
-        start = window_start(newest, self._size, self._hop)
-        events = (*stream.events, event)[start - stream.count :]
-        excess = sum(len(segment.tokens) for segment in events) - self._room
+    def append(self, rule: Rule, event: Segment, left: Left = ()) -> View:
+        newest = self.count
+        self.count += 1
+        event, repeat_of = self._steady(rule, newest, event)
+        self.start = start = window_start(newest, rule.size, rule.hop)
+        events = (*self.events, event)[start - self.count :]
+        excess = sum(len(segment.tokens) for segment in events) - rule.room
         dropped = 0
         while excess > 0:
             excess -= len(events[dropped].tokens)
             dropped += 1
-        stream.events = events = events[dropped:]
-        first = stream.count - len(events)
-        after_hop = start + self._hop
+        self.events = events = events[dropped:]
+        first = self.count - len(events)
+        after_hop = start + rule.hop
         next_start = after_hop - first if first == start and after_hop <= newest else None
-        return View(events, WindowRange(first, newest, shortened=first > start), next_start, repeat_of)
+        seen = WindowRange(first, newest, shortened=first > start)
+        return View(events, seen, next_start, repeat_of, start, self.time_ms, left)
 
-    def _steady(self, stream: _Stream, number: int, event: Segment) -> tuple[Segment, int | None]:
+    def _steady(self, rule: Rule, number: int, event: Segment) -> tuple[Segment, int | None]:
         """Shows the reference frame in place of one that is nearly the same."""
-        if number % self._hop == 0:  # a window may begin here, and must not depend on what came before
-            stream.reference = None
-        if self._still is None or (frame := frame_of(event)) is None:
+        if number % rule.hop == 0:  # a window may begin here, and must not depend on what came before
+            self.reference = None
+        if rule.still is None or (frame := frame_of(event)) is None:
             return event, None
-        if stream.reference is not None and frame.difference(stream.reference[1]) < self._still:
-            return with_frame(event, stream.reference[1]), stream.reference[0]
-        stream.reference = number, frame
+        if self.reference is not None and frame.difference(self.reference[1]) < rule.still:
+            return with_frame(event, self.reference[1]), self.reference[0]
+        self.reference = number, frame
         return event, None
 
-    def _stream(self, partition: Hashable, key: str | None, time_ms: int | None) -> _Stream:
-        streams = self._partitions[partition]
-        stream = streams.pop(key, None) or _Stream()
-        if time_ms is not None:
-            latest = time_ms if stream.time_ms is None else stream.time_ms
-            if self._expire_ms is not None and time_ms - latest > self._expire_ms:
-                stream = _Stream()
-            stream.time_ms = max(time_ms, latest)
-        streams[key] = stream
-        if len(streams) > self._max_keys:
-            streams.popitem(last=False)
-        return stream
+    def goes_on(self, rule: Rule, time_ms: int | None) -> bool:
+        """Whether an event at this time continues it. If so, restored events have been tokenised."""
+        gap = 0 if time_ms is None or self.time_ms is None else time_ms - self.time_ms
+        if self.fingerprint != rule.fingerprint or (rule.expire_ms is not None and gap > rule.expire_ms):
+            return False
+        if self.restored:
+            try:
+                segments = list(map(rule.segment, self.restored))
+            except EventError as error:
+                log.warning("a stored event can't be read any more (%s), so its window begins again", error.code)
+                return False
+            self.count, self.restored = self.start, ()
+            for segment in segments:
+                self.append(rule, segment)
+        return True
 
-    def forget(self, partition: Hashable) -> None:
-        self._partitions.pop(partition, None)
+
+class Windows:
+    """Those of one partition or file. A key's count begins again when another fingerprint judges it."""
+
+    def __init__(self) -> None:
+        self._streams: OrderedDict[str | None, _Stream] = OrderedDict()  # the key seen longest ago comes first
+
+    def add(self, rule: Rule, key: str | None, time_ms: int | None, event: Segment) -> View:
+        left: Left = ()
+        stream = self._streams.get(key)
+        if stream is None or not stream.goes_on(rule, time_ms):
+            left = self.drop(key)
+            stream = self._streams[key] = _Stream(rule.fingerprint)
+        self._streams.move_to_end(key)
+        if time_ms is not None:
+            stream.time_ms = time_ms if stream.time_ms is None else max(time_ms, stream.time_ms)
+        while len(self._streams) > rule.max_keys:
+            left += self.drop(next(iter(self._streams)))
+        if (start := window_start(stream.count, rule.size, rule.hop)) > stream.start:
+            left += ((key, range(stream.start, start)),)
+        return stream.append(rule, event, left)
+
+    def drop(self, key: str | None) -> Left:
+        stream = self._streams.pop(key, None)
+        return () if stream is None else ((key, range(stream.start, stream.count)),)
+
+    def clear(self) -> Left:
+        return tuple(gone for key in list(self._streams) for gone in self.drop(key))
+
+    def restore(
+        self, key: str | None, fingerprint: str, start: int, time_ms: int | None, events: Sequence[Content]
+    ) -> None:
+        """`events` are numbered from `start`. Keys must come in the order in which they were last seen."""
+        self._streams[key] = _Stream(fingerprint, start, start + len(events), time_ms, restored=events)

@@ -1,19 +1,33 @@
 """Runs the pipeline over a file's records."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 
-from riparian.stream_worker.pipeline import Outcome, Pipeline
+from riparian.engine.settings import Settings
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.pipeline import Pipeline, Work
 from riparian.stream_worker.record import Record
+from riparian.stream_worker.windows import Windows
 
 
-def decide_in_order(pipeline: Pipeline, records: Iterable[Record]) -> Iterator[list[Outcome]]:
-    """Outcomes in the order of their records, as soon as they are known. The pipeline is closed afterwards."""
+def admitted(decider: Decider, records: Iterable[Record]) -> Iterator[Work]:
+    windows = Windows()
+    return (Work(decider, decider.intake.admit(record, windows)) for record in records)
+
+
+def decide_in_order(works: Iterable[Work], settings: Settings) -> Iterator[list[Work]]:
+    """In their order, as soon as they are decided. `works` is read on another thread."""
+    pipeline = Pipeline(settings)
+    pending: deque[Work] = deque()
     errors: list[BaseException] = []
 
     def feed() -> None:
         try:
-            all(map(pipeline.put, records))
+            for work in works:
+                pending.append(work)
+                if not pipeline.put(work):
+                    return
         except BaseException as error:
             errors.append(error)
         finally:
@@ -21,15 +35,11 @@ def decide_in_order(pipeline: Pipeline, records: Iterable[Record]) -> Iterator[l
 
     # A daemon, because it may be waiting on a pipe for ever when the reader of the decisions has gone.
     threading.Thread(target=feed, name="riparian-intake", daemon=True).start()
-    early: dict[int, Outcome] = {}
-    due = 0
     try:
-        while outcomes := pipeline.step():
-            early.update((outcome.number, outcome) for outcome in outcomes)
+        while pipeline.step() is not None:
             ready = []
-            while due in early:
-                ready.append(early.pop(due))
-                due += 1
+            while pending and pending[0].decision is not None:
+                ready.append(pending.popleft())
             yield ready
     finally:
         pipeline.close()

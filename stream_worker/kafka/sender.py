@@ -14,7 +14,8 @@ from aiokafka.errors import MessageSizeTooLargeError
 from riparian.schemas.decision import Failure
 from riparian.schemas.task import Input
 from riparian.stream_worker.decoding import decode
-from riparian.stream_worker.kafka import clients
+from riparian.stream_worker.kafka import clients, topics
+from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.wire import headers_for
 from riparian.stream_worker.record import Record
 
@@ -34,8 +35,8 @@ class Tally:
 
 
 class Sender:
-    def __init__(self, brokers: str, topic: str, mapping: Input, is_live: bool) -> None:
-        self._brokers = brokers
+    def __init__(self, cluster: Cluster, topic: str, mapping: Input, is_live: bool) -> None:
+        self._cluster = cluster
         self._topic = topic
         self._mapping = mapping
         self._is_live = is_live
@@ -45,8 +46,8 @@ class Sender:
 
     async def send(self, records: Iterable[Record], partitions: int) -> None:
         """`partitions` is for a topic that doesn't exist yet."""
-        async with clients.admin(self._brokers) as admin:
-            await clients.ensure_topic(admin, self._topic, partitions)
+        async with clients.admin(self._cluster) as admin:
+            await topics.ensure_topic(admin, self._topic, partitions)
         async with self._producers:
             await self._connect()
             try:
@@ -59,7 +60,7 @@ class Sender:
 
     async def _connect(self) -> None:
         await self._producers.aclose()
-        self._producer = await self._producers.enter_async_context(clients.producer(self._brokers))
+        self._producer = await self._producers.enter_async_context(clients.producer(self._cluster))
 
     async def _send_one(self, record: Record) -> None:
         event, error = decode(record, self._mapping)

@@ -7,17 +7,18 @@ import msgspec
 from aiokafka import TopicPartition
 
 from riparian.schemas.decision import Decision
-from riparian.stream_worker.kafka import clients
+from riparian.stream_worker.kafka import clients, topics
+from riparian.stream_worker.kafka.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-_RECENT = 20  # offsets of each partition to show from before the start
+_RECENT = 20  # offsets of each partition to show from before the start; a transaction's marker takes one too
 
 
-async def follow_decisions(brokers: str, topic: str, from_beginning: bool) -> AsyncGenerator[Decision]:
-    async with clients.admin(brokers) as admin:
-        partitions = [TopicPartition(topic, index) for index in range(await clients.wait_for_topic(admin, topic))]
-    async with clients.consumer(brokers) as consumer:
+async def follow_decisions(cluster: Cluster, topic: str, from_beginning: bool) -> AsyncGenerator[Decision]:
+    async with clients.admin(cluster) as admin:
+        partitions = [TopicPartition(topic, index) for index in range(await topics.wait_for_topic(admin, topic))]
+    async with clients.consumer(cluster) as consumer:
         consumer.assign(partitions)
         if not from_beginning:
             firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)

@@ -8,14 +8,14 @@ from riparian.schemas.decision import Failure, FrameFacts, Source
 from riparian.schemas.limits import MAX_NAME_BYTES
 from riparian.stream_worker.record import Record, video_time_ms
 
-_ID = "riparian-id"  # the id of an event that names none
+ID_HEADER = "riparian-id"  # the id of an event that names none
 _UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
 _FRAME = "riparian-frame"  # its place in a video or a folder; JSON, as a decision's `frame`
 _FAILURE = "riparian-failure"  # the sender couldn't read or deliver the record; JSON, as a decision's `error`
 
 
 def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:
-    headers = [(_ID, record.id.encode())]
+    headers = [(ID_HEADER, record.id.encode())]
     if not is_live and record.created_ms is None:
         headers.append((_UNTIMED, b""))
     if record.frame is not None:
@@ -25,19 +25,21 @@ def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:
     return headers
 
 
-def record_from(message: Any) -> Record:
+def record_from(message: Any, received: float) -> Record:
     headers = dict(message.headers)
     created_ms = message.timestamp if message.timestamp is not None and message.timestamp >= 0 else None
     frame = _frame(headers.get(_FRAME))
     return Record(
         value=message.value or b"",
         source=Source(topic=message.topic, partition=message.partition, offset=message.offset),
-        id=_text((headers.get(_ID) or b"")[:MAX_NAME_BYTES]) or f"{message.partition}:{message.offset}",
+        id=_text((headers.get(ID_HEADER) or b"")[:MAX_NAME_BYTES]) or f"{message.partition}:{message.offset}",
         key=_text(message.key or b"") or None,
         time_ms=video_time_ms(frame) if _UNTIMED in headers else created_ms,
         failure=_failure(headers[_FAILURE]) if _FAILURE in headers else None,
         frame=frame,
         created_ms=created_ms,
+        headers=message.headers,
+        received=received,
     )
 
 

@@ -1,226 +1,170 @@
-"""The pipeline between two topics, at least once: an offset is committed only after its decision is acknowledged.
-
-The event loop does nothing but talk to Kafka, so heartbeats never wait for the tokenizer or the model.
-"""
+"""A member of a consumer group: it fetches for its partitions, and follows rebalances."""
 
 import asyncio
 import contextlib
 import logging
-import threading
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from itertools import chain, zip_longest
+from collections.abc import Awaitable, Collection
 from typing import Any
 
-import msgspec
 from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.errors import KafkaError
 
-from riparian.schemas.decision import Decision
 from riparian.stream_worker.kafka import clients
-from riparian.stream_worker.kafka.offsets import Offsets
-from riparian.stream_worker.kafka.wire import record_from
+from riparian.stream_worker.kafka.partition import Member, Partition, prepare_topics
+from riparian.stream_worker.kafka.session import Session, Shared
 from riparian.stream_worker.metrics import Metrics
-from riparian.stream_worker.pipeline import Pipeline
-from riparian.stream_worker.record import Record
+from riparian.stream_worker.monitor import Monitor
+from riparian.stream_worker.reloading import Reloader
+from riparian.stream_worker.routing import Routing
+from riparian.stream_worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
-_COMMIT_EVERY_SECONDS = 0.5
-_COMMIT_SECONDS = 10  # aiokafka's commit() never returns while the broker is down
-_DRAIN_SECONDS = 120
-_UNPUBLISHED_BATCHES = 64
-
-
-@dataclass(frozen=True)
-class Route:
-    brokers: str
-    input: str
-    output: str
-    group: str
+_SETTLE_SECONDS = 5
+_FINISH_SECONDS = 100
+_LAG_SECONDS = 2
 
 
 class WorkerFailed(Exception):
     """The worker had started and can't go on. What it hasn't committed will be read again."""
 
 
-async def prepare_topics(route: Route) -> None:
-    async with clients.admin(route.brokers) as admin:
-        await clients.ensure_topic(admin, route.output, await clients.wait_for_topic(admin, route.input))
-
-
-async def serve(pipeline: Pipeline, route: Route, metrics: Metrics, stop: asyncio.Event) -> None:
+async def serve(
+    member: Member, runner: Runner, reloader: Reloader, metrics: Metrics, monitor: Monitor, stop: asyncio.Event
+) -> None:
     """Runs until `stop` is set, then finishes and commits what it has begun."""
-    consumer_options = {
-        "group_id": route.group,
-        "rebalance_timeout_ms": _DRAIN_SECONDS * 1000,
+    options = {
+        "group_id": member.group,
+        "client_id": member.client_id,
+        "session_timeout_ms": int(member.timeout_seconds * 1000),
+        "heartbeat_interval_ms": int(min(1, member.timeout_seconds / 4) * 1000),
+        "rebalance_timeout_ms": int((member.timeout_seconds + 2 * _SETTLE_SECONDS) * 1000),
+        "request_timeout_ms": int((member.timeout_seconds + 30) * 1000),
         "max_poll_interval_ms": 2**31 - 1,  # a slow model is not a dead worker
-        "max_partition_fetch_bytes": 64 << 10,  # small, so that one partition's backlog can't hold up the others
+        "max_partition_fetch_bytes": 128 << 10,  # small, so that one partition's backlog can't hold up the others
         "metadata_max_age_ms": 10_000,
     }
-    async with (
-        clients.producer(route.brokers) as producer,
-        clients.consumer(route.brokers, **consumer_options) as consumer,
-    ):
-        try:
-            await _Worker(pipeline, route, metrics, producer, consumer).run(stop)
-        except KafkaError as error:
-            raise WorkerFailed(f"Kafka: {error}") from None
+    async with clients.consumer(member.cluster, **options) as consumer:
+        await _Worker(member, Shared(runner, metrics, reloader, consumer), monitor).run(stop)
 
 
 class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, pipeline: Pipeline, route: Route, metrics: Metrics, producer: Any, consumer: Any) -> None:
-        self._pipeline = pipeline
-        self._route = route
-        self._metrics = metrics
-        self._producer = producer
-        self._consumer = consumer
-        self._offsets: defaultdict[TopicPartition, Offsets] = defaultdict(Offsets)
-        self._admitting = asyncio.Lock()
-        self._turn = 0  # raised to drop records that were fetched but not yet admitted; they will be fetched again
-        self._stopping = False
-        self._outbox: asyncio.Queue[list[Decision]] = asyncio.Queue()
-        self._outbox_room = threading.Semaphore(_UNPUBLISHED_BATCHES)
-        self._published = asyncio.Event()
-        self._ended = False
+    def __init__(self, member: Member, shared: Shared, monitor: Monitor) -> None:
+        self._member, self._shared, self._monitor = member, shared, monitor
+        self._partitions: dict[TopicPartition, tuple[Partition, asyncio.Task[None]]] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._is_stopping = False
 
     async def run(self, stop: asyncio.Event) -> None:
-        self._consumer.subscribe([self._route.input], listener=self)
-        jobs = (
-            self._fetch(),
-            asyncio.to_thread(self._decide, asyncio.get_running_loop()),
-            self._publish(),
-            self._keep_committing(),
-        )
-        tasks = [asyncio.ensure_future(job) for job in (*jobs, self._finish(stop))]
+        shared = self._shared
+        self._monitor.not_ready = "waiting for its topics"
+        preparing = asyncio.ensure_future(self._prepare(shared.reloader.routing))
+        await asyncio.wait([preparing, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
+        if preparing.cancel():
+            return
+        preparing.result()
+        self._monitor.not_ready = "joining its group"
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-        finally:
-            self._ended = True
-            self._pipeline.close()
-            self._outbox_room.release()
-            self._published.set()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            async with self._tasks:
+                shared.consumer.subscribe(list(shared.reloader.routing.by_input), listener=self)
+                jobs = (self._fetch(), self._measure_lag(), shared.reloader.watch(self._prepare))
+                chores = [self._tasks.create_task(job) for job in jobs]
+                await stop.wait()
+                self._is_stopping, shared.is_admitting, self._monitor.not_ready = True, False, "stopping"
+                finishing = [self._while_running(session, session.finish()) for session in self._sessions()]
+                if not await _all_within(finishing, _FINISH_SECONDS):
+                    raise WorkerFailed(
+                        "stopped before the last offsets were committed; those events will be read again"
+                    )
+                for task in (*chores, *(task for _, task in self._partitions.values())):
+                    task.cancel()
+        except ExceptionGroup as errors:
+            error = errors.exceptions[0]
+            raise WorkerFailed(f"Kafka: {error}") if isinstance(error, KafkaError) else error from None
 
-    async def _finish(self, stop: asyncio.Event) -> None:
-        await stop.wait()
-        self._stopping = True
+    async def _prepare(self, routing: Routing) -> None:
+        async with clients.admin(self._member.cluster) as admin:
+            for topic in routing.by_input:
+                self._shared.rooms |= await prepare_topics(admin, self._member, routing, topic)
+
+    def _sessions(self) -> list[Session]:
+        return [partition.session for partition, _ in self._partitions.values() if partition.session]
+
+    async def _while_running(self, session: Session, work: Awaitable[None]) -> None:
+        """A session that has failed will never finish, and needn't: it has left nothing half done."""
+        task = asyncio.ensure_future(work)
         try:
-            committed = await asyncio.wait_for(self._drain(), _DRAIN_SECONDS)
-        except TimeoutError:
-            committed = False
-        if not committed:
-            raise WorkerFailed("stopped before the last offsets were committed; those events will be read again")
+            while not task.done() and session in self._sessions():
+                await asyncio.wait([task], timeout=0.1)
+        finally:
+            task.cancel()
+        if task.done():
+            task.result()
 
     async def _fetch(self) -> None:
-        while True:
-            fetched = await self._consumer.getmany(timeout_ms=1000)
-            turn = self._turn
-            records = [record_from(message) for message in chain(*zip_longest(*fetched.values())) if message]
-            async with self._admitting:
-                if self._stopping:
-                    self._consumer.pause(*self._consumer.assignment())
-                elif records and turn == self._turn:
-                    for part, messages in fetched.items():
-                        if messages[0].offset < self._offsets[part].admitted:
-                            log.warning("partition %d went back to offset %d", part.partition, messages[0].offset)
-                            await self._settle()
-                            self._forget(part)
-                    await asyncio.to_thread(self._admit, records, {part: self._offsets[part] for part in fetched}, turn)
-
-    def _admit(self, records: Sequence[Record], offsets: dict[Any, Offsets], turn: int) -> None:
-        for record in records:
-            if turn != self._turn or self._ended:
-                return
-            offsets[record.partition].admit(record.source.offset or 0)
-            self._pipeline.put(record)
-
-    def _forget(self, part: TopicPartition) -> None:
-        del self._offsets[part]
-        self._pipeline.intake.forget(tuple(part))
-
-    def _decide(self, loop: asyncio.AbstractEventLoop) -> None:
-        while self._outbox_room.acquire() and not self._ended and (outcomes := self._pipeline.step()):
-            loop.call_soon_threadsafe(self._outbox.put_nowait, [outcome.decision for outcome in outcomes])
-
-    async def _publish(self) -> None:
-        partitions = sorted(await self._producer.partitions_for(self._route.output))
-        while True:
-            batches = [await self._outbox.get()]
-            batches += [self._outbox.get_nowait() for _ in range(self._outbox.qsize())]
-            sends = []
-            for decision in chain(*batches):
-                # Decisions without a key stay in order by staying on one partition.
-                key = None if decision.key is None else decision.key.encode()
-                partition = None if key else partitions[(decision.source.partition or 0) % len(partitions)]
-                sends.append(await self._send(msgspec.json.encode(decision), key, partition))
-            await asyncio.gather(*sends)
-            for batch in batches:
-                for decision in batch:
-                    source = decision.source
-                    self._offsets[TopicPartition(source.topic, source.partition)].acknowledge(source.offset or 0)
-                self._metrics.observe(batch)
-            self._outbox_room.release(len(batches))
-            self._published.set()
-
-    async def _send(self, value: bytes, key: bytes | None, partition: int | None) -> Any:
+        consumer = self._shared.consumer
         while True:
             try:
-                return await self._producer.send(self._route.output, value, key, partition)
-            except KafkaTimeoutError:  # the producer's buffer stayed full, and hasn't taken this one
-                log.warning("waiting for the broker to take decisions")
+                fetched = await consumer.getmany(timeout_ms=1000)
+            except KafkaError as error:
+                if not error.retriable:
+                    raise
+                log.warning("fetching failed, and goes on: %r", error)
+                await asyncio.sleep(0.5)
+                continue
+            for part, messages in fetched.items():
+                session = self._partitions[part][0].session if part in self._partitions else None
+                if session and self._shared.is_admitting:
+                    session.receive(messages)
+                elif part in consumer.assignment():
+                    consumer.pause(part)  # until a session says where to go on
 
-    async def _keep_committing(self) -> None:
+    async def _measure_lag(self) -> None:
+        consumer, gauge = self._shared.consumer, self._shared.metrics.lag
         while True:
-            await asyncio.sleep(_COMMIT_EVERY_SECONDS)
-            await self._commit()
-
-    async def _commit(self) -> bool:
-        assigned = self._consumer.assignment()
-        due = {
-            part: offsets
-            for part, offsets in self._offsets.items()
-            if part in assigned and offsets.safe != offsets.committed
-        }
-        safe = {part: offsets.safe for part, offsets in due.items()}
-        try:
-            if safe:
-                await asyncio.wait_for(self._consumer.commit(safe), _COMMIT_SECONDS)
-        except (KafkaError, TimeoutError) as error:
-            log.warning("offsets are not committed yet: %s", type(error).__name__)
-            return False
-        for part, offsets in due.items():
-            offsets.committed = safe[part]
-        return True
-
-    async def _settle(self) -> None:
-        while not self._ended and not all(offsets.is_settled for offsets in self._offsets.values()):
-            self._published.clear()
-            await self._published.wait()
-
-    async def _drain(self) -> bool:
-        """Decides, publishes and commits all that was admitted. Returns whether the commit went through."""
-        self._turn += 1
-        async with self._admitting:
-            await self._settle()
-            return not self._ended and await self._commit()
+            await asyncio.sleep(_LAG_SECONDS)
+            with contextlib.suppress(KafkaError, TimeoutError):
+                lags = {}
+                async with asyncio.timeout(_SETTLE_SECONDS):
+                    ends = await consumer.end_offsets(list(self._partitions))
+                    for part, (partition, _) in list(self._partitions.items()):
+                        oldest = partition.session.oldest if partition.session else partition.committed
+                        lags[part] = ends.get(part, 0) - (await consumer.position(part) if oldest is None else oldest)
+                gauge.clear()
+                for part, lag in lags.items():
+                    gauge.labels(*part, self._shared.reloader.routing.by_input[part.topic][0].lane).set(max(0, lag))
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        await self._drain()
+        """Nothing waits for the engine. With transactions a session may go on: a new owner would fence it."""
+        self._shared.is_admitting = False
+        await _all_within([self._while_running(one, one.settle()) for one in self._sessions()], _SETTLE_SECONDS)
+        if not self._member.is_exactly_once:
+            self._keep_only(())
 
-    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        """A partition that comes back keeps its windows, if reading goes on exactly where this worker left off."""
-        async with self._admitting:
-            for part, offsets in list(self._offsets.items()):
-                kept = False
-                if part in assigned:
-                    with contextlib.suppress(KafkaError):
-                        kept = await self._consumer.committed(part) == offsets.admitted
-                if not kept:
-                    self._forget(part)
-        log.info("ready: %s, partitions %s", self._route.input, sorted(part.partition for part in assigned))
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        """Heartbeats don't run in here, so restoring is left to each partition's own task."""
+        self._shared.consumer.pause(*assigned)
+        self._keep_only(assigned)
+        if self._is_stopping:
+            return
+        self._shared.is_admitting, self._monitor.not_ready = True, None
+        for session in self._sessions():
+            session.resume()
+        for part in set(assigned) - self._partitions.keys():
+            partition = Partition(self._shared, self._member, part)
+            self._partitions[part] = partition, self._tasks.create_task(partition.run())
+        by_topic: dict[str, list[int]] = {}
+        for part in sorted(assigned):
+            by_topic.setdefault(part.topic, []).append(part.partition)
+        log.info("ready: %s", "; ".join(f"{t}, partitions {p}" for t, p in by_topic.items()) or "no partitions")
+
+    def _keep_only(self, parts: Collection[TopicPartition]) -> None:
+        for part in self._partitions.keys() - set(parts):
+            self._partitions.pop(part)[1].cancel()
+
+
+async def _all_within(jobs: list[Any], seconds: float) -> bool:
+    try:
+        return not any(await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), seconds))
+    except TimeoutError:
+        return False

@@ -66,7 +66,7 @@ def check_invariance(task, events, chosen, random):
     assert b"null" not in expected.values()
 
     judge, decisions, left = Judge(task, chosen), [], interleaved(events, random)
-    engine = judge._pipeline.decider.engine
+    engine = judge._decider.engine
     while left:
         count = random.randint(1, len(left))
         decisions += judge.decide(left[:count])

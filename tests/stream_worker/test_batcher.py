@@ -9,14 +9,14 @@ from riparian.stream_worker.batcher import MicroBatcher
 def test_a_lone_item_does_not_wait_for_company():
     batcher = MicroBatcher(100)
     batcher.put("only", "a", 1)
-    assert batcher.take() == ["only"]
+    assert batcher.take().items == ["only"]
 
 
 def test_a_streams_items_travel_together():
     batcher = MicroBatcher(20)
     for item in ["a1", "b1", "a2", "b2"]:
         batcher.put(item, item[0], 10)
-    assert [batcher.take(), batcher.take()] == [["a1", "a2"], ["b1", "b2"]]
+    assert [batcher.take().items, batcher.take().items] == [["a1", "a2"], ["b1", "b2"]]
 
 
 def test_a_busy_key_does_not_starve_a_quiet_one():
@@ -25,7 +25,7 @@ def test_a_busy_key_does_not_starve_a_quiet_one():
         batcher.put("busy", "busy", 1)
     batcher.put("quiet", "quiet", 9)
     batcher.take()
-    assert batcher.take()[0] == "quiet"
+    assert batcher.take().items[0] == "quiet"
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 30)), max_size=80), st.integers(1, 40))
@@ -38,9 +38,32 @@ def test_every_item_comes_once_in_its_streams_order_and_the_queue_is_bounded(ite
         batcher.close()
 
     threading.Thread(target=feed).start()
-    while batch := batcher.take():
+    for batch, _, _ in iter(batcher.take, None):
         assert len(batch) == 1 or sum(items[index][1] for index in batch) <= budget
-        assert batcher.cost < 4 * budget + 30
+        assert batcher.cost() < 4 * budget + 30
         taken += batch
     by_stream = sorted(range(len(items)), key=lambda index: items[index][0])
     assert sorted(taken, key=lambda index: items[index][0]) == by_stream
+
+
+def test_live_work_overtakes_bulk_work_which_still_gets_a_tenth():
+    batcher, turns = MicroBatcher(500), []
+    for lane in ("bulk", "live"):
+        for _ in range(400):
+            batcher.put(lane, "key", 50, lane, waits=False)
+    while len(turns) < 300:
+        turns += batcher.take().items
+    assert turns[0] == "live"
+    assert 0.08 < turns.count("bulk") / len(turns) < 0.12
+
+
+def test_bulk_batches_shrink_to_the_size_of_a_live_event_while_there_are_any():
+    batcher = MicroBatcher(500)
+    for _ in range(100):
+        batcher.put("bulk", "key", 20, "bulk")
+    assert len(batcher.take().items) == 25
+    for _ in range(20):
+        batcher.put("live", "key", 61)
+        while batcher.take().lane != "live":
+            pass
+    assert len(batcher.take().items) == 3

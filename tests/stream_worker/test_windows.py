@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from riparian import Event, Judge, Settings
 from riparian.engine.tokenizer import Segment
 from riparian.schemas.task import Window
-from riparian.stream_worker.windows import Windows
+from riparian.stream_worker.windows import Rule, Windows
 from support.tiny import make_task
 
 
@@ -15,10 +15,10 @@ def ranges(judge, events):
 
 @given(st.integers(1, 9), st.integers(1, 9), st.lists(st.integers(1, 10), max_size=40), st.sampled_from([10, 25, 999]))
 def test_a_window_is_the_newest_events_since_the_hop_that_fit(size, hop, lengths, room):
-    windows = Windows(Window(size=size, hop=hop), room)
+    windows, rule = Windows(), Rule(Window(size=size, hop=hop), room, "", None)
     events = [Segment(str(index), (0,) * length) for index, length in enumerate(lengths)]
     for newest, event in enumerate(events):
-        view = windows.add(0, "key", None, event)
+        view = windows.add(rule, "key", None, event)
         start = max(first for first in range(0, newest + 1, hop) if first == 0 or newest - first + 1 >= size)
         first = min(first for first in range(start, newest + 1) if sum(lengths[first : newest + 1]) <= room)
         assert list(view.events) == events[first : newest + 1]
@@ -36,11 +36,9 @@ def test_the_key_seen_longest_ago_is_forgotten(model):
     assert [last for _, last in ranges(judge, [Event(key=key, state="x") for key in "abacab"])] == [0, 0, 1, 0, 2, 0]
 
 
-def test_partitions_share_no_window():
-    windows = Windows(Window(size=4), 100)
-    assert [windows.add(partition, "key", None, Segment()).range.last for partition in (0, 1, 0)] == [0, 0, 1]
-    windows.forget(0)
-    assert [windows.add(partition, "key", None, Segment()).range.last for partition in (0, 1)] == [0, 1]
+def test_another_fingerprint_starts_the_count_again():
+    windows, rules = Windows(), {name: Rule(Window(size=4), 100, name, None) for name in "ab"}
+    assert [windows.add(rules[name], "key", None, Segment()).range.last for name in "aabba"] == [0, 1, 0, 1, 0]
 
 
 def test_a_question_of_event_scope_ignores_the_window(model):
@@ -54,7 +52,7 @@ def test_a_question_of_event_scope_ignores_the_window(model):
 def test_no_event_pays_for_a_hop(model, budget):
     question = {"q": {"type": "noul", "instructions": "?"}}
     judge = Judge(make_task(model, window={"size": 8}, questions=question), Settings(max_batch_tokens=budget))
-    decider = judge._pipeline.decider
+    decider = judge._decider
     own = len(decider.prompt.event("00 abcdef")[0].tokens)
     decisions = judge.decide(f"{n:02} abcdef" for n in range(50))
     costs = [decision.usage.computed_tokens - decider.questionnaire.branch_tokens for decision in decisions[1:]]

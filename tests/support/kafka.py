@@ -5,18 +5,20 @@ import json
 import re
 import socket
 import subprocess
+import sys
+import urllib.error
 import urllib.request
 import uuid
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from support.commands import RIPARIAN, ROOT, riparian, wait_until
+from support.commands import RIPARIAN, ROOT, json_lines, riparian, wait_until
 
 
 class LocalKafka:
-    def __init__(self, data):
-        self.data = data
+    def __init__(self, data, *flags):
+        self.data, self.flags = data, flags
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.brokers = f"127.0.0.1:{self.port}"
@@ -25,7 +27,7 @@ class LocalKafka:
         self.data.mkdir(exist_ok=True)
         log = self.data / "stderr"
         with log.open("w") as file:
-            command = [ROOT / "deploy/local-kafka", "--port", str(self.port), "--data", self.data]
+            command = [ROOT / "deploy/local-kafka", "--port", str(self.port), "--data", self.data, *self.flags]
             self.process = subprocess.Popen(command, stderr=file)
         wait_until(lambda: self.process.poll() is not None or f"is at {self.brokers}" in log.read_text(), 600)
         assert self.process.poll() is None, log.read_text()
@@ -39,19 +41,29 @@ class LocalKafka:
 
 
 class Worker(subprocess.Popen):
-    def __init__(self, arguments, log):
+    def __init__(self, arguments, log, fault=None):
         self.log = log
         with log.open("w") as file:
-            super().__init__([*RIPARIAN, "worker", *map(str, arguments)], stderr=file)
+            program = [sys.executable, "-P", ROOT / "tests/support/faulty.py", fault] if fault else RIPARIAN
+            super().__init__([*program, "worker", *map(str, arguments)], stderr=file)
 
     def wait_for(self, pattern):
         found = wait_until(lambda: re.search(pattern, self.log.read_text()) or self.poll() is not None)
         assert found is not True, self.log.read_text()
         return found
 
+    def lines(self):
+        return json_lines(self.log.read_text())
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(self.wait_for(r"http://[\d.:]+").group() + path) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
     def metrics(self):
-        with urllib.request.urlopen(self.wait_for(r"http://\S+").group()) as reply:
-            lines = reply.read().decode().splitlines()
+        lines = self.get("/metrics")[1].splitlines()
         return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
 
     def decided(self):
@@ -79,36 +91,69 @@ class Topics:
     def send(self, path, *flags, **options):
         return riparian("send", path, "--brokers", self.brokers, "--topic", self.input, *flags, **options)
 
-    def produce(self, *messages):
+    def create(self, topic, partitions=1, **config):
         async def main():
-            async with AIOKafkaProducer(bootstrap_servers=self.brokers) as producer:
-                for message in messages:
-                    await producer.send_and_wait(self.input, **message)
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers)
+            await admin.start()
+            await admin.create_topics([NewTopic(topic, partitions, 1, topic_configs=config)])
+            await admin.close()
 
         asyncio.run(main())
 
-    def start_worker(self, task, *flags):
-        route = ["--brokers", self.brokers, "--input", self.input, "--output", self.output, "--group", self.group]
+    def produce(self, *messages, aborts=False, **options):
+        async def main():
+            async with AIOKafkaProducer(bootstrap_servers=self.brokers, max_request_size=2**24, **options) as producer:
+                if "transactional_id" in options:
+                    await producer.begin_transaction()
+                await asyncio.gather(*[await producer.send(**{"topic": self.input} | one) for one in messages])
+                if "transactional_id" in options:
+                    await (producer.abort_transaction if aborts else producer.commit_transaction)()
+
+        asyncio.run(main())
+
+    def start_worker(self, task, *flags, fault=None):
+        """Without a task, `flags` must name a config."""
+        route = [task, "--input", self.input, "--output", self.output] if task else []
+        usual = ["--brokers", self.brokers, "--group", self.group, "--metrics-port", 0, "--threads", 1]
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker([task, *route, "--metrics-port", 0, "--threads", 1, *flags], log))
+        self.workers.append(Worker([*route, *usual, "--group-timeout", 3, *flags], log, fault))
         return self.workers[-1]
 
-    def decisions(self):
-        """All that the output topic holds now, each with its message's key."""
+    def messages(self, topic):
+        """All that is committed to it now."""
 
         async def main():
             found = []
-            async with AIOKafkaConsumer(
-                self.output, bootstrap_servers=self.brokers, auto_offset_reset="earliest"
-            ) as consumer:
-                parts = [TopicPartition(self.output, index) for index in consumer.partitions_for_topic(self.output)]
-                total = sum((await consumer.end_offsets(parts)).values())
-                while len(found) < total:
-                    message = await asyncio.wait_for(consumer.getone(), 60)
-                    found.append(json.loads(message.value) | {"message_key": message.key})
+            options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 50}
+            async with AIOKafkaConsumer(topic, bootstrap_servers=self.brokers, **options) as consumer:
+                parts = [TopicPartition(topic, index) for index in consumer.partitions_for_topic(topic)]
+                for part, end in (await consumer.end_offsets(parts)).items():
+                    while await consumer.position(part) < end:
+                        found += (await consumer.getmany(part, timeout_ms=100)).get(part, [])
             return found
 
         return asyncio.run(main())
+
+    def decisions(self, topic=None, count=0):
+        """Each with its message's key. A commit shows a moment after it is acknowledged, so this waits for `count`."""
+        found = []
+        wait_until(lambda: found.append(self.messages(topic or self.output)) or len(found[-1]) >= count)
+        return [json.loads(message.value) | {"message_key": message.key} for message in found[-1]]
+
+    def finish(self, worker, count, total=None):
+        wait_until(lambda: worker.decided() >= count)
+        worker.stop()
+        return self.decisions(count=total or count)
+
+    def rewind(self):
+        async def main():
+            async with AIOKafkaConsumer(
+                bootstrap_servers=self.brokers, group_id=self.group, enable_auto_commit=False
+            ) as consumer:
+                consumer.assign([TopicPartition(self.input, 0)])
+                await consumer.commit({TopicPartition(self.input, 0): 0})
+
+        asyncio.run(main())
 
     def committed(self):
         async def main():
@@ -121,3 +166,20 @@ class Topics:
             return {part.partition: entry.offset for part, entry in offsets.items()}
 
         return asyncio.run(main())
+
+
+def events(count, keys=7, start=0):
+    return [{"id": n, "key": f"k{n % keys}", "state": f"the card {n * 7919}"} for n in range(start, start + count)]
+
+
+def essence(decisions):
+    parts = ("key", "status", "answers", "window", "fingerprint")
+    return {d["id"]: json.dumps([*map(d.get, parts), d.get("error", {}).get("code")]) for d in decisions}
+
+
+def assert_as_run_gives(decisions, task, path):
+    """Exactly one decision for each event, in order within each key, and with the same bytes."""
+    expected = json_lines(riparian("run", task, path).stdout)
+    for key in {decision["key"] for decision in expected + decisions}:
+        assert [d["id"] for d in decisions if d["key"] == key] == [d["id"] for d in expected if d["key"] == key]
+    assert essence(decisions) == essence(expected)

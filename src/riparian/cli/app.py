@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli import doctor, files, kafka
-from riparian.cli.display import printable
-from riparian.schemas.errors import RiparianError
+from riparian.cli import doctor, files, kafka, logs, worker
+from riparian.schemas.errors import EngineBroken, RiparianError
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +20,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (files.run, kafka.worker, kafka.send, kafka.watch, files.prompt, doctor.doctor, doctor.schema):
+for command in (
+    files.run,
+    worker.worker,
+    kafka.send,
+    kafka.resend,
+    kafka.watch,
+    files.prompt,
+    doctor.doctor,
+    doctor.schema,
+):
     app.command()(command)
 
 
@@ -40,19 +50,8 @@ def _riparian(
     """Ask a language model fixed questions about each event, and get a probability for every allowed answer."""
 
 
-class _OneLine(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"riparian: {printable(record.getMessage())}"
-
-
 def main() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
-    log = logging.getLogger("riparian")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    # aiokafka logs each retry, and then raises what matters.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logs.start()
     # The kernels have the cores; numpy's BLAS is never used, and would only start threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Events make many short-lived objects and no cycles. By default the collector would take a fifth of their time.
@@ -61,4 +60,4 @@ def main() -> None:
         app(prog_name="riparian")
     except RiparianError as error:
         log.error("%s", error)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, EngineBroken) else 2)

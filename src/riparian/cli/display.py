@@ -3,7 +3,7 @@
 import json
 from typing import TextIO
 
-from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, NoulAnswer
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, NoulAnswer, likeliest
 from riparian.schemas.task import Task
 
 _GAP = "  "
@@ -12,15 +12,6 @@ _PIPE_WIDTH = 120
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def _verdict(answer: Answer) -> tuple[str, float]:
-    if isinstance(answer, NoulAnswer):
-        return ("yes", answer.noul) if answer.noul >= 0.5 else ("no", 1 - answer.noul)
-    if isinstance(answer, ChoiceAnswer):
-        return answer.choice, answer.probabilities[answer.choice]
-    level = max(answer.probabilities, key=answer.probabilities.__getitem__)
-    return answer.legend.get(level, level), answer.probabilities[level]
 
 
 def _options(answer: Answer) -> list[str]:
@@ -70,7 +61,7 @@ class Table:
             )
             return
         cells = []
-        for option, probability in map(_verdict, answers.values()):
+        for option, probability in map(likeliest, answers.values()):
             cells.append((f"{probability:.2f} {printable(option)}", "green" if probability >= 0.5 else "yellow"))
         if self._shows_state:
             rest = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)

@@ -13,6 +13,7 @@ from riparian.cli.output import open_output
 from riparian.engine.settings import Settings
 from riparian.schemas.decision import Decision
 from riparian.schemas.event import Event
+from riparian.schemas.routes import Routes
 from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def doctor(
     from riparian.engine.backends import PRECISIONS, choose_device, open_backend
     from riparian.kernels.cpu.backend import instruction_sets
     from riparian.stream_worker.decider import Decider
+    from riparian.stream_worker.engines import Engines
 
     settings = dataclasses.replace(settings, device=choose_device(settings))
     backends = [open_backend(settings, precision) for precision in PRECISIONS[settings.device]]
@@ -44,7 +46,7 @@ def doctor(
         "self-check": f"ok in {', '.join(PRECISIONS[settings.device])}" if healthy else f"FAILED: {'; '.join(faults)}",
     }
     if task_file is not None and healthy:
-        facts |= _task_facts(Decider(Task.load(task_file), settings))
+        facts |= _task_facts(Decider(Task.load(task_file), Engines(settings)))
     with open_output() as file:
         for name, fact in facts.items():
             print(f"{name:<18}{printable(fact)}", file=file)
@@ -75,11 +77,14 @@ class Kind(StrEnum):
     task = "task"
     event = "event"
     decision = "decision"
+    config = "config"
 
 
 def schema(kind: Annotated[Kind, typer.Argument(show_default=False)]) -> None:
-    """Print the JSON Schema of a task file, an event or a decision."""
-    document = msgspec.json.schema({Kind.task: Task, Kind.event: Event, Kind.decision: Decision}[kind])
+    """Print the JSON Schema of a task file, an event, a decision or a worker's config."""
+    document = msgspec.json.schema(
+        {Kind.task: Task, Kind.event: Event, Kind.decision: Decision, Kind.config: Routes}[kind]
+    )
     document["$schema"] = "https://json-schema.org/draft/2020-12/schema"
     with open_output() as file:
         print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)

@@ -31,9 +31,9 @@ def run(
 ) -> None:
     """Judge the events in a file. Decisions come in input order."""
     from riparian.stream_worker.decider import Decider
-    from riparian.stream_worker.files.transport import decide_in_order
+    from riparian.stream_worker.engines import Engines
+    from riparian.stream_worker.files.transport import admitted, decide_in_order
     from riparian.stream_worker.inputs import read_records, with_key
-    from riparian.stream_worker.pipeline import Pipeline
 
     task = Task.load(task_file)
     records = with_key(read_records(input_file, task.input, fps=fps), key)
@@ -43,13 +43,14 @@ def run(
                 os.stat(output), os.stat(0 if path == "-" else path)
             ):
                 raise RiparianError(f"{output}: writing decisions there would destroy the input")
-    pipeline = Pipeline(Decider(task, settings))
+    decider = Decider(task, Engines(settings))
     with open_output(output) as file:
         writer, summary = DecisionWriter(file, form, task), Summary(shows_progress=not file.isatty())
-        for outcomes in decide_in_order(pipeline, records):
-            for _, job, decision in outcomes:
-                writer.write(decision, job.event.state or "")
-                summary.add(decision)
+        for works in decide_in_order(admitted(decider, records), settings):
+            for work in works:
+                assert work.decision is not None
+                writer.write(work.decision, work.job.event.state or "")
+                summary.add(work.decision)
             file.flush()
     summary.close()
     raise typer.Exit(int(summary.errors > 0))
@@ -61,16 +62,17 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     from riparian.engine.prompt import Prompt
     from riparian.stream_worker.inputs import read_records, with_key
     from riparian.stream_worker.intake import Intake
+    from riparian.stream_worker.windows import Windows
 
     task = Task.load(task_file)
     records = with_key(read_records(input_file, task.input, fps=fps), key)
     template = Prompt(task, Checkpoint(task.model))
-    failed = False
+    intake, windows, failed = Intake(template), Windows(), False
     with open_output() as file:
-        for job in map(Intake(template).admit, records):
+        for job in (intake.admit(record, windows) for record in records):
             if job.view is None:
                 failed = True
-                log.error("%s", job.failure and job.failure.message)
+                log.error("%s: %s", job.record.place, job.failure and job.failure.message)
                 continue
             for name, branch in template.branches.items():
                 whole = template.whole(name, job.view.events)

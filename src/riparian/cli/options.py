@@ -1,6 +1,7 @@
 """Arguments and flags that several commands share."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import re
@@ -12,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from riparian.engine.settings import DEVICES, Settings
+from riparian.stream_worker.kafka.cluster import MECHANISMS, PASSWORD_VARIABLE, Cluster
 
 
 class Format(StrEnum):
@@ -44,34 +46,59 @@ Fps = Annotated[
     typer.Option(metavar="N", parser=_rate, help="Frames to take from each second of a video. Default: all."),
 ]
 Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Of events that name none, such as a camera's.")]
-Brokers = Annotated[str, typer.Option(metavar="HOST:PORT", envvar="RIPARIAN_BROKERS", help="Separated by commas.")]
-
-_ENGINE_FLAGS: dict[str, tuple[Any, str, str]] = {
-    "device": (str, "|".join(DEVICES), "Where the model runs. auto: on a GPU, if there is one."),
-    "isa": (str, "auto|portable|avx2|avx512|neon", "The instruction set. All give the same bits."),
-    "threads": (int | None, "N", "Threads for the model. Default: every usable core."),
-    "max_batch_tokens": (int, "N", "Tokens in one pass through the model."),
-    "cache_mb": (float | None, "N", "Kept between batches; 0 keeps nothing. Default: 1024, or what a GPU has free."),
-}
+Topic = Annotated[str, typer.Option("--topic", metavar="TOPIC")]
+Command = Callable[..., None]
 
 
-def with_engine_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces a command's `settings` parameter with a flag, and an environment variable, for each of its fields."""
-    signature = inspect.signature(command)
-    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "settings"]
-    for name, (kind, metavar, text) in _ENGINE_FLAGS.items():
-        flag = "--" + name.replace("_", "-")
-        option = typer.Option(flag, metavar=metavar, envvar=f"RIPARIAN_{name.upper()}", help=text)
-        default, annotation = getattr(Settings, name), Annotated[kind, option]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        )
+def with_flags(name: str, kind: Any, **flags: tuple[str, str]) -> Callable[[Command], Command]:
+    """Replaces a command's parameter `name` with a flag, and an environment variable, for each field of a dataclass.
 
-    @functools.wraps(command)
-    def with_settings(**arguments: Any) -> None:
-        settings = Settings(**{name: arguments.pop(name) for name in _ENGINE_FLAGS})
-        command(**arguments, settings=settings)
+    `flags` has each field's metavar and help.
+    """
 
-    with_settings.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_settings.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_settings
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        parameters = [parameter for parameter in signature.parameters.values() if parameter.name != name]
+        for field in dataclasses.fields(kind):
+            (metavar, text), flag = flags[field.name], "--" + field.name.replace("_", "-")
+            option = typer.Option(flag, metavar=metavar or None, envvar=f"RIPARIAN_{field.name.upper()}", help=text)
+            default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
+            annotation: Any = Annotated[field.type, option]
+            parameters.append(
+                inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+            )
+
+        @functools.wraps(command)
+        def gathered(**arguments: Any) -> None:
+            value = kind(**{field: arguments.pop(field) for field in flags})
+            command(**arguments, **{name: value})
+
+        gathered.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return gathered
+
+    return decorate
+
+
+with_engine_flags = with_flags(
+    "settings",
+    Settings,
+    device=("|".join(DEVICES), "Where the model runs. auto: on a GPU, if there is one."),
+    isa=("auto|portable|avx2|avx512|neon", "The instruction set. All give the same bits."),
+    threads=("N", "Threads for the model. Default: every usable core."),
+    max_batch_tokens=("N", "Tokens in one pass through the model."),
+    cache_mb=("N", "Kept between batches; 0 keeps nothing. Default: 1024, or what a GPU has free."),
+    result_seconds=("N", "How long a window's answers are remembered, for when it comes again."),
+)
+with_cluster_flags = with_flags(
+    "cluster",
+    Cluster,
+    brokers=("HOST:PORT", "Separated by commas."),
+    tls=("", "Connect over TLS."),
+    tls_ca=("FILE", "Authorities to trust, in place of the system's."),
+    tls_cert=("FILE", "A client certificate."),
+    tls_key=("FILE", "Its key, unless the certificate's file holds that."),
+    sasl=("|".join(MECHANISMS), "Log in."),
+    sasl_user=("NAME", "Who."),
+    sasl_password_file=("FILE", f"Or set {PASSWORD_VARIABLE}."),
+)

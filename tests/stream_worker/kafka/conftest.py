@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -26,6 +27,20 @@ def brokers(tmp_path_factory):
             yield kafka.brokers
     else:
         skip_or_fail("no Kafka: set RIPARIAN_TEST_BROKERS, start Docker, or install Java 17 and Maven")
+
+
+@pytest.fixture
+def own_broker(tmp_path):
+    """Makes a broker that the test may stop, or set up in its own way."""
+    if not (shutil.which("java") and shutil.which("mvn")):
+        skip_or_fail("needs Java 17 and Maven")
+    return partial(LocalKafka, tmp_path / "kafka")
+
+
+@pytest.fixture
+def kafka(own_broker):
+    with own_broker() as kafka:
+        yield kafka
 
 
 @pytest.fixture

@@ -1,0 +1,13 @@
+"""Lengths of time, as people write them."""
+
+import re
+
+_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?"
+
+
+def duration_ms(text: str, name: str) -> float:
+    """Raises ValueError, with `name` in its message."""
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        raise ValueError(f'{name} is "{text}". Write a duration such as "90s", "10m" or "1h30m"')
+    return sum(float(count) * _UNIT_MS[unit] for count, unit in re.findall(_PART, text))

@@ -1,0 +1,29 @@
+"""The engines of one process. Tasks that name the same weights in the same precision share one, and its cache."""
+
+import threading
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
+
+from riparian.engine.backends import PRECISIONS, choose_device, open_backend
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.config import Config
+from riparian.engine.engine import Engine, load_model
+from riparian.engine.settings import Settings
+
+
+class Engines:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._loaded: WeakValueDictionary[Hashable, Engine] = WeakValueDictionary()  # each goes with its last task
+        self._loading = threading.Lock()
+
+    def open(self, checkpoint: Checkpoint, config: Config, precision: str | None) -> Engine:
+        key = checkpoint.digest, repr(config), precision or PRECISIONS[choose_device(self.settings)][0]
+        with self._loading:
+            if (engine := self._loaded.get(key)) is None:
+                ops = open_backend(self.settings, precision, config.heads)
+                engine = self._loaded[key] = Engine(load_model(checkpoint, ops), self.settings)
+            return engine
+
+    def loaded(self) -> list[Engine]:
+        return [engine for reference in self._loaded.valuerefs() if (engine := reference()) is not None]

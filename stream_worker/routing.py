@@ -1,0 +1,104 @@
+"""A worker's routes with their tasks loaded: which of them judge a record."""
+
+import contextlib
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from riparian.schemas.decision import Failure
+from riparian.schemas.durations import duration_ms
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.routes import Route, Routes, When
+from riparian.schemas.task import Task
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.decoding import decode
+from riparian.stream_worker.engines import Engines
+from riparian.stream_worker.fields import lookup
+from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.record import Record
+from riparian.stream_worker.windows import Windows
+
+
+class Slot(NamedTuple):
+    """Tasks of one name take over each other's keys. Others, and shadows, have windows of their own."""
+
+    task: str
+    is_shadow: bool
+
+
+PartitionWindows: TypeAlias = defaultdict[Slot, Windows]
+
+
+class Routed(NamedTuple):
+    route: Route
+    work: Work
+    shadow: Work | None
+
+    def works(self) -> Iterator[tuple[Slot, Work]]:
+        yield Slot(self.work.decider.task.name, False), self.work
+        if self.shadow is not None:
+            yield Slot(self.shadow.decider.task.name, True), self.shadow
+
+
+class Routing:
+    def __init__(self, config: Routes, engines: Engines) -> None:
+        """Raises RiparianError unless every task loads and runs."""
+        self.config = config
+        tasks = {file: Task.load(file) for route in config.routes for file in route.task_files}
+        self.deciders = {file: Decider(task, engines) for file, task in tasks.items()}
+        self.has_windows = any(task.window for task in tasks.values())
+        self.by_input: dict[str, list[Route]] = {}
+        self._deadlines_ms = {r.deadline: duration_ms(r.deadline, "deadline") for r in config.routes if r.deadline}
+        for route in config.routes:
+            ours = self.deciders[route.task]
+            for other in self.by_input.setdefault(route.input, []):
+                theirs = self.deciders[other.task]
+                if theirs.task.name == ours.task.name and theirs.fingerprint != ours.fingerprint:
+                    raise RiparianError(f"{route.task} and {other.task} both read {route.input}. Name them apart.")
+            self.by_input[route.input].append(route)
+        for decider in self.deciders.values():
+            decider.questionnaire.warm_up()
+
+    def admit(self, record: Record, windows: PartitionWindows) -> Routed:
+        routes = self.by_input[record.source.topic or ""]
+        route = next((route for route in routes if route.when is None or _matches(route.when, record)), None)
+        if route is None:
+            route = routes[0]
+            record.failure = record.failure or Failure("no_route", "no route's `when` matches the record")
+        stale_ms = None
+        if route.deadline and record.created_ms is not None:
+            stale_ms = record.created_ms + self._deadlines_ms[route.deadline]
+
+        def work(file: str, is_shadow: bool) -> Work:
+            decider = self.deciders[file]
+            return Work(decider, decider.intake.admit(record, windows[Slot(decider.task.name, is_shadow)]), stale_ms)
+
+        canary, shadow = route.canary, route.shadow
+        place = _place(record, self.deciders[route.task].task) if canary or shadow else 0
+        main = work(canary.task if canary and place < canary.share else route.task, False)
+        return Routed(route, main, work(shadow.task, True) if shadow and place < shadow.share else None)
+
+
+def _matches(when: When, record: Record) -> bool:
+    value = None
+    if when.header is not None:
+        value = next((v.decode(errors="replace") for k, v in reversed(record.headers) if k == when.header and v), None)
+    else:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            value = lookup(msgspec.json.decode(record.value), when.field or "")
+    wanted = when.equals if isinstance(when.equals, list) else [when.equals]
+    return value is not None and _as_text(value) in map(_as_text, wanted)
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _place(record: Record, task: Task) -> float:
+    """From 0 to 1, and the same for a key on every worker, so a share that grows keeps the keys that it had."""
+    event, _ = decode(record, task.input)
+    name = event.key or ("" if task.window else event.id or "")
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) / 2**48

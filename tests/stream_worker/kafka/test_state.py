@@ -1,0 +1,62 @@
+"""Windows that went through the state topic's format go on as if nothing had happened."""
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from riparian import RiparianError, Settings
+from riparian.schemas.decision import Source
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.engines import Engines
+from riparian.stream_worker.kafka import state
+from riparian.stream_worker.kafka.attempts import Attempts
+from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.record import Record
+from riparian.stream_worker.routing import Slot
+from riparian.stream_worker.windows import Windows
+from support.pictures import frame_event
+from support.tiny import make_task
+
+ENGINES, SLOT = Engines(Settings(threads=1)), Slot("tiny", False)
+contents = st.builds(dict, state=st.sampled_from(["a", {"n": 1.5}, "x" * 400])) | st.builds(
+    frame_event, st.integers(0, 1), st.integers(0, 9)
+)
+steps = st.tuples(st.sampled_from(["a", "b", None]), contents, st.integers(0, 30), st.sampled_from([0] * 9 + [1, 2]))
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 3), st.lists(steps, max_size=25))
+def test_a_restore_before_every_event_changes_no_window(vision_model, size, hop, max_keys, steps):
+    window = {"size": size, "hop": hop, "max_keys": max_keys, "expire": "20s", "still": 6}
+    tasks = [make_task(vision_model, window=window, version=1), make_task(vision_model, window=window, version=2)]
+    deciders = [Decider(task, ENGINES) for task in (*tasks, make_task(vision_model))]
+    unbroken, topic = Windows(), {}
+    for offset, (key, content, time, version) in enumerate(steps):
+        decider = deciders[version]
+        record = Record(
+            value=msgspec.json.encode(content | {"key": key, "time": time}), source=Source(offset=offset), id=""
+        )
+        windows, stray = state.Stored(topic, "").windows()
+        assert stray == []
+        job = decider.intake.admit(record, windows[SLOT])
+        assert job.view == decider.intake.admit(record, unbroken).view
+        topic = {k: v for k, v in (topic | dict(state.changes(SLOT, Work(decider, job), 2**20))).items() if v}
+
+
+def test_version_1_of_the_format_opens():
+    value = b"\x01" + msgspec.msgpack.encode(
+        {"fingerprint": "f", "offset": 41, "start": 8, "time_ms": 5, "state": b'"text"', "image": None}
+    )
+    stored = state.Stored({b'["tiny",false,"k",8]': value, b'["tiny",false,"broken",9]': value}, "")
+    windows, stray = stored.windows()
+    assert (stored.end, windows[SLOT].clear(), stray) == (42, (("k", range(8, 9)),), [b'["tiny",false,"broken",9]'])
+    with pytest.raises(RiparianError, match="not of version 1"):
+        state.Stored({b"[]": b"\x02"}, "")
+
+
+def test_only_other_processes_that_never_came_back_count_as_deaths():
+    assert not Attempts(Attempts("riparian/1 1").setting_out()).is_careful
+    assert Attempts("riparian/1 2 another").is_careful
+    assert Attempts(Attempts("riparian/1 4 another").turning_back()).spares_the_model is False
+    spared = Attempts("riparian/1 5 another")
+    assert (spared.spares_the_model, spared.arriving(), spared.spares_the_model) == (True, "riparian/1 2", False)
