@@ -1,0 +1,49 @@
+# docs/operations.md says what to do about each.
+groups:
+  - name: riparian
+    rules:
+      - alert: RiparianDown
+        expr: absent(riparian_task_info)
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "No worker is serving a task." }
+      - alert: RiparianEngineStuck
+        expr: riparian_engine_silent_seconds > 120
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "The engine has stopped finishing its work." }
+      - alert: RiparianFallingBehind
+        expr: sum by (topic) (riparian_lag_records{lane="live"}) > 1000
+        for: 10m
+        labels: { severity: page }
+        annotations: { summary: "A live topic has a lasting backlog." }
+      - alert: RiparianSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(riparian_latency_seconds_bucket{stage="end_to_end", lane="live"}[5m]))) > 5
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "Live decisions take more than five seconds." }
+      - alert: RiparianCommitsFailing
+        expr: increase(riparian_partition_restarts_total[10m]) > 10
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "Partitions keep being read again." }
+      - alert: RiparianBadEvents
+        expr: sum(rate(riparian_events_total{status="error"}[10m])) / sum(rate(riparian_events_total[10m])) > 0.01
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "Over 1% of events are errors." }
+      - alert: RiparianModelFault
+        expr: increase(riparian_errors_total{code=~"engine_failure|not_finite|invalid_answer"}[10m]) > 0
+        for: 0m
+        labels: { severity: ticket }
+        annotations: { summary: "The model failed on an event that was in order." }
+      - alert: RiparianSkipping
+        expr: rate(riparian_events_total{status="skipped"}[5m]) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "Events are missing their deadline." }
+      - alert: RiparianReloadRefused
+        expr: riparian_reload_refused > 0
+        for: 1m
+        labels: { severity: ticket }
+        annotations: { summary: "A changed task was refused, and the next restart will fail." }
