@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,10 @@ class Checkpoint:
         if expected is not None and expected.lower().removeprefix("sha256:") != digest:
             raise self.error(f"its weights have the digest {digest}, but the task expects {expected}")
         return digest
+
+    def tensor_checksums(self) -> dict[str, int]:
+        files: list[Any] = [safe_open(path, "numpy") for path in self.weight_files]
+        return {name: zlib.crc32(file.get_tensor(name).tobytes()) for file in files for name in file.keys()}  # noqa: SIM118
 
 
 class Weights:

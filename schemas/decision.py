@@ -1,5 +1,6 @@
 """What is published for each record."""
 
+from operator import itemgetter
 from typing import Literal
 
 import msgspec
@@ -31,14 +32,18 @@ class ScoreAnswer(msgspec.Struct, tag="score"):
 Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer
 
 
-def likeliest(answer: Answer) -> tuple[str, float]:
-    """An option's name, and its probability."""
+def probabilities_of(answer: Answer) -> dict[str, float]:
+    """By each option's name, in the task's order."""
     if isinstance(answer, NoulAnswer):
-        return ("yes", answer.noul) if answer.noul >= 0.5 else ("no", 1 - answer.noul)
+        return {"yes": answer.noul, "no": 1 - answer.noul}
     if isinstance(answer, ChoiceAnswer):
-        return answer.choice, answer.probabilities[answer.choice]
-    level = max(answer.probabilities, key=answer.probabilities.__getitem__)
-    return answer.legend.get(level, level), answer.probabilities[level]
+        return answer.probabilities
+    return {answer.legend.get(level, level): probability for level, probability in answer.probabilities.items()}
+
+
+def likeliest(answer: Answer) -> tuple[str, float]:
+    """An option's name and its probability; the first, if tied."""
+    return max(probabilities_of(answer).items(), key=itemgetter(1), default=("", 0.0))
 
 
 class Failure(msgspec.Struct, frozen=True):

@@ -59,11 +59,11 @@ def with_key(records: Iterable[Record], key: str | None) -> Iterator[Record]:
         yield record
 
 
-def paced(records: Iterable[Record]) -> Iterator[Record]:
+def paced(records: Iterable[Record], speed: float = 1) -> Iterator[Record]:
     """Each frame when it is due, as if its video were playing."""
     began = time.monotonic()
     for record in records:
         if record.frame is None or record.frame.seconds is None:
-            raise RiparianError("--realtime needs a video, or a folder of images and --fps")
-        time.sleep(max(0, began + record.frame.seconds - time.monotonic()))
+            raise RiparianError("--realtime needs a recording, a video, or a folder of images and --fps")
+        time.sleep(max(0, began + record.frame.seconds / speed - time.monotonic()))
         yield record

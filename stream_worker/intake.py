@@ -4,6 +4,7 @@ import io
 import logging
 from dataclasses import dataclass
 
+from riparian.engine.frames import frame_of
 from riparian.engine.prompt import Prompt
 from riparian.engine.tokenizer import Segment
 from riparian.kernels.resize import Pixels
@@ -28,6 +29,7 @@ class Job:
     view: View | None = None  # None if it was refused
     failure: Failure | None = None
     truncated: bool = False
+    pixels: str | None = None  # the digest of its own frame
 
 
 class Intake:
@@ -52,12 +54,14 @@ class Intake:
     def _accept(self, record: Record, event: Event, windows: Windows) -> Job:
         time_ms = epoch_ms(event.time) if self._needs_time and event.time is not None else record.time_ms
         segment, truncated = _segment(self._prompt, (event.state, event.image))
+        frame = frame_of(segment) if event.image else None
+        pixels = frame.digest if frame else None
         if self._rule is None:
-            return Job(record, event, View((segment,), left=windows.drop(event.key)), truncated=truncated)
+            return Job(record, event, View((segment,), left=windows.drop(event.key)), None, truncated, pixels)
         if event.key is None and self._unseen_key:
             log.warning('%s has no "%s"; events without a key share one window', record.source, self._unseen_key)
             self._unseen_key = None
-        return Job(record, event, windows.add(self._rule, event.key, time_ms, segment), truncated=truncated)
+        return Job(record, event, windows.add(self._rule, event.key, time_ms, segment), None, truncated, pixels)
 
 
 def _segment(prompt: Prompt, content: Content) -> tuple[Segment, bool]:

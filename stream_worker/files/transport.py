@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from riparian.engine.settings import Settings
 from riparian.stream_worker.decider import Decider
@@ -10,16 +11,18 @@ from riparian.stream_worker.pipeline import Pipeline, Work
 from riparian.stream_worker.record import Record
 from riparian.stream_worker.windows import Windows
 
+SomeWork = TypeVar("SomeWork", bound=Work)
+
 
 def admitted(decider: Decider, records: Iterable[Record]) -> Iterator[Work]:
     windows = Windows()
     return (Work(decider, decider.intake.admit(record, windows)) for record in records)
 
 
-def decide_in_order(works: Iterable[Work], settings: Settings) -> Iterator[list[Work]]:
+def decide_in_order(works: Iterable[SomeWork], settings: Settings) -> Iterator[list[SomeWork]]:
     """In their order, as soon as they are decided. `works` is read on another thread."""
     pipeline = Pipeline(settings)
-    pending: deque[Work] = deque()
+    pending: deque[SomeWork] = deque()
     errors: list[BaseException] = []
 
     def feed() -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka.errors import MessageSizeTooLargeError
 
 from riparian.schemas.decision import Failure
+from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
 from riparian.stream_worker.decoding import decode
 from riparian.stream_worker.kafka import clients, topics
@@ -53,7 +54,7 @@ class Sender:
             try:
                 async for record in _in_background(records):
                     await self._send_one(record)
-            except asyncio.CancelledError:
+            except (asyncio.CancelledError, RiparianError):
                 await asyncio.wait_for(self._settle(0), _STOP_SECONDS)
                 raise
             await self._settle(0)

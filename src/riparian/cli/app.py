@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli import doctor, files, kafka, logs, worker
+from riparian.cli import doctor, files, kafka, logs, quality, recordings, worker
 from riparian.schemas.errors import EngineBroken, RiparianError
 
 log = logging.getLogger(__name__)
@@ -21,16 +21,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    files.run,
-    worker.worker,
-    kafka.send,
-    kafka.resend,
-    kafka.watch,
-    files.prompt,
-    doctor.doctor,
-    doctor.schema,
+    *(files.run, files.prompt, worker.worker, kafka.send, kafka.resend, kafka.watch),
+    *(recordings.record, recordings.replay, recordings.compare, quality.fit, quality.explain),
+    *(doctor.doctor, doctor.schema),
 ):
     app.command()(command)
+app.command("eval")(quality.evaluate)
 
 
 def _print_version(asked: bool) -> None:

@@ -3,7 +3,7 @@
 import json
 from typing import TextIO
 
-from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, NoulAnswer, likeliest
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, likeliest, probabilities_of
 from riparian.schemas.task import Task
 
 _GAP = "  "
@@ -12,12 +12,6 @@ _PIPE_WIDTH = 120
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def _options(answer: Answer) -> list[str]:
-    if isinstance(answer, NoulAnswer):
-        return ["yes"]
-    return list(answer.probabilities if isinstance(answer, ChoiceAnswer) else answer.legend.values())
 
 
 def _frame(facts: FrameFacts) -> str:
@@ -46,7 +40,7 @@ class Table:
     def add(self, decision: Decision, state: object = None) -> None:
         answers = decision.answers or {}
         if answers and list(answers) != list(self._widths):
-            self._set_questions({name: _options(answer) for name, answer in answers.items()})
+            self._set_questions({name: list(probabilities_of(answer)) for name, answer in answers.items()})
         names = [printable(decision.id), printable(decision.key or "")]
         wanted = [min(24, len(name)) for name in names]
         if any(want > width for want, width in zip(wanted, self._name_widths, strict=True)):

@@ -1,13 +1,14 @@
 """The commands that read a file: `run` and `prompt`."""
 
+import contextlib
 import logging
-import os
 from typing import Annotated
 
+import msgspec
 import typer
 
-from riparian.cli.options import Format, Fps, InputFile, Key, TaskFile, with_engine_flags
-from riparian.cli.output import DecisionWriter, open_output, write_json
+from riparian.cli.options import Force, Format, Fps, InputFile, Key, TaskFile, with_engine_flags
+from riparian.cli.output import DecisionWriter, check_new, new_file, open_output, write_json
 from riparian.cli.summary import Summary
 from riparian.engine.settings import Settings
 from riparian.schemas.errors import RiparianError
@@ -26,31 +27,40 @@ def run(
     ] = Format.auto,
     fps: Fps = None,
     key: Key = None,
+    record: Annotated[str | None, typer.Option(metavar="FILE", help="Keep a recording, for `replay`.")] = None,
+    force: Force = False,
     *,
     settings: Settings,
 ) -> None:
     """Judge the events in a file. Decisions come in input order."""
+    from riparian.cli.inputs import open_input
+    from riparian.replay.entries import event_entry, task_entry
+    from riparian.replay.recording import Writer
     from riparian.stream_worker.decider import Decider
     from riparian.stream_worker.engines import Engines
     from riparian.stream_worker.files.transport import admitted, decide_in_order
-    from riparian.stream_worker.inputs import read_records, with_key
 
     task = Task.load(task_file)
-    records = with_key(read_records(input_file, task.input, fps=fps), key)
-    if output and os.path.isfile(output):
-        for path in (task_file, input_file):
-            if (path == "-" or os.path.exists(path)) and os.path.samestat(
-                os.stat(output), os.stat(0 if path == "-" else path)
-            ):
-                raise RiparianError(f"{output}: writing decisions there would destroy the input")
+    records = open_input(input_file, task.input, fps, key)
+    check_new(output, True, task_file, input_file)
+    check_new(record, force, task_file, input_file, output)
+    if record is not None and record == output:
+        raise RiparianError(f"{record} can't hold both the decisions and the recording")
     decider = Decider(task, Engines(settings))
-    with open_output(output) as file:
+    with contextlib.ExitStack() as stack:
+        recording = record and stack.enter_context(Writer(stack.enter_context(new_file(record))))
+        if recording:
+            precision = decider.engine.model.ops.precision
+            recording.write(task_entry(task, precision, decider.fingerprint_parts, decider.fitted))
+        file = stack.enter_context(open_output(output))
         writer, summary = DecisionWriter(file, form, task), Summary(shows_progress=not file.isatty())
         for works in decide_in_order(admitted(decider, records), settings):
             for work in works:
                 assert work.decision is not None
                 writer.write(work.decision, work.job.event.state or "")
                 summary.add(work.decision)
+                if recording:
+                    recording.write(event_entry(work.job.record, work.job.pixels, [msgspec.json.encode(work.decision)]))
             file.flush()
     summary.close()
     raise typer.Exit(int(summary.errors > 0))
@@ -58,14 +68,14 @@ def run(
 
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
     """Show what the model sees: a JSON line per event and question."""
+    from riparian.cli.inputs import open_input
     from riparian.engine.checkpoint import Checkpoint
     from riparian.engine.prompt import Prompt
-    from riparian.stream_worker.inputs import read_records, with_key
     from riparian.stream_worker.intake import Intake
     from riparian.stream_worker.windows import Windows
 
     task = Task.load(task_file)
-    records = with_key(read_records(input_file, task.input, fps=fps), key)
+    records = open_input(input_file, task.input, fps, key)
     template = Prompt(task, Checkpoint(task.model))
     intake, windows, failed = Intake(template), Windows(), False
     with open_output() as file:

@@ -27,23 +27,26 @@ def send(
     follow: Annotated[bool, typer.Option("--follow", help="Keep sending as the file grows, like tail -F.")] = False,
     partitions: Annotated[int, typer.Option(metavar="N", min=1, help="For a topic that doesn't exist yet.")] = 4,
     fps: Fps = None,
-    realtime: Annotated[bool, typer.Option("--realtime", help="Send a video's frames at the pace it plays.")] = False,
+    realtime: Annotated[bool, typer.Option("--realtime", help="Send a video or a recording at its own pace.")] = False,
+    speed: Annotated[float | None, typer.Option(metavar="N", min=0.001, help="At this many times its pace.")] = None,
     key: Key = None,
     *,
     cluster: Cluster,
 ) -> None:
     """Publish a file's records, or a camera's frames, to a Kafka topic, partitioned by key."""
-    from riparian.stream_worker.inputs import paced, read_records, with_key
+    from riparian.cli.inputs import open_input
+    from riparian.replay.recording import Recording, is_recording
     from riparian.stream_worker.kafka.sender import Sender
     from riparian.stream_worker.media.signatures import is_live
 
-    mapping = Input() if task_file is None else Task.load(task_file).input
+    task = Task.load(task_file) if task_file else Recording(input_file).first_task() if is_recording(input_file) else None
+    mapping = task.input if task else Input()
     is_endless = follow or is_live(input_file)
     sender = Sender(cluster, topic, mapping, is_live=follow)
-    records = with_key(read_records(input_file, mapping, follow, fps), key)
+    records = open_input(input_file, mapping, fps, key, follow, speed or (1 if realtime else None))
     tally = sender.tally
     try:
-        finished = run_until_signal(sender.send(paced(records) if realtime else records, partitions))
+        finished = run_until_signal(sender.send(records, partitions))
     except typer.Exit:
         log.error("the broker acknowledged only the first %d events", tally.sent)
         raise

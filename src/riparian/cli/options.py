@@ -28,7 +28,7 @@ InputFile = Annotated[
     typer.Argument(
         metavar="INPUT",
         help="JSON Lines, a JSON array, CSV, TSV, text or a log, gzipped or not; a video, a folder of images, a "
-        "stream's URL or a camera; - for standard input.",
+        "stream's URL or a camera; a recording; - for standard input.",
         show_default=False,
     ),
 ]
@@ -47,6 +47,9 @@ Fps = Annotated[
 ]
 Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Of events that name none, such as a camera's.")]
 Topic = Annotated[str, typer.Option("--topic", metavar="TOPIC")]
+Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page too.")]
+AsJson = Annotated[bool, typer.Option("--json", help="JSON in place of tables.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")]
 Command = Callable[..., None]
 
 

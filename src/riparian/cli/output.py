@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import msgspec
 import typer
@@ -34,6 +34,29 @@ def open_output(path: str | None = None) -> Iterator[TextIO]:
         if isinstance(error, BrokenPipeError):
             raise typer.Exit from None
         raise RiparianError(f"{path or 'standard output'}: {error.strerror}") from None
+
+
+def check_new(path: str | None, may_exist: bool, *inputs: str | None) -> None:
+    """Raises before any work is done, if writing there is bound to fail or would destroy something."""
+    if path is None or path == "-":
+        return
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise RiparianError(f"{path}: No such file or directory")
+    if os.path.isfile(path):
+        stats = (os.stat(0 if other == "-" else other) for other in inputs if other and (other == "-" or os.path.exists(other)))
+        if any(os.path.samestat(os.stat(path), stat) for stat in stats):
+            raise RiparianError(f"{path}: writing there would destroy the input")
+        if not may_exist:
+            raise RiparianError(f"{path} exists. Give --force to overwrite it.")
+
+
+@contextlib.contextmanager
+def new_file(path: str) -> Iterator[BinaryIO]:
+    try:
+        with open(path, "wb") as file:
+            yield file
+    except OSError as error:
+        raise RiparianError(f"{path}: {error.strerror}") from None
 
 
 def write_json(file: TextIO, value: object) -> None:

@@ -1,0 +1,1 @@
+"""Offline work on streams: record, replay, compare, evaluate, fit and explain."""

@@ -1,0 +1,116 @@
+"""Two sets of decisions side by side, matched by key and id. They meet in a scratch database, so memory stays flat."""
+
+import heapq
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from riparian.replay.gate import Gate, QuestionReport, Report, SideReport
+from riparian.replay.sides import Item, shown_text
+from riparian.schemas.decision import Decision, likeliest, probabilities_of
+from riparian.schemas.errors import RiparianError
+
+_WORST = 20
+_EXAMPLES = 5
+_DECISIONS = msgspec.json.Decoder(Decision)
+_TABLES = """
+    CREATE TABLE a (name PRIMARY KEY, id, key, ms, json, text, image);
+    CREATE TABLE b (name PRIMARY KEY, id, key, ms, json, text, image);
+"""
+
+
+class Disagreement(NamedTuple):
+    drift: float
+    row: int
+    question: str
+    a: Decision
+    b: Decision
+
+
+class Comparison:
+    def __init__(self, names: tuple[str, str], keeps_events: bool) -> None:
+        self._names, self._keeps_events = dict(zip("ab", names, strict=True)), keeps_events
+        self._db = sqlite3.connect("")  # on disk, and gone when it is closed
+        self._db.executescript(_TABLES)
+        self._given: Counter[str] = Counter()
+        self.worst: list[Disagreement] = []
+        self.drifts: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by question and hundredth
+
+    def add(self, side: str, item: Item) -> None:
+        """`side` is a or b. Of an event's repeated decisions the first counts."""
+        decision, event = item.decision, item.event if self._keeps_events else None
+        shown = (shown_text(event.state), event.image) if event else (None, None)
+        name = msgspec.json.encode((decision.key, decision.id))
+        row = (name, decision.id, decision.key, decision.latency.total_ms, msgspec.json.encode(decision), *shown)
+        self._db.execute(f"INSERT OR IGNORE INTO {side} VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._given[side] += 1
+
+    def pairs(self) -> Iterator[tuple[int, Decision, Decision]]:
+        for row, a, b in self._db.execute("SELECT a.rowid, a.json, b.json FROM a JOIN b USING (name) ORDER BY a.rowid"):
+            yield row, _DECISIONS.decode(a), _DECISIONS.decode(b)
+
+    def event(self, row: int) -> tuple[str | None, bytes | None]:
+        query = "SELECT ifnull(a.text, b.text), ifnull(a.image, b.image) FROM a JOIN b USING (name) WHERE a.rowid = ?"
+        text, image = self._db.execute(query, [row]).fetchone()
+        return text, image
+
+    def busiest_keys(self, count: int) -> dict[str | None, int]:
+        query = "SELECT a.key, count(*) FROM a JOIN b USING (name) GROUP BY a.key ORDER BY 2 DESC, 1 LIMIT ?"
+        return dict(self._db.execute(query, [count]))
+
+    def latencies(self, side: str, shares: list[float]) -> list[float]:
+        count = self._one(f"SELECT count(*) FROM {side}")
+        ranks = [min(count - 1, int(share * count)) for share in shares]
+        ordered = enumerate(self._db.execute(f"SELECT ms FROM {side} ORDER BY ms"))
+        found = {rank: ms for rank, (ms,) in ordered if rank in ranks}
+        return [found[rank] for rank in ranks if count]
+
+    def _one(self, query: str) -> Any:
+        return self._db.execute(query).fetchone()[0]
+
+    def _side(self, side: str, other: str) -> SideReport:
+        lacking = f"FROM {other} WHERE name NOT IN (SELECT name FROM {side})"
+        examples = [name for (name,) in self._db.execute(f"SELECT id {lacking} ORDER BY rowid LIMIT {_EXAMPLES}")]
+        repeated = self._given[side] - self._one(f"SELECT count(*) FROM {side}")
+        p50, p99 = self.latencies(side, [0.5, 0.99]) or (None, None)
+        missing = self._one(f"SELECT count(*) {lacking}")
+        return SideReport(self._names[side], self._given[side], repeated, missing, examples, p50, p99)
+
+    def report(self, gate: Gate) -> Report:
+        sides = {"a": self._side("a", "b"), "b": self._side("b", "a")}
+        report = Report(**sides, matched=0, skipped=0, other_status=0, questions={}, unmatched_questions=[])
+        unmatched: set[str] = set()
+        for row, a, b in self.pairs():
+            report.matched += 1
+            if "skipped" in (a.status, b.status):
+                report.skipped += 1
+            elif a.answers is None or b.answers is None:
+                report.other_status += (a.error and a.error.code) != (b.error and b.error.code)
+            else:
+                unmatched |= a.answers.keys() ^ b.answers.keys()
+                for question in (name for name in a.answers if name in b.answers):
+                    self._tally(report.questions.setdefault(question, QuestionReport()), row, question, a, b)
+        report.unmatched_questions = sorted(unmatched)
+        report.failures = list(gate.failures(report))
+        self.worst.sort(reverse=True)
+        return report
+
+    def _tally(self, report: QuestionReport, row: int, question: str, a: Decision, b: Decision) -> None:
+        assert a.answers is not None and b.answers is not None
+        answers = a.answers[question], b.answers[question]
+        (ours, theirs), (first, second) = map(probabilities_of, answers), (likeliest(one)[0] for one in answers)
+        drift = max(abs(ours.get(option, 0) - theirs.get(option, 0)) for option in ours | theirs)
+        report.compared += 1
+        report.flipped += first != second
+        report.mean_drift += (drift - report.mean_drift) / report.compared
+        report.max_drift = max(report.max_drift, drift)
+        counts = report.confusion.setdefault(first, {})
+        counts[second] = counts.get(second, 0) + 1
+        self.drifts[question][min(99, int(100 * drift))] += 1
+        if drift:
+            keep = heapq.heappush if len(self.worst) < _WORST else heapq.heappushpop
+            keep(self.worst, Disagreement(drift, row, question, a, b))

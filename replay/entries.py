@@ -1,0 +1,69 @@
+"""Between a recording's entries and the pipeline's tasks and records."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.fingerprint import fingerprint
+from riparian.replay.recording import Recording
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.recording import EventEntry, TaskEntry
+from riparian.schemas.task import Task
+from riparian.stream_worker.record import Record, video_time_ms
+
+_CLOCK_OFFSET = time.time() - time.perf_counter()
+
+
+def task_entry(task: Task, precision: str, parts: dict[str, str], fitted: bytes | None) -> TaskEntry:
+    as_it_ran = replace(task, model=replace(task.model, precision=precision), fitted=None)
+    return TaskEntry(
+        fingerprint=fingerprint(parts),
+        parts=parts,
+        task=msgspec.json.encode(as_it_ran),
+        fitted=fitted,
+        tensors=Checkpoint(task.model).tensor_checksums(),
+    )
+
+
+def event_entry(record: Record, pixels: str | None, decisions: list[bytes]) -> EventEntry:
+    times = (record.created_ms, video_time_ms(record.frame), round(1000 * (record.received + _CLOCK_OFFSET)))
+    return EventEntry(
+        value=record.value,
+        source=record.source,
+        id=record.id,
+        key=record.key,
+        time_ms=record.time_ms,
+        failure=record.failure,
+        frame=record.frame,
+        arrived_ms=next(time_ms for time_ms in times if time_ms is not None),
+        pixels=pixels,
+        decisions=decisions,
+    )
+
+
+def record_of(entry: EventEntry) -> Record:
+    return Record(
+        value=entry.value,
+        source=entry.source,
+        id=entry.id,
+        key=entry.key,
+        time_ms=entry.time_ms,
+        failure=entry.failure,
+        frame=entry.frame,
+    )
+
+
+def records_of(recording: Recording, speed: float | None = None) -> Iterator[Record]:
+    """With a `speed`, each when it is due, as if time ran that many times as fast."""
+    began, first_ms = time.monotonic(), None
+    for entry in recording:
+        if isinstance(entry, EventEntry):
+            if speed is not None and not entry.is_context:
+                first_ms = entry.arrived_ms if first_ms is None else first_ms
+                time.sleep(max(0, began + (entry.arrived_ms - first_ms) / 1000 / speed - time.monotonic()))
+            yield record_of(entry)
+    if recording.is_cut_off:
+        raise RiparianError(f"{recording.path} is cut off, and was read as far as it goes")

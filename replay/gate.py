@@ -1,0 +1,73 @@
+"""What a comparison finds, and the limits that decide whether it passes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from riparian.schemas.errors import RiparianError
+
+
+class QuestionReport(msgspec.Struct):
+    compared: int = 0
+    flipped: int = 0
+    mean_drift: float = 0  # of each answer's largest change in a probability
+    max_drift: float = 0
+    confusion: dict[str, dict[str, int]] = {}  # by A's likeliest option, then B's
+
+
+class SideReport(msgspec.Struct):
+    name: str
+    decisions: int
+    repeated: int
+    missing: int  # of the other side's events
+    missing_ids: list[str]  # the first few
+    p50_ms: float | None
+    p99_ms: float | None
+
+
+class Report(msgspec.Struct, kw_only=True):
+    schema: int = 1
+    a: SideReport
+    b: SideReport
+    matched: int
+    skipped: int  # on either side, and so not compared
+    other_status: int  # answered on one side and an error on the other, or other errors
+    questions: dict[str, QuestionReport]
+    unmatched_questions: list[str]
+    failures: list[str] = []
+
+
+@dataclass(frozen=True)
+class Gate:
+    """With neither `max_flips` nor `max_drift`, the answers must be the same."""
+
+    max_flips: float | None = None
+    max_drift: float | None = None
+    max_missing: float = 0
+    max_slowdown: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_flips", "max_drift", "max_missing"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
+                raise RiparianError(f"--{name.replace('_', '-')} is a share from 0 to 1, such as 0.02")
+
+    def failures(self, report: Report) -> Iterator[str]:
+        a, b = report.a, report.b
+        if not report.questions:
+            yield "no answer is on both sides, so nothing was compared"
+        is_exact = self.max_flips is None and self.max_drift is None
+        if is_exact and report.unmatched_questions:
+            yield f"only one side asks {', '.join(report.unmatched_questions)}"
+        for name, one in report.questions.items():
+            if is_exact and (one.max_drift or one.flipped):
+                yield f"{name}: the answers differ"
+            if self.max_flips is not None and one.flipped > self.max_flips * one.compared:
+                yield f"{name}: {one.flipped / one.compared:.2%} flipped, over --max-flips {self.max_flips}"
+            if self.max_drift is not None and one.mean_drift > self.max_drift:
+                yield f"{name}: a mean drift of {one.mean_drift:.4g}, over --max-drift {self.max_drift}"
+        amiss = a.missing + b.missing + a.repeated + b.repeated + report.other_status
+        if amiss > self.max_missing * (report.matched + a.missing + b.missing):
+            yield f"events missing, repeated or of another status: {amiss:,}"
+        if self.max_slowdown is not None and (b.p99_ms or 0) > self.max_slowdown * (a.p99_ms or 0):
+            yield f"B's p99 is {b.p99_ms} ms to A's {a.p99_ms}, over --max-slowdown {self.max_slowdown}"

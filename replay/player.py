@@ -1,0 +1,124 @@
+"""Runs a recording's events through the pipeline again."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.settings import Settings
+from riparian.replay.entries import record_of
+from riparian.replay.recording import Recording
+from riparian.schemas.decision import Decision
+from riparian.schemas.recording import EventEntry, TaskEntry
+from riparian.schemas.task import Task
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.decoding import decode
+from riparian.stream_worker.engines import Engines
+from riparian.stream_worker.files.transport import decide_in_order
+from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.windows import Windows
+
+_SHUFFLED = 64  # events at a time
+
+
+def is_judged(decision: Decision) -> bool:
+    """Whether it follows from the event and the task alone, and not from load, routes or a fault."""
+    if decision.error is None:
+        return decision.status == "ok"
+    is_by_chance = decision.error.code in ("engine_failure", "invalid_answer", "no_route")
+    return not is_by_chance and not (decision.error.code == "too_large" and "its decision" in decision.error.message)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Played(Work):
+    index: int
+    entry: EventEntry
+    recorded: list[Decision]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    task: Task | None = None  # in place of the recorded ones
+    model: str | None = None  # where the model is now
+    only_id: str | None = None
+    shuffle_seed: int | None = None
+
+
+class Player:
+    def __init__(self, recording: Recording, settings: Settings, choices: Choices) -> None:
+        self._recording, self._settings, self._choices = recording, settings, choices
+        self._engines = Engines(settings)
+        self._other = choices.task and self._decider(choices.task, None)
+        self.tasks: dict[str, TaskEntry] = {}
+        self._deciders: dict[str, Decider] = {}
+        self.undecided = 0
+
+    def _decider(self, task: Task, fitted: bytes | None) -> Decider:
+        # Other weights are to show as a difference, and not to stop the replay.
+        model = replace(task.model, digest=None)
+        model = replace(model, path=self._choices.model, revision=None) if self._choices.model else model
+        return Decider(replace(task, model=model), self._engines, fitted)
+
+    def play(self) -> Iterator[Played]:
+        """Those that were asked for, in the recording's order unless they are shuffled."""
+        works: Iterable[Played] = self._admitted()
+        if self._choices.shuffle_seed is not None:
+            works = _interleaved(iter(works), random.Random(self._choices.shuffle_seed))
+        return chain.from_iterable(decide_in_order(works, self._settings))
+
+    def _admitted(self) -> Iterator[Played]:
+        windows: defaultdict[object, Windows] = defaultdict(Windows)
+        for index, entry in enumerate(self._recording):
+            if isinstance(entry, TaskEntry):
+                self.tasks[entry.fingerprint] = entry
+                continue
+            record, recorded = record_of(entry), self._recording.decisions(entry)
+            if not recorded and not self._other:
+                self.undecided += 1
+                continue
+            decider = self._other or self._recorded_decider(recorded[0])
+            own = windows[entry.source.topic, entry.source.partition, decider.task.name]
+            if not self._other:
+                if not is_judged(recorded[0]) and recorded[0].window is None and decider.task.window:
+                    record.failure = recorded[0].error  # it never entered its window
+                if entry.number is not None:
+                    own.restore(decode(record, decider.task.input)[0].key, decider.fingerprint, entry.number, None, ())
+            played = Played(decider, decider.intake.admit(record, own), index=index, entry=entry, recorded=recorded)
+            if not entry.is_context and self._choices.only_id in (None, played.job.event.id):
+                if not self._other and not any(map(is_judged, recorded)):
+                    played.stale_ms = 0  # there is nothing to compare it with
+                yield played
+
+    def _recorded_decider(self, decision: Decision) -> Decider:
+        if (entry := self.tasks.get(decision.fingerprint)) is None:
+            raise self._recording.damaged(f"it lacks the task that decided {decision.source}")
+        if entry.fingerprint not in self._deciders:
+            self._deciders[entry.fingerprint] = self._decider(self._recording.task(entry), entry.fitted)
+        return self._deciders[entry.fingerprint]
+
+    def changed_parts(self, fingerprint: str) -> list[str]:
+        """What is not as it was when the task with this fingerprint was recorded."""
+        entry, decider = self.tasks[fingerprint], self._deciders[fingerprint]
+        changed = []
+        for part, now in decider.fingerprint_parts.items():
+            if (then := entry.parts.get(part)) != now:
+                detail = f" ({then}, now {now})" if part == "arithmetic" else ""
+                if part == "weights":
+                    checksums = Checkpoint(decider.task.model).tensor_checksums()
+                    names = sorted({name for name, _ in checksums.items() ^ entry.tensors.items()})
+                    detail = f" ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)})" if names else ""
+                changed.append(part + detail)
+        return changed
+
+
+def _interleaved(works: Iterator[Played], pick: random.Random) -> Iterator[Played]:
+    """In another order across keys, and the same within each."""
+    while some := list(islice(works, _SHUFFLED)):
+        by_key = defaultdict(list)
+        for work in reversed(some):
+            by_key[work.job.event.key].append(work)
+        yield from (by_key[work.job.event.key].pop() for work in pick.sample(some, len(some)))

@@ -1,0 +1,79 @@
+"""Holds replayed decisions against the recorded ones, byte for byte, and explains the first that differs."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from riparian.replay.player import Played, Player, is_judged
+from riparian.schemas.decision import Decision
+
+
+def essence(decision: Decision) -> dict[str, Any]:
+    """What the same fingerprint and the same events must give again."""
+    return {
+        "id": decision.id,
+        "key": decision.key,
+        "status": decision.status,
+        "error": decision.error and decision.error.code,
+        "answers": decision.answers,
+        "window": decision.window,
+        "input_tokens": decision.usage.input_tokens,
+        "fingerprint": decision.fingerprint,
+    }
+
+
+def _differences(then: object, now: object, place: str = "") -> Iterator[tuple[str, str, str]]:
+    if isinstance(then, dict) and isinstance(now, dict) and list(then) == list(now):
+        for name in then:
+            yield from _differences(then[name], now[name], f"{place}.{name}".lstrip("."))
+    elif (texts := [msgspec.json.encode(value).decode() for value in (then, now)])[0] != texts[1]:
+        yield place, texts[0][:200], texts[1][:200]
+
+
+@dataclass
+class Proof:
+    agreed: int = 0
+    differed: int = 0
+    apart: int = 0  # skipped under load, or failed by chance
+    first_difference: str | None = None
+    _sum: int = 0
+
+    @property
+    def digest(self) -> str:
+        """Of the replayed answers and their places, in whatever order they came."""
+        return f"{self._sum % 2**64:016x}"
+
+    def add(self, played: Played, player: Player) -> None:
+        assert played.decision is not None
+        if not (judged := list(filter(is_judged, played.recorded))):
+            self.apart += 1
+            return
+        replayed = msgspec.json.encode(essence(played.decision))
+        self._sum += int.from_bytes(hashlib.sha256(b"%d %b" % (played.index, replayed)).digest()[:8])
+        wrong = next((one for one in judged if msgspec.json.encode(essence(one)) != replayed), None)
+        if wrong is None and played.entry.pixels == played.job.pixels:
+            self.agreed += 1
+        else:
+            self.differed += 1
+            self.first_difference = self.first_difference or _explained(wrong or judged[0], played, player)
+
+
+def _explained(recorded: Decision, played: Played, player: Player) -> str:
+    assert played.decision is not None
+    then, now = (msgspec.to_builtins(essence(decision)) for decision in (recorded, played.decision))
+    found = list(_differences(then | {"pixels": played.entry.pixels}, now | {"pixels": played.job.pixels}))
+    if changed := player.changed_parts(played.recorded[0].fingerprint):
+        cause = f"the fingerprint has changed, in its {' and its '.join(changed)}"
+    elif played.entry.pixels != played.job.pixels:
+        cause = "the frame decodes to other pixels: it was changed, or the image library decodes it in another way"
+    elif then["window"] != now["window"]:
+        cause = "its window is another: an event of its key was added or lost, or the worker's windows began again"
+    elif len(found) == 1 and found[0][0].startswith("answers"):
+        cause = "only this number differs, under the same fingerprint, so probably the recorded decision was changed"
+    else:
+        cause = "the fingerprint is the same, so probably this event was changed, or a context event in its window"
+    place, was, is_now = next((one for one in found if "probabilities" in one[0] or "noul" in one[0]), found[0])
+    return f"event {recorded.id} ({recorded.source}), {place}: recorded {was}, replayed {is_now}\nlikely cause: {cause}"

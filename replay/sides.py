@@ -1,0 +1,73 @@
+"""What is compared: the decisions of a file or a recording, each with what its event showed."""
+
+import base64
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from riparian.replay.entries import record_of
+from riparian.replay.recording import Recording, is_recording
+from riparian.schemas.decision import Decision
+from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.event import Event
+from riparian.schemas.recording import TaskEntry
+from riparian.schemas.task import Input
+from riparian.stream_worker.decoding import decode
+from riparian.stream_worker.inputs import read_records
+
+_SHOWN_CHARACTERS = 600
+_THUMBNAIL = 240
+
+
+class Item(NamedTuple):
+    decision: Decision
+    event: Event | None = None
+
+
+class Side:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._recording = Recording(path) if is_recording(path) else None
+        self._records = None if self._recording else read_records(path, Input(format="json"))
+
+    @property
+    def is_cut_off(self) -> bool:
+        return bool(self._recording and self._recording.is_cut_off)
+
+    def __iter__(self) -> Iterator[Item]:
+        if recording := self._recording:
+            mappings = {}
+            for entry in recording:
+                if isinstance(entry, TaskEntry):
+                    mappings[entry.fingerprint] = recording.task(entry).input
+                elif not entry.is_context:
+                    for decision in recording.decisions(entry):
+                        yield Item(decision, decode(record_of(entry), mappings.get(decision.fingerprint, Input()))[0])
+        for record in self._records or ():
+            try:
+                yield Item(msgspec.json.decode(record.value, type=Decision))
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                cause = record.failure.message if record.failure else error
+                raise RiparianError(f"{self.path}: {record.source} is no decision ({cause})") from None
+
+
+def shown_text(state: object) -> str:
+    text = "" if state is None else state if isinstance(state, str) else msgspec.json.encode(state).decode()
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def thumbnail(image: bytes) -> str | None:
+    """As a data URL. It is encoded anew, so that a page holds none of a user's bytes."""
+    from PIL import Image
+
+    from riparian.stream_worker.media.images import read_pixels
+
+    try:
+        picture = Image.fromarray(read_pixels(io.BytesIO(image)))
+    except EventError:
+        return None
+    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    picture.save(file := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

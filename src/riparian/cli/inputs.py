@@ -1,0 +1,20 @@
+"""A command's INPUT as records."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+from riparian.replay.entries import records_of
+from riparian.replay.recording import Recording, is_recording
+from riparian.schemas.task import Input
+from riparian.stream_worker.inputs import paced, read_records, with_key
+from riparian.stream_worker.record import Record
+
+
+def open_input(
+    path: str, mapping: Input, fps: Fraction | None, key: str | None, follow: bool = False, speed: float | None = None
+) -> Iterator[Record]:
+    """With a `speed`, each record comes when it is due."""
+    if is_recording(path):
+        return with_key(records_of(Recording(path), speed), key)
+    records = with_key(read_records(path, mapping, follow, fps), key)
+    return records if speed is None else paced(records, speed)

@@ -1,0 +1,233 @@
+"""The commands `record`, `replay` and `compare`."""
+
+import contextlib
+import logging
+import re
+import sys
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from riparian.cli.display import printable
+from riparian.cli.options import AsJson, Force, Html, TaskFile, with_cluster_flags, with_engine_flags, with_flags
+from riparian.cli.output import check_new, new_file, open_output, write_json
+from riparian.cli.reports import print_tables
+from riparian.cli.service import run_until_signal
+from riparian.engine.settings import Settings
+from riparian.replay.gate import Gate
+from riparian.replay.recording import Recording, Writer
+from riparian.replay.tables import Table
+from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.task import Task
+from riparian.stream_worker.kafka.cluster import Cluster
+from riparian.stream_worker.times import epoch_ms
+
+if TYPE_CHECKING:
+    from riparian.replay.comparison import Comparison
+    from riparian.replay.from_kafka import Bound
+    from riparian.replay.player import Choices, Played, Player
+    from riparian.replay.proof import Proof
+
+log = logging.getLogger(__name__)
+
+_PORTABLE_SECONDS = 30
+_PLACE = "OFFSET|PARTITION:OFFSET,...|TIME"
+
+with_gate_flags = with_flags(
+    "gate",
+    Gate,
+    max_flips=("SHARE", "Of a question's answers, how many may have another likeliest option."),
+    max_drift=("N", "The most that a question's probabilities may move, on average."),
+    max_missing=("SHARE", "Of events, how many may be missing, repeated or of another status."),
+    max_slowdown=("FACTOR", "The most that B's p99 latency may be, over A's."),
+)
+
+
+def _bound(text: str | None, flag: str) -> "Bound":
+    from riparian.replay.from_kafka import Bound
+
+    if text is None:
+        return Bound()
+    if re.fullmatch(r"(\d+:)?\d+(,(\d+:)?\d+)*", text):
+        pairs = (item.rpartition(":") for item in text.split(","))
+        return Bound(offsets={int(part) if part else None: int(offset) for part, _, offset in pairs})
+    try:
+        return Bound(time_ms=max(0, epoch_ms(text)))
+    except EventError:
+        raise RiparianError(f"{flag} {text}: give an offset, 0:120,1:85, or a time such as 2026-01-05T09:00Z") from None
+
+
+@with_engine_flags
+@with_cluster_flags
+def record(
+    task_file: TaskFile,
+    input_topic: Annotated[str, typer.Option("--input", metavar="TOPIC", help="Events.")],
+    output_topic: Annotated[str, typer.Option("--output", metavar="TOPIC", help="Their decisions.")],
+    path: Annotated[str, typer.Option("-o", metavar="FILE", help="The recording.")],
+    start: Annotated[str | None, typer.Option("--from", metavar=_PLACE, help="Default: the earliest.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar=_PLACE, help="Not included. Default: the latest.")] = None,
+    also: Annotated[list[str] | None, typer.Option(metavar="TASK", help="Another that decided in the range.")] = None,
+    decided_only: Annotated[bool, typer.Option("--decided-only", help="Leave out other routes' records.")] = False,
+    force: Force = False,
+    *,
+    cluster: Cluster,
+    settings: Settings,
+) -> None:
+    """Save a topic's events with the decisions that were published for them."""
+    from riparian.replay.from_kafka import Recorder, Span
+
+    check_new(path, force, task_file)
+    span = Span(input_topic, output_topic, _bound(start, "--from"), _bound(end, "--to"), decided_only)
+    recorder = Recorder([Task.load(file) for file in (task_file, *(also or ()))], settings, span)
+    if not run_until_signal(recorder.gather(cluster)):
+        raise typer.Exit(130)
+    counts = +recorder.counts
+    if not counts["events"]:
+        raise RiparianError(f"{output_topic} has no decision that can be replayed for that range of {input_topic}")
+    with new_file(path) as file, Writer(file) as writer:
+        recorder.write(writer)
+    others = "".join(f", and {count:,} {kind}" for kind, count in counts.items() if kind != "events")
+    print(f"recorded {counts['events']:,} events{others}", file=sys.stderr)
+    raise typer.Exit(int(bool(counts["without a decision"] or counts["whose window is gone"])))
+
+
+def _show(comparison: "Comparison", gate: Gate, html: str | None, form: str, cut_off: list[str]) -> bool:
+    """Returns whether it passes."""
+    from riparian.replay import comparison_views
+
+    report = comparison.report(gate)
+    report.failures += [f"{path} is cut off, and was read as far as it goes" for path in cut_off]
+    if html:
+        with new_file(html) as page:
+            page.write(str(comparison_views.page(comparison, report)).encode())
+    with open_output() as file:
+        if form == "json":
+            write_json(file, report)
+        elif form == "table":
+            print_tables(file, comparison_views.tables(report))
+            print(*[f"FAILED: {printable(failure)}" for failure in report.failures] or ["passed"], sep="\n", file=file)
+    return not report.failures
+
+
+@with_gate_flags
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="A file of decisions, or a recording.", show_default=False)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.", show_default=False)],
+    html: Html = None,
+    as_json: AsJson = False,
+    force: Force = False,
+    *,
+    gate: Gate,
+) -> None:
+    """Compare two sets of decisions. Without --max-flips or --max-drift, any difference exits with 1."""
+    from riparian.replay.comparison import Comparison
+    from riparian.replay.sides import Side
+
+    check_new(html, force, a, b)
+    sides, comparison = {"a": Side(a), "b": Side(b)}, Comparison((a, b), keeps_events=bool(html))
+    for name, side in sides.items():
+        for item in side:
+            comparison.add(name, item)
+    cut_off = [side.path for side in sides.values() if side.is_cut_off]
+    raise typer.Exit(int(not _show(comparison, gate, html, "json" if as_json else "table", cut_off)))
+
+
+@with_gate_flags
+@with_engine_flags
+def replay(
+    path: Annotated[str, typer.Argument(metavar="FILE", help="A recording.", show_default=False)],
+    vary: Annotated[bool, typer.Option("--vary", help="Again under other batches, orders, caches and kernels.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of --vary.")] = 0,
+    task_file: Annotated[str | None, typer.Option("--task", metavar="TASK", help="Compare with this task.")] = None,
+    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Where the model is now.")] = None,
+    only_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="One decision, and its window.")] = None,
+    output: Annotated[str | None, typer.Option("-o", "--output", metavar="FILE", help="The new decisions.")] = None,
+    html: Html = None,
+    force: Force = False,
+    *,
+    settings: Settings,
+    gate: Gate,
+) -> None:
+    """Run a recording again, and compare its answers byte for byte."""
+    from riparian.replay.comparison import Comparison
+    from riparian.replay.player import Choices, Player
+    from riparian.replay.proof import Proof
+    from riparian.replay.sides import Item
+
+    if vary and (task_file or output or html):
+        raise RiparianError("--vary can't be combined with --task, --output or --html")
+    recording = Recording(path)
+    for new in (output, html):
+        check_new(new, force, path, task_file)
+    choices = Choices(task=Task.load(task_file) if task_file else None, model=model, only_id=only_id)
+    if vary:
+        raise typer.Exit(int(not _vary(recording, settings, choices, seed)))
+    player, proof = Player(recording, settings, choices), Proof()
+    comparison = Comparison((path, task_file or "replayed"), bool(html)) if task_file or html else None
+    with open_output(output) if output else contextlib.nullcontext() as file:
+        for played in player.play():
+            assert played.decision is not None
+            if file:
+                write_json(file, played.decision)
+            if only_id is not None:
+                _print_window(played)
+            if not task_file:
+                proof.add(played, player)
+            if comparison:
+                comparison.add("b", Item(played.decision))
+                for recorded in played.recorded:
+                    comparison.add("a", Item(recorded, played.job.event))
+    passes = comparison and _show(comparison, gate, html, "table" if task_file else "", [path] * recording.is_cut_off)
+    raise typer.Exit(int(not (passes if task_file else _conclude(proof, player, recording))))
+
+
+def _print_window(played: "Played") -> None:
+    view = played.job.view
+    first = view.range.first if view and view.range else 0
+    rows = [[str(first + n), re.sub(r"(<[\w-]+>){4,}", "(a frame) ", e.text)] for n, e in enumerate(view.events if view else ())]
+    with open_output() as file:
+        print(f"{played.job.record.place} saw:", *(f"  {n}  {printable(text.rstrip())}" for n, text in rows), sep="\n", file=file)
+        write_json(file, played.decision)
+
+
+def _conclude(proof: "Proof", player: "Player", recording: Recording) -> bool:
+    """Returns whether the whole recording was proved."""
+    line = f"{proof.agreed:,} decisions agree byte for byte and {proof.differed:,} differ"
+    line += f"; {proof.apart:,} were skipped or had failed by chance, and are not compared" * bool(proof.apart)
+    faults = [
+        *(f"first difference: {proof.first_difference}".split("\n", 1) if proof.first_difference else ()),
+        *[f"{player.undecided:,} events have no recorded decision"] * bool(player.undecided),
+        *[f"{recording.path} is cut off, and was replayed as far as it goes"] * recording.is_cut_off,
+        *["nothing was compared"] * (not proof.agreed + proof.differed),
+    ]
+    with open_output() as file:
+        print(*map(printable, (line, *faults)), sep="\n", file=file)
+    return not faults
+
+
+def _vary(recording: Recording, settings: Settings, choices: "Choices", seed: int) -> bool:
+    from dataclasses import replace
+
+    from riparian.replay.player import Player
+    from riparian.replay.proof import Proof
+    from riparian.replay.variations import variations
+
+    rows, outcomes, allowed = [], [], float("inf")
+    for varied, order in variations(settings, seed):
+        player, proof, began = Player(recording, varied, replace(choices, shuffle_seed=order)), Proof(), time.monotonic()
+        is_whole = True
+        for played in player.play():
+            proof.add(played, player)
+            if varied.isa == "portable" and time.monotonic() - began > allowed:
+                is_whole = False
+                break
+        allowed = min(allowed, max(_PORTABLE_SECONDS, 3 * (time.monotonic() - began)))
+        outcomes.append((proof, player))
+        values = (varied.max_batch_tokens, order, varied.threads, varied.cache_mb, varied.isa, proof.agreed, proof.differed)
+        rows.append([*("-" if value is None else str(value) for value in values), proof.digest if is_whole else "(a part)"])
+    headings = ["batch tokens", "order", "threads", "cache MB", "isa", "agree", "differ", "digest"]
+    with open_output() as file:
+        print_tables(file, [Table(f"{recording.path}, seed {seed}", headings, rows)])
+    return _conclude(*next((outcome for outcome in outcomes if outcome[0].differed), outcomes[0]), recording)

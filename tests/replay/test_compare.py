@@ -1,0 +1,91 @@
+import gzip
+import json
+from html.parser import HTMLParser
+
+import pytest
+
+from support.commands import riparian, write_lines
+from support.pictures import frame_event
+from support.tiny import write_task
+
+
+def decision(name, yes, ms=10, **more):
+    usage = {"input_tokens": 1, "computed_tokens": 1}
+    latency = {"queue_ms": 0, "compute_ms": ms, "total_ms": ms, "batch_events": 1}
+    fixed = {"schema": 1, "key": None, "status": "ok", "task": "t", "task_version": 1, "fingerprint": "f", "source": {}}
+    answers = {"q": {"type": "noul", "noul": yes}}
+    return fixed | {"id": name, "answers": answers, "usage": usage, "latency": latency} | more
+
+
+A = [decision("1", 0.9), decision("2", 0.6), decision("3", 0.1), decision("4", 0.2)]
+B = [decision("4", 0.2), decision("3", 0.2, ms=30), decision("2", 0.3), decision("1", 0.9)]
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(a, b, *flags, status):
+        paths = write_lines(tmp_path / "a.jsonl", a), write_lines(tmp_path / "b.jsonl", b)
+        return json.loads(riparian("compare", *paths, "--json", *flags, status=status).stdout)
+
+    return run
+
+
+def test_flips_drift_confusion_and_latency(compare):
+    report = compare(A, B, status=1)
+    assert report["questions"]["q"] == {
+        "compared": 4,
+        "flipped": 1,
+        "mean_drift": pytest.approx(0.1),
+        "max_drift": pytest.approx(0.3),
+        "confusion": {"yes": {"yes": 1, "no": 1}, "no": {"no": 2}},
+    }
+    assert (report["a"]["p99_ms"], report["b"]["p50_ms"], report["b"]["p99_ms"]) == (10, 10, 30)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        (["--max-flips", 0.25], 0),
+        (["--max-flips", 0.2], 1),
+        (["--max-drift", 0.11], 0),
+        (["--max-drift", 0.09], 1),
+        (["--max-flips", 1, "--max-slowdown", 2], 1),
+    ],
+)
+def test_limits_set_the_status(compare, flags, status):
+    assert bool(compare(A, B, *flags, status=status)["failures"]) == bool(status)
+
+
+def test_missing_repeated_skipped_and_failed_events(compare):
+    failed = decision("3", 0, status="error", answers=None, error={"code": "empty", "message": ""})
+    report = compare(A, [A[0], A[0], decision("2", 0, status="skipped", answers=None), failed], status=1)
+    assert (report["b"]["missing_ids"], report["b"]["repeated"]) == (["4"], 1)
+    assert (report["skipped"], report["other_status"], report["questions"]["q"]["compared"]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(("a", "b"), [([], []), (A[:2], A[2:]), (A, [d | {"answers": {}} for d in A])])
+def test_an_empty_comparison_never_passes(compare, a, b):
+    assert "nothing was compared" in compare(a, b, "--max-flips", 1, "--max-missing", 1, status=1)["failures"][0]
+
+
+def test_a_gzipped_file_is_read_and_a_line_that_is_no_decision_is_named(tmp_path):
+    plain = write_lines(tmp_path / "a.jsonl", A)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    assert riparian("compare", plain, tmp_path / "a.gz").stdout.endswith("passed\n")
+    wrong = write_lines(tmp_path / "b.jsonl", [A[0], {"state": "x"}])
+    assert "b.jsonl: line 2 is no decision" in riparian("compare", plain, wrong, status=2).stderr
+
+
+def test_the_page_shows_text_as_text_and_frames_as_pictures(tmp_path, vision_model):
+    attack = '</td><script>alert("x")</script><img src=x onerror=y>'
+    path = write_lines(tmp_path / "events.jsonl", [{"id": attack, "key": attack, "state": attack}, frame_event(0)])
+    for name in "ab":
+        task = write_task(tmp_path / "task.toml", vision_model, f'system = "{name}"')
+        riparian("run", task, path, "--record", tmp_path / name)
+    riparian("compare", tmp_path / "a", tmp_path / "b", "--html", tmp_path / "page.html", status=1)
+    parser, tags, texts = HTMLParser(), [], []
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed((tmp_path / "page.html").read_text())
+    assert attack in texts
+    assert {"svg", "table"} <= {name for name, _ in tags} - {"script"} == {name for name, _ in tags}
+    assert {dict(parts)["src"][:15] for name, parts in tags if name == "img"} == {"data:image/jpeg"}
