@@ -61,8 +61,8 @@ def _riparian(folder: Path, device: str, precision: str) -> Ask:
     settings = Settings(device=device, max_batch_tokens=2048 if device == "cuda" else 512)
     ops = open_backend(settings, precision)
     engine = Engine(random_model(ops, folder), settings)
-    head = engine.model.head(_OPTIONS)
-    return lambda trunk, questions: ops.read(ops.linear(engine.run([Request(trunk, Branches(questions))])[0], head))
+    head = ops.load_head(engine.model.output_rows(_OPTIONS))
+    return lambda trunk, questions: ops.read(ops.linear(engine.run([Request(trunk, Branches(questions))])[0][0], head))
 
 
 def _transformers(folder: Path, device: str, precision: str) -> Ask:

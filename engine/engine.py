@@ -45,8 +45,8 @@ class Result(NamedTuple):
     encoded: int  # the same for frames
 
 
-def load_model(checkpoint: Checkpoint, ops: Ops) -> Llama:
-    return Llama(ops, read_config(checkpoint), Weights(checkpoint))
+def load_model(checkpoint: Checkpoint, ops: Ops, taps: Sequence[int] = ()) -> Llama:
+    return Llama(ops, read_config(checkpoint), Weights(checkpoint), taps)
 
 
 class Engine:
@@ -77,7 +77,7 @@ class Engine:
             raise RiparianError(f"can't reserve a cache of {megabytes:,} MB: {error}") from None
         self._lock = threading.Lock()
         self.last_beat: float | None = None  # while it is in use, when it last finished a chunk
-        self._hidden: list[Tensor] = []
+        self._hidden: list[list[Tensor]] = []
         self._step_rows = 0  # of the step that is running
         self._branch_slots: list[Slots] = []  # of branches whose last row is in the pending chunk or an earlier one
         self._features: list[Floats] = []  # of this batch's frame tokens
@@ -93,8 +93,8 @@ class Engine:
             finally:
                 self.last_beat = None
 
-    def run(self, requests: Sequence[Request]) -> tuple[Tensor, list[Result]]:
-        """The hidden state at every read, and where each request's reads begin."""
+    def run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
+        """For each of the model's taps the hidden state at every read, and where each request's reads begin."""
         chunk_tokens = self._chunk_tokens
         while True:
             try:
@@ -105,7 +105,7 @@ class Engine:
                 chunk_tokens, self._step_rows = self._step_rows // 2, 0
                 log.warning("out of memory: trying the batch again, %d tokens at a time", chunk_tokens)
 
-    def _run(self, requests: Sequence[Request], chunk_tokens: int) -> tuple[Tensor, list[Result]]:
+    def _run(self, requests: Sequence[Request], chunk_tokens: int) -> tuple[list[Tensor], list[Result]]:
         forest = Forest(chunk_tokens, self._compute)
         known: dict[tuple[Node, Branches], int] = {}
         results = []
@@ -122,7 +122,8 @@ class Engine:
             self._features.clear()
         self.cache.trim(self.budget)
         ops, width = self.model.ops, self.model.config.hidden_size
-        return ops.join(self._hidden or [ops.write(np.empty((0, width), np.float32))]), results
+        steps = self._hidden or [[ops.write(np.empty((0, width), np.float32))] * len(self.model.taps)]
+        return [ops.join(parts) for parts in zip(*steps, strict=True)], results
 
     def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
         encoded_before = self._encoded

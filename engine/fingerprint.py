@@ -29,10 +29,10 @@ def _without_unset(value: object) -> object:
     ]
 
 
-def fingerprint_parts(prompt: Prompt, checkpoint: Checkpoint, ops: Ops) -> dict[str, str]:
+def fingerprint_parts(prompt: Prompt, checkpoint: Checkpoint, ops: Ops, fitted: bytes | None) -> dict[str, str]:
     """They cover no path: the same weights in another folder, or under another name, give the same parts."""
     replace, task = msgspec.structs.replace, prompt.task
-    task = replace(task, model=replace(task.model, path="", revision=None, digest=None, precision=None))
+    task = replace(task, fitted=None, model=replace(task.model, path="", revision=None, digest=None, precision=None))
     return {
         "task": _digest(_without_unset(task)),
         "weights": checkpoint.digest,
@@ -40,6 +40,7 @@ def fingerprint_parts(prompt: Prompt, checkpoint: Checkpoint, ops: Ops) -> dict[
         "tokenizer": prompt.tokenizer.digest,
         "prompt": _digest([_METHOD, prompt.root, prompt.branches]),
         "arithmetic": ops.arithmetic,  # with the precision
+        **({} if fitted is None else {"fitted": hashlib.sha256(fitted).hexdigest()}),
     }
 
 

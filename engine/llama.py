@@ -47,41 +47,45 @@ def block(ops: Ops, layer: Layer, pages: Pages, x: Tensor, plan: Plan, last: boo
 
 
 class Llama:
-    def __init__(self, ops: Ops, config: Config, weights: Weights) -> None:
+    def __init__(self, ops: Ops, config: Config, weights: Weights, taps: Sequence[int] = ()) -> None:
+        """`taps` are the layers after which the hidden state is read, in order. Later ones aren't even loaded."""
         self.ops = ops
+        self.taps = tuple(taps) or (config.num_hidden_layers,)
         self.config = config
-        self.page_bytes = config.num_hidden_layers * ops.page_bytes(config.heads)
+        self.page_bytes = self.taps[-1] * ops.page_bytes(config.heads)
         table = (config.vocab_size, config.hidden_size)
         prefix = config.vision.text_prefix if config.vision else "model"
         self.tower = config.vision.load(ops, weights, config.hidden_size) if config.vision else None
         self._embeddings = ops.load_table(weights.take(f"{prefix}.embed_tokens.weight", *table))
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in weights
         self._vocabulary_head = self._embeddings if is_tied else ops.load_table(weights.take("lm_head.weight", *table))
-        self._layers = [
-            _load_layer(ops, config, weights, f"{prefix}.layers.{n}") for n in range(config.num_hidden_layers)
-        ]
+        self._layers = [_load_layer(ops, config, weights, f"{prefix}.layers.{n}") for n in range(self.taps[-1])]
         self._norm = ops.load_norm(weights.take(f"{prefix}.norm.weight", config.hidden_size), config.rms_norm_eps)
         self._rotary = Rotary(config.rope, config.heads.size)
-        weights.check_all_taken()
+        if self.taps[-1] == config.num_hidden_layers:
+            weights.check_all_taken()
 
     def with_pages(self, count: int) -> Stepper:
         """The layers, with this many pages each for their keys and values."""
         ops, heads = self.ops, self.config.heads
         pages = [ops.pages(heads, count) for _ in self._layers]
 
-        def body(x: Tensor, plan: Plan) -> Tensor:
-            for layer, layer_pages in zip(self._layers, pages, strict=True):
-                x = block(ops, layer, layer_pages, x, plan, last=layer is self._layers[-1])
-            return ops.norm(x, self._norm)
+        def body(x: Tensor, plan: Plan) -> list[Tensor]:
+            early = []
+            for depth, (layer, layer_pages) in enumerate(zip(self._layers, pages, strict=True), 1):
+                x = block(ops, layer, layer_pages, x, plan, last=depth == self.taps[-1])
+                if depth in self.taps[:-1]:
+                    early.append(ops.norm(ops.take_reads(x, plan), self._norm))
+            return [*early, ops.norm(x, self._norm)]
 
         return ops.stepper(body, heads, self.config.hidden_size, heads.size)
 
-    def head(self, tokens: Sequence[int]) -> Linear:
-        """From a hidden state to the logits of these tokens alone."""
-        return self.ops.load_head(self._vocabulary_head[list(tokens)])
+    def output_rows(self, tokens: Sequence[int]) -> Floats:
+        """From the last layer's hidden state to the logits of these tokens alone."""
+        return np.asarray(self._vocabulary_head[list(tokens)], np.float32)
 
-    def forward(self, step: Step, layers: Stepper, features: Sequence[Floats] = ()) -> Tensor:
-        """Stores every row's keys and values, and returns the final hidden state of the rows that are read.
+    def forward(self, step: Step, layers: Stepper, features: Sequence[Floats] = ()) -> list[Tensor]:
+        """Stores every row's keys and values, and returns the hidden state of the rows that are read, at each tap.
 
         The embedding of a negative token is `features[~token]`.
         """

@@ -1,6 +1,6 @@
 """A task's questions, made ready for one engine: windows in, answers out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from math import fsum, isfinite
@@ -11,6 +11,7 @@ import numpy as np
 from riparian.engine import readout
 from riparian.engine.cache import pages_for
 from riparian.engine.engine import Engine, Request, Result
+from riparian.engine.fitted import Readout
 from riparian.engine.forest import Branches
 from riparian.engine.prompt import Prompt
 from riparian.engine.tokenizer import Tokens
@@ -42,8 +43,9 @@ class Verdict(NamedTuple):
 
 class _Fork(NamedTuple):
     question: str
+    tap: int  # among the model's
     read: int
-    columns: list[int]  # of the head, one for each way on
+    columns: list[int]  # of that tap's head, one for each way on
     takers: list[list[int]]  # the options that go each way
 
 
@@ -57,30 +59,56 @@ class _Group:
 
 
 class Questionnaire:
-    def __init__(self, prompt: Prompt, engine: Engine) -> None:
+    def __init__(self, prompt: Prompt, engine: Engine, readouts: Mapping[str, Readout]) -> None:
         self._prompt = prompt
         self.engine = engine
+        self._readouts = readouts
         self._questions = {name: readout.answerer(question) for name, question in prompt.task.questions.items()}
-        self._forks = {name: readout.forks(list(branch.options.values())) for name, branch in prompt.branches.items()}
-        candidates = sorted({token for forks in self._forks.values() for ways in forks.values() for token in ways})
-        with engine.in_use():
-            self._head = engine.model.head(candidates or [0])
-        self._columns = {token: column for column, token in enumerate(candidates)}
+        self._ways = self._load_heads()
         self._groups = [self._group(names) for names in self._grouped_names()]
         self.branch_tokens = sum(group.branches.size for group in self._groups)
         self._fixed_tokens = sum(len(prompt.root.tokens) + len(b.segment.tokens) for b in prompt.branches.values())
         self._window_questions = sum(branch.sees_window for branch in prompt.branches.values())
+        self._biases = {name: one.bias.tolist() for name, one in readouts.items()}
         self._priors = self._content_free_priors() if prompt.task.prior == "content-free" else {}
 
+    def _load_heads(self) -> dict[str, dict[Tokens, _Fork]]:
+        """One matrix for each tap: the rows of the options' tokens, and the fitted heads. Returns how each is read."""
+        model, last = self.engine.model, len(self.engine.model.taps) - 1
+        heads = {name: one for name, one in self._readouts.items() if one.head is not None}
+        tries = {
+            name: readout.forks(list(b.options.values()))
+            for name, b in self._prompt.branches.items()
+            if name not in heads
+        }
+        candidates = sorted({token for forks in tries.values() for ways in forks.values() for token in ways})
+        columns = {token: column for column, token in enumerate(candidates)}
+        rows = {last: list(model.output_rows(candidates))} if candidates else {}
+        found = {
+            name: {
+                prefix: _Fork(name, last, 0, [columns[t] for t in ways], [*ways.values()])
+                for prefix, ways in forks.items()
+            }
+            for name, forks in tries.items()
+        }
+        for name, one in heads.items():
+            assert one.head is not None
+            own, options = rows.setdefault(tap := model.taps.index(one.layer), []), range(len(one.head))
+            found[name] = {(): _Fork(name, tap, 0, [len(own) + k for k in options], [[k] for k in options])}
+            own.extend(one.head)
+        with self.engine.in_use():
+            self._heads = {tap: model.ops.load_head(np.array(some, np.float32)) for tap, some in rows.items()}
+        return found
+
     def _sequences(self, name: str) -> list[Tokens]:
-        return [self._prompt.branches[name].segment.tokens + prefix for prefix in self._forks[name]]
+        return [self._prompt.branches[name].segment.tokens + prefix for prefix in self._ways[name]]
 
     def _grouped_names(self) -> Iterator[list[str]]:
         for sees_window in (True, False):
             names: list[str] = []
             size = 0
             for name, branch in self._prompt.branches.items():
-                if branch.sees_window == sees_window and self._forks[name]:  # a single option needs no model
+                if branch.sees_window == sees_window and self._ways[name]:  # a single option needs no model
                     own = Branches(self._sequences(name)).size
                     if names and size + own > _GROUP_TOKENS:
                         yield names
@@ -93,9 +121,9 @@ class Questionnaire:
     def _group(self, names: list[str]) -> _Group:
         branches = Branches(sequence for name in names for sequence in self._sequences(name))
         forks = [
-            _Fork(name, branches.read_of[sequence], [self._columns[token] for token in ways], list(ways.values()))
+            fork._replace(read=branches.read_of[sequence])
             for name in names
-            for sequence, ways in zip(self._sequences(name), self._forks[name].values(), strict=True)
+            for sequence, fork in zip(self._sequences(name), self._ways[name].values(), strict=True)
         ]
         return _Group(self._prompt.branches[names[0]].sees_window, branches, forks)
 
@@ -108,6 +136,7 @@ class Questionnaire:
         return {
             name: [fsum(option) / len(runs) for option in zip(*(run[name] for run in runs), strict=True)]
             for name in self._questions
+            if name not in self._readouts or self._readouts[name].head is None
         }
 
     def _alone(self, state: str, pixels: Pixels | None = None) -> Asked:
@@ -145,6 +174,9 @@ class Questionnaire:
     def answers(self, scores: Scores) -> dict[str, Answer]:
         for name, prior in self._priors.items():
             scores[name] = [score - expected for score, expected in zip(scores[name], prior, strict=True)]
+        for name, bias in self._biases.items():
+            scale = self._readouts[name].scale
+            scores[name] = [scale * score + shift for score, shift in zip(scores[name], bias, strict=True)]
         return {name: answer(softmax(scores[name])) for name, answer in self._questions.items()}
 
     def requests(self, asked: Asked) -> Iterator[Request]:
@@ -158,17 +190,18 @@ class Questionnaire:
             else:
                 yield Request(trunk(events[-1:]), group.branches)
 
-    def logits(self, hidden: Tensor) -> Floats:
+    def logits(self, hidden: list[Tensor]) -> dict[int, Floats]:
         ops = self.engine.model.ops
-        return ops.read(ops.linear(hidden, self._head))
+        return {tap: ops.read(ops.linear(hidden[tap], head)) for tap, head in self._heads.items()}
 
-    def scores(self, logits: Floats, results: list[Result]) -> Scores | None:
+    def scores(self, logits: dict[int, Floats], results: list[Result]) -> Scores | None:
         """None if the model's arithmetic overflowed."""
         scores = {name: [0.0] * len(branch.options) for name, branch in self._prompt.branches.items()}
         for group, result in zip(self._groups, results, strict=True):
-            rows = logits[result.first_read : result.first_read + len(group.branches.read_of)].tolist()
-            for name, read, columns, takers in group.forks:
-                row, score = rows[read], scores[name]
+            own = slice(result.first_read, result.first_read + len(group.branches.read_of))
+            rows = {tap: some[own].tolist() for tap, some in logits.items()}
+            for name, tap, read, columns, takers in group.forks:
+                row, score = rows[tap][read], scores[name]
                 for way, options in zip(log_softmax([row[column] for column in columns]), takers, strict=True):
                     for option in options:
                         score[option] += way

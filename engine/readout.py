@@ -7,9 +7,11 @@ probability is the product along its path. That sums to 1 without the rest of th
 from collections.abc import Callable, Sequence
 from math import fsum
 
+from msgspec.structs import replace
+
 from riparian.engine.tokenizer import Tokens
-from riparian.schemas.decision import Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer
-from riparian.schemas.task import Choice, Noul, Question
+from riparian.schemas.decision import Action, Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer
+from riparian.schemas.task import Actions, Choice, Noul, Question
 
 
 def forks(options: Sequence[Tokens]) -> dict[Tokens, dict[int, list[int]]]:
@@ -19,6 +21,10 @@ def forks(options: Sequence[Tokens]) -> dict[Tokens, dict[int, list[int]]]:
         for length, token in enumerate(tokens):
             trie.setdefault(tokens[:length], {}).setdefault(token, []).append(option)
     return {prefix: ways for prefix, ways in trie.items() if len(ways) > 1}
+
+
+def action(actions: Actions, top: float) -> Action:
+    return "act" if top >= actions.act else "review" if top >= actions.review else "abstain"
 
 
 def answerer(question: Question) -> Callable[[list[float]], Answer]:
@@ -46,4 +52,7 @@ def answerer(question: Question) -> Callable[[list[float]], Answer]:
         confidence = max(0.0, 1 - spread / even_spread)
         return ScoreAnswer(expected, confidence, legend.copy(), dict(zip(levels, probabilities, strict=True)))
 
-    return noul if isinstance(question, Noul) else choice if isinstance(question, Choice) else score
+    plain = noul if isinstance(question, Noul) else choice if isinstance(question, Choice) else score
+    if (actions := question.actions) is None:
+        return plain
+    return lambda probabilities: replace(plain(probabilities), action=action(actions, max(probabilities)))

@@ -40,12 +40,12 @@ def _block(ops: Ops, heads: Heads) -> Callable[[list[int], int], Floats]:
         down=ops.load_linear(weights[4], slices=[64]),
     )
     pages, rotary = ops.pages(heads, _PAGES), Rotary(Rope("default", 10_000), heads.size)
-    stepper = ops.stepper(lambda x, plan: block(ops, layer, pages, x, plan, last=True), heads, _WIDTH, heads.size)
+    stepper = ops.stepper(lambda x, plan: [block(ops, layer, pages, x, plan, last=True)], heads, _WIDTH, heads.size)
 
     def run(ends: list[int], first_slot: int) -> Floats:
         every, x = np.arange(ends[-1], dtype=np.int32), integer_noise(9, ends[-1], _WIDTH)
         steps = [Step(rows, rows, 0 * rows, every + first_slot, rows - rows[0]) for rows in np.split(every, ends[:-1])]
-        return ops.read(ops.join([stepper(step, rotary.rows(step.positions), x[step.positions]) for step in steps]))
+        return ops.read(ops.join([stepper(step, rotary.rows(step.positions), x[step.positions])[0] for step in steps]))
 
     return run
 

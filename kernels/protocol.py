@@ -47,8 +47,8 @@ class Step(NamedTuple):
     reads: Ints  # the rows whose final hidden state is wanted
 
 
-Body: TypeAlias = Callable[[Tensor, Plan], Tensor]  # from a step's embedded rows to a row for each read
-Stepper: TypeAlias = Callable[[Step, Floats, Stored], Tensor]  # of a step, its rotary rows and its embedded rows
+Body: TypeAlias = Callable[[Tensor, Plan], list[Tensor]]  # from a step's embedded rows to tensors with a row per read
+Stepper: TypeAlias = Callable[[Step, Floats, Stored], list[Tensor]]  # of a step, its rotary rows and its embedded rows
 
 
 class Ops(Protocol):

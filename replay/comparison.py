@@ -4,7 +4,6 @@ import heapq
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +11,6 @@ import msgspec
 from riparian.replay.gate import Gate, QuestionReport, Report, SideReport
 from riparian.replay.sides import Item, shown_text
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
-from riparian.schemas.errors import RiparianError
 
 _WORST = 20
 _EXAMPLES = 5

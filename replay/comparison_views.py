@@ -34,7 +34,7 @@ def tables(report: Report) -> list[Table]:
         for name, one in report.questions.items()
     ]
     questions += [[name, "on one side only", "", "", ""] for name in report.unmatched_questions]
-    title = f"{report.matched:,} events on both sides; {report.skipped:,} skipped, {report.other_status:,} of another status"
+    title = f"{report.matched:,} on both sides; {report.skipped:,} skipped, {report.other_status:,} of another status"
     return [
         Table(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
         Table("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
@@ -55,11 +55,17 @@ def page(comparison: Comparison, report: Report) -> Page:
     lines = []
     for colour, (question, counts) in zip(COLOURS, comparison.drifts.items(), strict=False):
         within = accumulate(counts[step] / counts.total() for step in range(max(counts) + 1))
-        lines.append(Line(question, [(0, 0), *(((step + 1) / 100, share) for step, share in enumerate(within))], colour))
+        lines.append(
+            Line(question, [(0, 0), *(((step + 1) / 100, share) for step, share in enumerate(within))], colour)
+        )
     page.chart("Drift", ("largest change in a probability", "share within it"), lines)
     shares = [step / 100 for step in range(100)]
     lines = [
-        Line(side.upper(), [(100 * s, ms) for s, ms in zip(shares, comparison.latencies(side, shares), strict=False)], colour)
+        Line(
+            side.upper(),
+            [(100 * s, ms) for s, ms in zip(shares, comparison.latencies(side, shares), strict=False)],
+            colour,
+        )
         for side, colour in zip("ab", COLOURS, strict=False)
     ]
     page.chart("Latency", ("percentile", "ms"), lines, top=None)

@@ -6,7 +6,7 @@ Decisions and events lie in other partitions and orders, so they meet in a scrat
 import contextlib
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,7 +76,9 @@ class Recorder:
 
     async def gather(self, cluster: Cluster) -> None:
         async with clients.admin(cluster) as admin:
-            inputs, outputs = [await topics.partitions_of(admin, name) for name in (self._span.input, self._span.output)]
+            inputs, outputs = [
+                await topics.partitions_of(admin, name) for name in (self._span.input, self._span.output)
+            ]
         async with clients.consumer(cluster) as reader:
             async for message in clients.read_ranges(reader, await clients.whole_ranges(reader, outputs)):
                 self._note(message.value or b"")
@@ -84,7 +86,9 @@ class Recorder:
                 # What the workers haven't reached yet is not missing.
                 (last,) = self._db.execute("SELECT max(at) FROM decisions WHERE part = ?", [part.partition]).fetchone()
                 start = await _offset(reader, part, self._span.start, whole, whole.start)
-                end = min(await _offset(reader, part, self._span.end, whole, whole.stop), 0 if last is None else last + 1)
+                end = min(
+                    await _offset(reader, part, self._span.end, whole, whole.stop), 0 if last is None else last + 1
+                )
                 if wanted := range(start, end):
                     first = max(whole.start, self._find_context(part.partition, wanted))
                     streams, turn = _Streams(is_partial=start > 0), 0
@@ -106,7 +110,7 @@ class Recorder:
             one = msgspec.json.decode(json, type=Decision)
             raise RiparianError(
                 f"{one.source} was decided by task {one.task}, version {one.task_version}, with the fingerprint "
-                f"{fingerprint}, which no task that was given has. Add its file with --also, and use the workers' --device."
+                f"{fingerprint}, which no given task has. Add its file with --also, and use the workers' --device."
             )
         return self._tasks[fingerprint]
 

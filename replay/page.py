@@ -49,7 +49,11 @@ class Page:
 
     def table(self, table: Table) -> None:
         def cell(text: str) -> str:
-            return f'<td><img alt="The frame" src="{escape(text)}">' if isinstance(text, Picture) else f"<td>{escape(text)}"
+            return (
+                f'<td><img alt="The frame" src="{escape(text)}">'
+                if isinstance(text, Picture)
+                else f"<td>{escape(text)}"
+            )
 
         headings = "".join(f"<th>{escape(heading)}" for heading in table.headings)
         rows = "".join(f"<tr>{''.join(map(cell, row))}" for row in table.rows)
@@ -82,7 +86,9 @@ class Page:
             place = f'x="{left + index % 3 * 98}" y="{194 + index // 3 * 14}"'
             shapes.append(f'<text {place} fill="{line.colour}">● {escape(line.name[:14])}</text>')
         size = f'width="350" height="{186 + 14 * -(-len(named) // 3)}"'
-        self._parts.append(f"<figure><figcaption>{escape(title)}</figcaption><svg {size}>{''.join(shapes)}</svg></figure>")
+        self._parts.append(
+            f"<figure><figcaption>{escape(title)}</figcaption><svg {size}>{''.join(shapes)}</svg></figure>"
+        )
 
 
 def _tick(value: float) -> str:

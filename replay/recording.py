@@ -1,8 +1,8 @@
 """The file of a recording, written and read as a stream.
 
-It is MAGIC, the version in two bytes, and blocks. A block is its length and that length's CRC-32 (four bytes each, like the
-version big-endian), a zlib stream of one MessagePack array of entries, and the SHA-256 of the checksum before and that
-stream. So a block that is changed, moved or left out shows, and damage is told from an early end.
+It is MAGIC, the version in two bytes, and blocks. A block is its length and that length's CRC-32 (four bytes each,
+like the version big-endian), a zlib stream of one MessagePack array of entries, and the SHA-256 of the checksum before
+and that stream. So a block that is changed, moved or left out shows, and damage is told from an early end.
 """
 
 import hashlib

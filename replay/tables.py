@@ -22,6 +22,8 @@ def confusion_table(title: str, sides: tuple[str, str], counts: Mapping[str, Map
     if len(options) <= _MOST_OPTIONS:
         rows = [[one, *(str(counts.get(one, {}).get(other) or ".") for other in options)] for one in options]
         return Table(title, [" \\ ".join(sides), *options], rows)
-    mixed = [(count, one, other) for one, row in counts.items() for other, count in row.items() if count and one != other]
+    mixed = [
+        (count, one, other) for one, row in counts.items() for other, count in row.items() if count and one != other
+    ]
     commonest = sorted(mixed, key=lambda cell: -cell[0])[:_MOST_OPTIONS]
     return Table(title, [*sides, "events"], [[one, other, str(count)] for count, one, other in commonest])

@@ -7,26 +7,31 @@ import msgspec
 
 from riparian.schemas.errors import ErrorCode
 
+Action = Literal["act", "review", "abstain"]
 
-class ChoiceAnswer(msgspec.Struct, tag="choice"):
+
+class ChoiceAnswer(msgspec.Struct, tag="choice", omit_defaults=True):
     choice: str
     confidence: float
     probabilities: dict[str, float]
+    action: Action | None = None
 
 
-class NoulAnswer(msgspec.Struct, tag="noul"):
+class NoulAnswer(msgspec.Struct, tag="noul", omit_defaults=True):
     """`noul` is the probability of yes."""
 
     noul: float
+    action: Action | None = None
 
 
-class ScoreAnswer(msgspec.Struct, tag="score"):
+class ScoreAnswer(msgspec.Struct, tag="score", omit_defaults=True):
     """`score` is the expected level, counted from 0."""
 
     score: float
     confidence: float
     legend: dict[str, str]
     probabilities: dict[str, float]
+    action: Action | None = None
 
 
 Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer

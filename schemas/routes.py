@@ -9,11 +9,10 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from riparian.schemas.durations import duration_ms
-from riparian.schemas.task import Name, Table
+from riparian.schemas.task import Name, Share, Table
 from riparian.schemas.toml_file import convert, reading
 
 Lane = Literal["live", "bulk"]
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class When(Table, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, MIN_
 
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,10 +71,22 @@ class Window(Table, frozen=True, kw_only=True):
         return None if self.expire is None else duration_ms(self.expire, "expire")
 
 
+class Actions(Table, frozen=True, kw_only=True):
+    """The least probability of the likeliest option for `act`, and for `review`. Below that the action is `abstain`."""
+
+    act: Share
+    review: Share = 0.0
+
+    def __post_init__(self) -> None:
+        if self.review > self.act:
+            raise ValueError("review is above act")
+
+
 class _Question(Table, frozen=True, kw_only=True):
     instructions: Name
     cue: str | None = None
     scope: Literal["window", "event"] = "window"
+    actions: Actions | None = None
 
 
 def _check_names(names: list[str], what: str) -> None:
@@ -142,6 +155,7 @@ class Task(Table, frozen=True, kw_only=True):
     readout: Literal["words", "letters"] = "words"
     prior: Literal["none", "content-free"] = "none"
     overflow: Literal["error", "truncate"] = "error"
+    fitted: Name | None = None
     model: Model
     input: Input = msgspec.field(default_factory=Input)
     window: Window | None = None

@@ -16,5 +16,7 @@ def read_task(path: str | os.PathLike[str]) -> Task:
             for name, question in table["questions"].items():
                 convert(question, Question, f"questions.{name}")
         task: Task = convert(table, Task)
+        if task.fitted is not None:
+            task = replace(task, fitted=str((Path(path).parent / os.path.expanduser(task.fitted)).absolute()))
         folder = Path(path).parent / os.path.expanduser(task.model.path)
         return replace(task, model=replace(task.model, path=str(folder.absolute()))) if folder.is_dir() else task

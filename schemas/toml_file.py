@@ -18,13 +18,16 @@ from riparian.schemas.errors import RiparianError
 _TOML_NAMES = {"`object`": "a table", "`array`": "a list", "`str`": "text", "`int`": "a whole number"}
 
 
+def read_text(path: str | os.PathLike[str]) -> str:
+    data = Path(path).read_bytes()
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
 @contextlib.contextmanager
 def reading(path: str | os.PathLike[str], kind: str) -> Iterator[dict[str, Any]]:
     """Its table. A RiparianError raised meanwhile gets the file's name."""
     try:
-        data = Path(path).read_bytes()
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        table = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        table = tomllib.loads(read_text(path))
         if table.get("schema", 1) != 1:
             raise RiparianError(f"schema: this release reads {kind} files of schema 1, not {table['schema']!r}")
         yield table

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from riparian.engine import fitted
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.prompt import Prompt
@@ -16,15 +17,21 @@ _REFUSAL_COST = 8  # so that a flood of bad records fills a queue too
 
 
 class Decider:
-    def __init__(self, task: Task, engines: Engines) -> None:
+    def __init__(
+        self, task: Task, engines: Engines, fitted_file: bytes | None = None, taps: tuple[int, ...] = ()
+    ) -> None:
+        """`fitted_file` stands in for the one that the task names, and `taps` for the layers that it reads."""
         self.task = task
         self._batch_tokens = engines.settings.max_batch_tokens
         checkpoint = Checkpoint(task.model)
         self.prompt = Prompt(task, checkpoint)
-        self.engine = engines.open(checkpoint, self.prompt.config, task.model.precision)
-        self.fingerprint_parts = fingerprint_parts(self.prompt, checkpoint, self.engine.model.ops)
+        self.fitted_file = fitted_file or fitted.read_fitted(task)
+        self.fitted = fitted.decode(self.fitted_file, self.prompt, checkpoint.digest)
+        taps = taps or self.fitted.taps(self.prompt)
+        self.engine = engines.open(checkpoint, self.prompt.config, task.model.precision, taps)
+        self.fingerprint_parts = fingerprint_parts(self.prompt, checkpoint, self.engine.model.ops, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)
-        self.questionnaire = Questionnaire(self.prompt, self.engine)
+        self.questionnaire = Questionnaire(self.prompt, self.engine, self.fitted.readouts)
         self.intake = Intake(self.prompt, self.fingerprint)
 
     def cost(self, job: Job) -> int:

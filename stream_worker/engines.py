@@ -1,4 +1,4 @@
-"""The engines of one process. Tasks that name the same weights in the same precision share one, and its cache."""
+"""The engines of one process. Tasks that read the same layers of the same model share one, and its cache."""
 
 import threading
 from collections.abc import Hashable
@@ -17,12 +17,12 @@ class Engines:
         self._loaded: WeakValueDictionary[Hashable, Engine] = WeakValueDictionary()  # each goes with its last task
         self._loading = threading.Lock()
 
-    def open(self, checkpoint: Checkpoint, config: Config, precision: str | None) -> Engine:
-        key = checkpoint.digest, repr(config), precision or PRECISIONS[choose_device(self.settings)][0]
+    def open(self, checkpoint: Checkpoint, config: Config, precision: str | None, taps: tuple[int, ...]) -> Engine:
+        key = checkpoint.digest, repr(config), taps, precision or PRECISIONS[choose_device(self.settings)][0]
         with self._loading:
             if (engine := self._loaded.get(key)) is None:
                 ops = open_backend(self.settings, precision, config.heads)
-                engine = self._loaded[key] = Engine(load_model(checkpoint, ops), self.settings)
+                engine = self._loaded[key] = Engine(load_model(checkpoint, ops, taps), self.settings)
             return engine
 
     def loaded(self) -> list[Engine]:

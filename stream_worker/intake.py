@@ -34,7 +34,7 @@ class Job:
 
 class Intake:
     def __init__(self, prompt: Prompt, fingerprint: str = "") -> None:
-        self._prompt = prompt
+        self.prompt = prompt
         window = prompt.task.window
         self._rule = window and Rule(window, prompt.room, fingerprint, lambda content: _segment(prompt, content)[0])
         self._unseen_key = prompt.task.input.key  # to warn about, once: it may be misspelt
@@ -43,7 +43,7 @@ class Intake:
 
     def admit(self, record: Record, windows: Windows, mapping: Input | None = None) -> Job:
         """Records must come in the order of the partition that `windows` are of. `mapping` replaces the task's own."""
-        event, error = decode(record, mapping or self._prompt.task.input, self._prompt.frames is not None)
+        event, error = decode(record, mapping or self.prompt.task.input, self.prompt.frames is not None)
         if error is None:
             try:
                 return self._accept(record, event, windows)
@@ -53,7 +53,7 @@ class Intake:
 
     def _accept(self, record: Record, event: Event, windows: Windows) -> Job:
         time_ms = epoch_ms(event.time) if self._needs_time and event.time is not None else record.time_ms
-        segment, truncated = _segment(self._prompt, (event.state, event.image))
+        segment, truncated = _segment(self.prompt, (event.state, event.image))
         frame = frame_of(segment) if event.image else None
         pixels = frame.digest if frame else None
         if self._rule is None:

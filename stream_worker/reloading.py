@@ -8,6 +8,7 @@ from pathlib import Path
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.routes import Routes
+from riparian.schemas.task import Task
 from riparian.stream_worker.engines import Engines
 from riparian.stream_worker.metrics import Metrics
 from riparian.stream_worker.routing import Routing
@@ -41,7 +42,9 @@ class Reloader:
         self._seen = _contents({*self._seen, *filter(None, [self._file])})
         config = self._read()
         self._seen |= _contents(file for route in config.routes for file in route.task_files)
-        return Routing(config, self._engines)
+        tasks = {file: Task.load(file) for route in config.routes for file in route.task_files}
+        self._seen |= _contents(task.fitted for task in tasks.values() if task.fitted)
+        return Routing(config, tasks, self._engines)
 
     def _audit(self, cause: str, before: dict[str, str]) -> None:
         self._metrics.show_tasks(self.routing.deciders.values())

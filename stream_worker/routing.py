@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -44,10 +44,9 @@ class Routed(NamedTuple):
 
 
 class Routing:
-    def __init__(self, config: Routes, engines: Engines) -> None:
-        """Raises RiparianError unless every task loads and runs."""
+    def __init__(self, config: Routes, tasks: Mapping[str, Task], engines: Engines) -> None:
+        """`tasks` are by file. Raises RiparianError unless every one loads and runs."""
         self.config = config
-        tasks = {file: Task.load(file) for route in config.routes for file in route.task_files}
         self.deciders = {file: Decider(task, engines) for file, task in tasks.items()}
         self.has_windows = any(task.window for task in tasks.values())
         self.by_input: dict[str, list[Route]] = {}

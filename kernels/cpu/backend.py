@@ -161,8 +161,8 @@ class CpuOps:
         return _Plan(all_rows, read_rows, len(step.reads), rotary)
 
     def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
-        def run(step: Step, rotary: Floats, x: Stored) -> Tensor:
-            out: Tensor = body(self.write(x), self.plan(step, heads, rotary))
+        def run(step: Step, rotary: Floats, x: Stored) -> list[Tensor]:
+            out = body(self.write(x), self.plan(step, heads, rotary))
             self._queue.run()
             return out
 

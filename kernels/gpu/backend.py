@@ -156,11 +156,12 @@ class TritonOps:
         return upload(self.device, make_plan(step, rotary, rotary[:0], tiling, is_causal=is_causal))
 
     def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
-        def run(plan: Plan[torch.Tensor]) -> torch.Tensor:
-            return self._prepared(body(_Tensor(plan.x.view(-1, _round_up(width)), width), plan), torch.float32)[0]
+        def run(plan: Plan[torch.Tensor]) -> list[torch.Tensor]:
+            outs = body(_Tensor(plan.x.view(-1, _round_up(width)), width), plan)
+            return [self._prepared(out, torch.float32)[0] for out in outs]
 
         steps = Steps(self.device, run, tiles.tiling(heads, self._cached.itemsize), _round_up(width), turned)
-        return lambda step, rotary, x: _Tensor(steps.run(step, rotary, _padded_rows(x)), width)
+        return lambda step, rotary, x: [_Tensor(out, width) for out in steps.run(step, rotary, _padded_rows(x))]
 
     def write(self, values: Stored) -> _Tensor:
         padded = _padded_rows(values)

@@ -33,9 +33,14 @@ def upload(device: Device, plan: Plan[Ints]) -> Plan[torch.Tensor]:
 
 class Steps:
     def __init__(
-        self, device: Device, body: Callable[[Plan[torch.Tensor]], torch.Tensor], tiling: Tiling, x: int, rotary: int
+        self,
+        device: Device,
+        body: Callable[[Plan[torch.Tensor]], list[torch.Tensor]],
+        tiling: Tiling,
+        x: int,
+        rotary: int,
     ) -> None:
-        """`body` gives a row for each read. `x` and `rotary` are the widths of those arrays."""
+        """`body` gives tensors with a row for each read. `x` and `rotary` are the widths of those arrays."""
         self._device, self._body, self._tiling = device, body, tiling
         none = np.empty(0, np.int32)
         nothing = Step(none, none, none, np.zeros(_STATIC_SLOTS, np.int32), none)
@@ -47,18 +52,18 @@ class Steps:
             self._write(plan)
             self._graphs[bucket] = self._capture(_views(self._static, plan))
 
-    def _capture(self, plan: Plan[torch.Tensor]) -> tuple[Callable[[], None], torch.Tensor]:
+    def _capture(self, plan: Plan[torch.Tensor]) -> tuple[Callable[[], None], list[torch.Tensor]]:
         return self._device.capture(lambda: self._body(plan))
 
     def _write(self, plan: Plan[Ints]) -> None:
         staged = _staged(self._device, plan)
         self._static[: len(staged)].copy_(staged, non_blocking=True)
 
-    def run(self, step: Step, rotary: Floats, x: Floats) -> torch.Tensor:
+    def run(self, step: Step, rotary: Floats, x: Floats) -> list[torch.Tensor]:
         bucket = next((size for size in BUCKETS if size >= len(x)), None)
         if bucket is None or len(step.slots) > _STATIC_SLOTS:
             return self._body(upload(self._device, make_plan(step, rotary, x, self._tiling)))
         self._write(make_plan(step, rotary, x, self._tiling, bucket))
-        replay, out = self._graphs[bucket]
+        replay, outs = self._graphs[bucket]
         replay()
-        return out[: len(step.reads)].clone()  # the next replay of any bucket may overwrite it
+        return [out[: len(step.reads)].clone() for out in outs]  # the next replay of any bucket may overwrite them

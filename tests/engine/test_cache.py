@@ -17,7 +17,7 @@ sequences = st.lists(st.integers(0, 2), min_size=1, max_size=50).map(tuple)
 
 def run(engine, requests):
     hidden, results = engine.run(requests)
-    return engine.model.ops.read(hidden), results
+    return engine.model.ops.read(hidden[0]), results
 
 
 @pytest.fixture(scope="module")

@@ -9,37 +9,18 @@ from hypothesis import strategies as st
 from riparian import Judge, Settings
 from riparian.engine import selfcheck
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from support.invariance import all_settings, check_invariance, streams, texts
 from support.pictures import frame_event
 from support.tiny import answer_bytes, make_task
 
 GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
 GOLDEN_FRAMES = {"float32": "dc36c48e3ec5b472", "int8": "f273277a6729ffd2"}
-ALONE = Settings(threads=1, max_batch_tokens=4096, cache_mb=0)
 
-texts = st.lists(st.sampled_from(["the", "card", "x", "yes", "é", "lost my wallet"]), min_size=1, max_size=8).map(
-    " ".join
-)
-streams = st.lists(st.tuples(st.sampled_from("abc"), texts), min_size=1, max_size=16).map(
-    lambda pairs: [{"id": str(index), "key": key, "state": text} for index, (key, text) in enumerate(pairs)]
-)
 frames = st.tuples(st.integers(0, 3), st.integers(0, 12), st.none() | texts).map(lambda parts: frame_event(*parts))
 videos = st.lists(
     st.tuples(st.sampled_from("ab"), frames | frames | st.builds(dict, state=texts)), min_size=1, max_size=12
 ).map(lambda pairs: [{"id": str(index), "key": key, **event} for index, (key, event) in enumerate(pairs)])
 windows = st.none() | st.fixed_dictionaries({"size": st.integers(1, 4), "hop": st.integers(1, 5)})
-all_settings = st.builds(
-    Settings,
-    isa=st.sampled_from(instruction_sets()),
-    threads=st.integers(1, 4),
-    max_batch_tokens=st.sampled_from([1, 7, 16, 61, 512, 4096]),
-    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 64]),  # a page is 0.023 MB in float32
-)
-
-
-def interleaved(events, random):
-    """In another order across keys, and the same within each."""
-    queues = {key: [event for event in events if event["key"] == key] for key in "abc"}
-    return [queues[event["key"]].pop(0) for event in random.sample(events, len(events))]
 
 
 @pytest.mark.parametrize("precision", GOLDEN)
@@ -58,23 +39,6 @@ def test_nor_does_anything_else_with_frames(vision_model, precision, events, win
     check_invariance(
         make_task(vision_model, precision, window=window and window | {"still": still}), events, chosen, random
     )
-
-
-def check_invariance(task, events, chosen, random):
-    plain = Judge(task, ALONE)
-    expected = answer_bytes(decision for event in events for decision in plain.decide([event]))
-    assert b"null" not in expected.values()
-
-    judge, decisions, left = Judge(task, chosen), [], interleaved(events, random)
-    engine = judge._decider.engine
-    while left:
-        count = random.randint(1, len(left))
-        decisions += judge.decide(left[:count])
-        del left[:count]
-        engine.cache.check()
-        assert engine.cache.used * engine.page_bytes <= chosen.cache_mb * 2**20
-    assert answer_bytes(decisions) == expected
-    assert judge.fingerprint == plain.fingerprint
 
 
 @pytest.mark.parametrize("precision", GOLDEN)

@@ -63,7 +63,7 @@ def test_a_replayed_graph_gives_the_bits_of_plain_launches(model, monkeypatch):
 
     def run():
         engine = Engine(llama, Settings(cache_mb=8))
-        return [ops.read(hidden).tobytes() for hidden, _ in [engine.run(batch) for batch in batches]]
+        return [ops.read(hidden[0]).tobytes() for hidden, _ in [engine.run(batch) for batch in batches]]
 
     with monkeypatch.context() as patch:
         patch.setattr(steps, "upload", None)  # which only plain launches use
@@ -111,7 +111,7 @@ def test_auto_takes_the_gpu_and_a_batch_waits_for_it_once(model):
         hidden, _ = engine.run([Request((1,) * 300, Branches([(2,)]))])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert np.isfinite(engine.model.ops.read(hidden)).all()
+    assert np.isfinite(engine.model.ops.read(hidden[0])).all()
 
 
 @needs_gpu

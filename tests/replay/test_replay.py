@@ -119,7 +119,10 @@ def test_skipped_events_are_counted_apart_and_lost_ones_fail(recorded, tmp_path)
 
 def test_another_task_is_compared_and_no_file_is_overwritten_unasked(recorded, tmp_path, model):
     task, output = tiny.write_task(tmp_path / "new.toml", model), tmp_path / "new.jsonl"
-    assert "FAILED: intent: the answers differ" in riparian("replay", recorded, "--task", task, "-o", output, status=1).stdout
+    assert (
+        "FAILED: intent: the answers differ"
+        in riparian("replay", recorded, "--task", task, "-o", output, status=1).stdout
+    )
     plain = json_lines(riparian("run", task, recorded, status=1).stdout)
     assert [d.get("answers") for d in json_lines(output.read_text())] == [d.get("answers") for d in plain]
     assert "--force" in riparian("replay", recorded, "-o", output, status=2).stderr
@@ -144,7 +147,9 @@ def test_cut_off_damaged_and_newer_recordings_are_named(recorded, tmp_path, monk
 
 @given(st.data())
 def test_no_cut_or_changed_byte_reads_as_a_whole_recording(tmp_path_factory, data):
-    entries = [EventEntry(value=bytes([n]) * 99, source=Source(), id=str(n), arrived_ms=0, decisions=[]) for n in range(5)]
+    entries = [
+        EventEntry(value=bytes([n]) * 99, source=Source(), id=str(n), arrived_ms=0, decisions=[]) for n in range(5)
+    ]
     with pytest.MonkeyPatch.context() as patch, Writer(file := io.BytesIO()) as writer:
         patch.setattr(format_, "_BLOCK_BYTES", 200)
         for entry in entries:

@@ -3,7 +3,7 @@
 import json
 from typing import TextIO
 
-from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, likeliest, probabilities_of
+from riparian.schemas.decision import Decision, FrameFacts, likeliest, probabilities_of
 from riparian.schemas.task import Task
 
 _GAP = "  "

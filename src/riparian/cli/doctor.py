@@ -58,10 +58,11 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
 
     task, prompt, config = decider.task, decider.prompt, decider.prompt.config
     branches = ", ".join(f"{name} {len(branch.segment.tokens)}" for name, branch in prompt.branches.items())
+    layers = f"{decider.engine.model.taps[-1]} of {config.num_hidden_layers} layers"
     ops, token_bytes = decider.engine.model.ops, decider.engine.page_bytes // PAGE
     return {
         "task": f"{task.name}, version {task.version}",
-        "model": f"{task.model.path} ({config.model_type}, {config.num_hidden_layers} layers, {ops.precision})",
+        "model": f"{task.model.path} ({config.model_type}, {layers}, {ops.precision})",
         "weights": f"{ops.weight_bytes / 2**20:,.0f} MB in memory",
         "weights digest": decider.fingerprint_parts["weights"],
         "fingerprint": decider.fingerprint,

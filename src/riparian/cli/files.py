@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from riparian.cli.options import Force, Format, Fps, InputFile, Key, TaskFile, with_engine_flags
+from riparian.cli.options import Force, Format, FormatFlag, Fps, InputFile, Key, TaskFile, with_engine_flags
 from riparian.cli.output import DecisionWriter, check_new, new_file, open_output, write_json
 from riparian.cli.summary import Summary
 from riparian.engine.settings import Settings
@@ -22,9 +22,7 @@ def run(
     task_file: TaskFile,
     input_file: InputFile,
     output: Annotated[str | None, typer.Option("-o", "--output", metavar="FILE", help="Write decisions here.")] = None,
-    form: Annotated[
-        Format, typer.Option("--format", help="auto: a table on a terminal, else JSON Lines.")
-    ] = Format.auto,
+    form: FormatFlag = Format.auto,
     fps: Fps = None,
     key: Key = None,
     record: Annotated[str | None, typer.Option(metavar="FILE", help="Keep a recording, for `replay`.")] = None,
@@ -51,7 +49,7 @@ def run(
         recording = record and stack.enter_context(Writer(stack.enter_context(new_file(record))))
         if recording:
             precision = decider.engine.model.ops.precision
-            recording.write(task_entry(task, precision, decider.fingerprint_parts, decider.fitted))
+            recording.write(task_entry(task, precision, decider.fingerprint_parts, decider.fitted_file))
         file = stack.enter_context(open_output(output))
         writer, summary = DecisionWriter(file, form, task), Summary(shows_progress=not file.isatty())
         for works in decide_in_order(admitted(decider, records), settings):

@@ -7,7 +7,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from riparian.cli.options import Format, Fps, InputFile, Key, Topic, with_cluster_flags
+from riparian.cli.options import Format, FormatFlag, Fps, InputFile, Key, Topic, with_cluster_flags
 from riparian.cli.output import DecisionWriter, open_output
 from riparian.cli.service import run_until_signal
 from riparian.schemas.errors import ErrorCode, RiparianError
@@ -39,7 +39,9 @@ def send(
     from riparian.stream_worker.kafka.sender import Sender
     from riparian.stream_worker.media.signatures import is_live
 
-    task = Task.load(task_file) if task_file else Recording(input_file).first_task() if is_recording(input_file) else None
+    task = (
+        Task.load(task_file) if task_file else Recording(input_file).first_task() if is_recording(input_file) else None
+    )
     mapping = task.input if task else Input()
     is_endless = follow or is_live(input_file)
     sender = Sender(cluster, topic, mapping, is_live=follow)
@@ -85,9 +87,7 @@ def watch(
     topic: Topic,
     from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Not only the latest and new ones.")] = False,
     count: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many.")] = None,
-    form: Annotated[
-        Format, typer.Option("--format", help="auto: a table on a terminal, else JSON Lines.")
-    ] = Format.auto,
+    form: FormatFlag = Format.auto,
     *,
     cluster: Cluster,
 ) -> None:

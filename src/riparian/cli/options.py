@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from enum import StrEnum
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -21,7 +21,11 @@ class Format(StrEnum):
     json = "json"
     table = "table"
 
+    def is_table(self, file: TextIO) -> bool:
+        return self is Format.table or (self is Format.auto and file.isatty())
 
+
+FormatFlag = Annotated[Format, typer.Option("--format", help="auto: a table on a terminal, else JSON Lines.")]
 TaskFile = Annotated[str, typer.Argument(metavar="TASK", help="A task file.", show_default=False)]
 InputFile = Annotated[
     str,

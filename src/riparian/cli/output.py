@@ -43,7 +43,11 @@ def check_new(path: str | None, may_exist: bool, *inputs: str | None) -> None:
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise RiparianError(f"{path}: No such file or directory")
     if os.path.isfile(path):
-        stats = (os.stat(0 if other == "-" else other) for other in inputs if other and (other == "-" or os.path.exists(other)))
+        stats = (
+            os.stat(0 if other == "-" else other)
+            for other in inputs
+            if other and (other == "-" or os.path.exists(other))
+        )
         if any(os.path.samestat(os.stat(path), stat) for stat in stats):
             raise RiparianError(f"{path}: writing there would destroy the input")
         if not may_exist:
@@ -66,8 +70,7 @@ def write_json(file: TextIO, value: object) -> None:
 class DecisionWriter:
     def __init__(self, file: TextIO, form: Format, task: Task | None = None) -> None:
         self._file = file
-        is_table = form is Format.table or (form is Format.auto and file.isatty())
-        self._table = Table(file, task) if is_table else None
+        self._table = Table(file, task) if form.is_table(file) else None
 
     def write(self, decision: Decision, state: object = None) -> None:
         if self._table is None:

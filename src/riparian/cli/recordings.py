@@ -5,7 +5,6 @@ import logging
 import re
 import sys
 import time
-from collections import deque
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -138,7 +137,9 @@ def compare(
 @with_engine_flags
 def replay(
     path: Annotated[str, typer.Argument(metavar="FILE", help="A recording.", show_default=False)],
-    vary: Annotated[bool, typer.Option("--vary", help="Again under other batches, orders, caches and kernels.")] = False,
+    vary: Annotated[
+        bool, typer.Option("--vary", help="Again under other batches, orders, caches and kernels.")
+    ] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="Of --vary.")] = 0,
     task_file: Annotated[str | None, typer.Option("--task", metavar="TASK", help="Compare with this task.")] = None,
     model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Where the model is now.")] = None,
@@ -186,9 +187,17 @@ def replay(
 def _print_window(played: "Played") -> None:
     view = played.job.view
     first = view.range.first if view and view.range else 0
-    rows = [[str(first + n), re.sub(r"(<[\w-]+>){4,}", "(a frame) ", e.text)] for n, e in enumerate(view.events if view else ())]
+    rows = [
+        [str(first + n), re.sub(r"(<[\w-]+>){4,}", "(a frame) ", e.text)]
+        for n, e in enumerate(view.events if view else ())
+    ]
     with open_output() as file:
-        print(f"{played.job.record.place} saw:", *(f"  {n}  {printable(text.rstrip())}" for n, text in rows), sep="\n", file=file)
+        print(
+            f"{played.job.record.place} saw:",
+            *(f"  {n}  {printable(text.rstrip())}" for n, text in rows),
+            sep="\n",
+            file=file,
+        )
         write_json(file, played.decision)
 
 
@@ -216,7 +225,11 @@ def _vary(recording: Recording, settings: Settings, choices: "Choices", seed: in
 
     rows, outcomes, allowed = [], [], float("inf")
     for varied, order in variations(settings, seed):
-        player, proof, began = Player(recording, varied, replace(choices, shuffle_seed=order)), Proof(), time.monotonic()
+        player, proof, began = (
+            Player(recording, varied, replace(choices, shuffle_seed=order)),
+            Proof(),
+            time.monotonic(),
+        )
         is_whole = True
         for played in player.play():
             proof.add(played, player)
@@ -225,8 +238,18 @@ def _vary(recording: Recording, settings: Settings, choices: "Choices", seed: in
                 break
         allowed = min(allowed, max(_PORTABLE_SECONDS, 3 * (time.monotonic() - began)))
         outcomes.append((proof, player))
-        values = (varied.max_batch_tokens, order, varied.threads, varied.cache_mb, varied.isa, proof.agreed, proof.differed)
-        rows.append([*("-" if value is None else str(value) for value in values), proof.digest if is_whole else "(a part)"])
+        values = (
+            varied.max_batch_tokens,
+            order,
+            varied.threads,
+            varied.cache_mb,
+            varied.isa,
+            proof.agreed,
+            proof.differed,
+        )
+        rows.append(
+            [*("-" if value is None else str(value) for value in values), proof.digest if is_whole else "(a part)"]
+        )
     headings = ["batch tokens", "order", "threads", "cache MB", "isa", "agree", "differ", "digest"]
     with open_output() as file:
         print_tables(file, [Table(f"{recording.path}, seed {seed}", headings, rows)])

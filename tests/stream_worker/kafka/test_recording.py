@@ -1,10 +1,7 @@
 """Recordings of real workers."""
 
-import json
-import time
-
 from support.commands import riparian, wait_until, write_lines
-from support.kafka import essence, events
+from support.kafka import assert_as_run_gives, essence, events
 from support.tiny import write_task
 
 
@@ -32,6 +29,16 @@ def test_two_workers_with_a_kill_replay_whole_and_from_mid_window(topics, tmp_pa
     assert "for context" in record(topics, task, path, "--from", 17, "--to", 40)
     assert f"\n{inside} decisions agree byte for byte and 0 differ" in riparian("replay", path, "--vary").stdout
     assert (topics.committed(), workers[1].log.read_text().count("ready")) == (committed, rebalances)
+
+
+def test_a_fitted_task_runs_in_the_worker(topics, tmp_path, task_file):
+    labelled = [event | {"labels": {"upset": event["id"] < 10}} for event in events(20)]
+    path, task = write_lines(tmp_path / "events.jsonl", labelled), tmp_path / "fitted.toml"
+    riparian("fit", task_file, path, "-o", task)
+    topics.send(path)
+    assert_as_run_gives(topics.finish(topics.start_worker(task), 20), task, path)
+    record(topics, task, tmp_path / "stream.rec")
+    assert riparian("replay", tmp_path / "stream.rec").stdout.startswith("20 decisions agree")
 
 
 def test_times_changed_tasks_and_sending_again(topics, tmp_path, model):

@@ -1,0 +1,66 @@
+"""An evaluation as tables, and as a page."""
+
+from collections.abc import Iterator
+
+from riparian.replay.evaluation import Evaluation, Quality
+from riparian.replay.page import COLOURS, Line, Page
+from riparian.replay.tables import Table, confusion_table, number
+
+_MOST_OPTIONS = 12
+
+
+def warnings(evaluation: Evaluation) -> list[str]:
+    return evaluation.warnings + [
+        f"{name}: {text}" for name, one in evaluation.questions.items() for text in one.warnings
+    ]
+
+
+def overview(evaluation: Evaluation) -> Table:
+    rows = [
+        [
+            name,
+            f"{one.events:,}",
+            "{:.3f} ({:.2f} to {:.2f})".format(one.accuracy, *one.accuracy_interval),
+            *map(number, (one.majority_baseline, one.macro_f1, one.auroc, one.brier, one.calibration_error)),
+        ]
+        for name, one in evaluation.questions.items()
+    ]
+    headings = ["question", "events", "accuracy (95%)", "majority", "macro F1", "AUROC", "Brier", "calibration error"]
+    return Table(f"{evaluation.task}: {evaluation.labelled:,} labelled events", headings, rows)
+
+
+def details(name: str, one: Quality) -> Iterator[Table]:
+    options, title = list(one.options.items()), f"{name}: options"
+    if len(options) > _MOST_OPTIONS:
+        options, title = (
+            sorted(options, key=lambda o: (not o[1].events, o[1].recall or 0))[:_MOST_OPTIONS],
+            f"{name}: the weakest options",
+        )
+    rows = [[option, str(share.events), number(share.precision), number(share.recall)] for option, share in options]
+    yield Table(title, ["option", "labels", "precision", "recall"], rows)
+    if one.actions:
+        rows = [[action, f"{s.events / one.events:.0%}", number(s.precision)] for action, s in one.actions.items()]
+        yield Table(f"{name}: actions", ["action", "coverage", "precision"], rows)
+    if one.mistakes:
+        yield confusion_table(f"{name}: confusion", ("label", "answer"), one.confusion)
+        rows = [[m.id, m.label, f"{m.probability:.2f} {m.answer}", m.event] for m in one.mistakes]
+        yield Table(f"{name}: the worst mistakes", ["id", "label", "answer", "event"], rows)
+
+
+def page(evaluation: Evaluation) -> Page:
+    page = Page("Riparian: an evaluation")
+    for warning in warnings(evaluation):
+        page.text(warning, kind="bad")
+    page.table(overview(evaluation))
+    for name, one in evaluation.questions.items():
+        page.text(name, "h2")
+        measured = Line("measured", [(said, was) for said, was, _ in one.reliability], COLOURS[0])
+        page.chart(
+            "Reliability",
+            ("probability given", "share right"),
+            [measured, Line("calibrated", [(0, 0), (1, 1)], "#868e96", True)],
+        )
+        page.chart("Coverage", ("share of events, surest first", "share right"), [Line("", one.coverage, COLOURS[0])])
+        for table in details(name, one):
+            page.table(table)
+    return page
