@@ -18,7 +18,9 @@ INLINE void spin(Words words) {
     for (int step = 0; step < STEPS; step++)
         _Pragma("GCC unroll 20") for (int i = 0; i < CHAINS; i++) {
             OPAQUE(a);
-            sums[i] = words == FLOATS ? v_fma(a, b, sums[i]) : words == SHORTS ? v_dot_shorts(a, b, sums[i]) : v_dot_bytes(a, b, sums[i]);
+            sums[i] = words == FLOATS   ? v_fma(a, b, sums[i])
+                      : words == SHORTS ? v_dot_shorts(a, b, sums[i])
+                                        : v_dot_bytes(a, b, sums[i]);
         }
     _Pragma("GCC unroll 20") for (int i = 0; i < CHAINS; i++) OPAQUE(sums[i]);
 }

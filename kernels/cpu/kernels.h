@@ -35,11 +35,14 @@ static inline Place place_of(int unit, int parts, int items, int bands) {
     return (Place){unit / count, first + unit % count, first, count};
 }
 
-static inline int bands_for(int rows, int threads) { return rows < 2 * BAND_ROWS ? 1 : min_int(threads, rows / BAND_ROWS); }
+static inline int bands_for(int rows, int threads) {
+    return rows < 2 * BAND_ROWS ? 1 : min_int(threads, rows / BAND_ROWS);
+}
 
 /* out = (add + bias) + slice 0 + slice 1 + ..., where a slice is one chain of fused multiply-adds from zero.
  * When gated, strips alternate between gate and up, and out = silu(gate) * up has half as many columns.
- * With `gelu`, out is the GELU (in its tanh form) of the sum. In int8 there are no slices, and `quantize` must run first. */
+ * With `gelu`, out is the GELU (in its tanh form) of the sum. In int8 there are no slices, and `quantize` must run
+ * first. */
 typedef struct {
     const float *x;       /* [rows][stride] */
     const float *weights; /* [columns / STRIP][stride][STRIP] */

@@ -58,7 +58,8 @@ static void work(Pool *pool, int me) {
         int done = 0;
         for (int turn = 0; turn < threads; turn++) {
             int owner = (me + turn) % threads;
-            int first = (int64_t)stage.units * owner / threads, size = (int64_t)stage.units * (owner + 1) / threads - first;
+            int first = (int64_t)stage.units * owner / threads,
+                size = (int64_t)stage.units * (owner + 1) / threads - first;
             atomic_int *taken = &counters[owner].value;
             /* Taking units waits for this core's pending stores, so take several while many are left. */
             for (int left; (left = size - atomic_load_explicit(taken, memory_order_relaxed)) > 0;) {

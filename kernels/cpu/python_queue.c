@@ -87,13 +87,15 @@ static PyObject *result(Queue *self) { return self->failed ? NULL : Py_NewRef(Py
 static PyObject *queue_pack(Queue *self, PyObject *args) {
     PyObject *source, *weights, *scales;
     Pack op;
-    if (!begin(self) || !PyArg_ParseTuple(args, "OOOii", &source, &weights, &scales, &op.columns, &op.stride)) return NULL;
+    if (!begin(self) || !PyArg_ParseTuple(args, "OOOii", &source, &weights, &scales, &op.columns, &op.stride))
+        return NULL;
     int is_int8 = scales != Py_None;
     require(self, padded(op.columns) && padded(op.stride), "weights must be padded");
     op.source = INPUT(source, (size_t)op.columns * op.stride);
     op.weights = OUTPUT(weights, (size_t)op.columns * op.stride / (is_int8 ? 4 : 1));
     op.scales = is_int8 ? OUTPUT(scales, op.columns) : NULL;
-    note(self, self->isa->precisions[is_int8].pack, (Args){.pack = op}, op.columns / STRIP, quantize_scratch(op.stride));
+    note(self, self->isa->precisions[is_int8].pack, (Args){.pack = op}, op.columns / STRIP,
+         quantize_scratch(op.stride));
     return result(self);
 }
 
@@ -110,7 +112,8 @@ static PyObject *queue_linear(Queue *self, PyObject *args) {
     require(self, op.slices <= MAX_SLICES && op.gated + op.gelu + op.add <= 1, "no such product");
     for (int i = 0; i < op.slices && !self->failed; i++) {
         op.ends[i] = (int)PyLong_AsLong(PyTuple_GetItem(ends, i));
-        require(self, op.ends[i] > (i ? op.ends[i - 1] : 0) && op.ends[i] <= op.stride, "slices must rise within a row");
+        require(self, op.ends[i] > (i ? op.ends[i - 1] : 0) && op.ends[i] <= op.stride,
+                "slices must rise within a row");
     }
     op.x = INPUT(x, (size_t)op.rows * op.stride);
     int is_int8 = scales != Py_None;
@@ -119,7 +122,8 @@ static PyObject *queue_linear(Queue *self, PyObject *args) {
     op.quantized = is_int8 ? OUTPUT(quantized, op.rows * quantized_stride(op.stride) / 4) : NULL;
     op.bias = OPTIONAL(bias, op.columns);
     op.out = OUTPUT(out, (size_t)op.rows * op.columns / (op.gated ? 2 : 1));
-    if (is_int8) note(self, self->isa->quantize, (Args){.linear = op}, ceil_div(op.rows, ROW_UNIT), quantize_scratch(op.stride));
+    if (is_int8)
+        note(self, self->isa->quantize, (Args){.linear = op}, ceil_div(op.rows, ROW_UNIT), quantize_scratch(op.stride));
     note(self, self->isa->precisions[is_int8].linear, (Args){.linear = op}, linear_units(self->isa, &op), 0);
     return result(self);
 }
@@ -181,7 +185,8 @@ static PyObject *queue_attention(Queue *self, PyObject *args) {
     op.qkv = INPUT(qkv, (size_t)walk->row_limit * op.qkv_stride);
     op.rotary = OPTIONAL(rotary, (size_t)walk->row_limit * op.turned);
     require(self, op.rotary || !op.turned, "a rotation needs its table");
-    op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads * head_page_words(op.head_size, is_int16));
+    op.pages = OUTPUT(pages, (size_t)ceil_div(walk->slot_limit, STRIP) * op.kv_heads *
+                                 head_page_words(op.head_size, is_int16));
     op.norm = OPTIONAL(norm, op.head_size);
     const Precision *kernels = &self->isa->precisions[is_int16];
     if (out == Py_None) {

@@ -23,5 +23,6 @@ INLINE void v_store_bytes(int8_t *to, ivec v) {
 
 INLINE vec v_dot_shorts(vec a, vec b, vec sum) {
     int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    return (vec)vaddq_s32((int32x4_t)sum, vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+    return (vec)vaddq_s32((int32x4_t)sum,
+                          vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }

@@ -35,27 +35,32 @@ INLINE int seen(const Asker *ask, int row) { return last_seen(ask, row / ask->he
 /* A span that is no whole page is scored as if it were. The next span, or the softmax, overwrites the excess. */
 INLINE void score_tile(const Asker *ask, int rows, int strips, int row, const Span *spans, Prefetch ahead) {
     const float *keys[TILE_STRIPS];
-    UNROLL for (int s = 0; s < strips; s++) keys[s] = head_page(ask->op, spans[s].slot, ask->kv_head) + spans[s].slot % STRIP;
+    UNROLL for (int s = 0; s < strips; s++)
+        keys[s] = head_page(ask->op, spans[s].slot, ask->kv_head) + spans[s].slot % STRIP;
     Tile tile;
     EACH_CELL(rows, strips) tile[r][v] = v_set(0);
-    tile_multiply(FLOATS, tile, rows, strips, ask->queries + row * QUERY_STRIDE, QUERY_STRIDE, keys, STRIP, ask->op->head_size, &ahead);
+    tile_multiply(FLOATS, tile, rows, strips, ask->queries + row * QUERY_STRIDE, QUERY_STRIDE, keys, STRIP,
+                  ask->op->head_size, &ahead);
     float *scores = ask->scores + (size_t)row * ask->stride;
     size_t stride = ask->stride;
     int positions[TILE_STRIPS];
     UNROLL for (int s = 0; s < strips; s++) positions[s] = spans[s].position;
-    EACH_CELL(rows, strips) v_store(scores + r * stride + positions[v / STRIP_VECS] + v % STRIP_VECS * LANES, tile[r][v]);
+    EACH_CELL(rows, strips)
+        v_store(scores + r * stride + positions[v / STRIP_VECS] + v % STRIP_VECS * LANES, tile[r][v]);
 }
 
 static TARGET __attribute__((noinline)) void score(const Asker *ask) {
     for (int span = 0; span < ask->span_count; span += TILE_STRIPS)
         for (int row = 0; row < ask->rows; row += TILE_ROWS) {
             int rows = min_int(TILE_ROWS, ask->rows - row), strips = min_int(TILE_STRIPS, ask->span_count - span);
-            for (int limit = seen(ask, row + rows - 1); strips && ask->spans[span + strips - 1].position >= limit;) strips--;
+            for (int limit = seen(ask, row + rows - 1); strips && ask->spans[span + strips - 1].position >= limit;)
+                strips--;
             /* Each tile fetches one page of the next round. */
             int next = min_int(span + TILE_STRIPS + row / TILE_ROWS % TILE_STRIPS, ask->span_count - 1);
             Prefetch ahead = {(const char *)head_page(ask->op, ask->spans[next].slot, ask->kv_head), 64};
             WITH_CONSTANT(ROWS, rows, TILE_ROWS,
-                WITH_CONSTANT(STRIPS, strips, TILE_STRIPS, score_tile(ask, ROWS, STRIPS, row, ask->spans + span, ahead)));
+                          WITH_CONSTANT(STRIPS, strips, TILE_STRIPS,
+                                        score_tile(ask, ROWS, STRIPS, row, ask->spans + span, ahead)));
         }
 }
 
@@ -83,13 +88,15 @@ INLINE void mix_tile(const Asker *ask, int rows, int strips, int row, int column
     for (int i = first; i < end && ask->spans[i].position < limit; i++) {
         Span span = ask->spans[i];
         const float *values[TILE_STRIPS];
-        UNROLL for (int s = 0; s < strips; s++) values[s] = slot_values(ask->op, span.slot, ask->kv_head) + column + s * STRIP;
+        UNROLL for (int s = 0; s < strips; s++)
+            values[s] = slot_values(ask->op, span.slot, ask->kv_head) + column + s * STRIP;
         /* Each tile fetches its share of the next round. */
         int next = ask->spans[min_int(i + VALUE_SPANS, ask->span_count - 1)].slot / STRIP * STRIP;
-        Prefetch ahead = {(const char *)(slot_values(ask->op, next, ask->kv_head) + column + row / TILE_ROWS % TILE_STRIPS * STRIP),
-                          sizeof(float) * value_stride};
-        tile_multiply(FLOATS, tile, rows, strips, ask->scores + (size_t)row * ask->stride + span.position, ask->stride, values,
-                      value_stride, min_int(span.count, limit - span.position), &ahead);
+        Prefetch ahead = {
+            (const char *)(slot_values(ask->op, next, ask->kv_head) + column + row / TILE_ROWS % TILE_STRIPS * STRIP),
+            sizeof(float) * value_stride};
+        tile_multiply(FLOATS, tile, rows, strips, ask->scores + (size_t)row * ask->stride + span.position, ask->stride,
+                      values, value_stride, min_int(span.count, limit - span.position), &ahead);
     }
     EACH_CELL(rows, strips) v_store(sums + r * QUERY_STRIDE + v * LANES, tile[r][v]);
 }
@@ -110,7 +117,8 @@ static TARGET __attribute__((noinline)) void mix(const Asker *ask) {
             const float *values = slot_values(ask->op, ask->slots[position - ask->position], ask->kv_head);
             vec weight = v_set(ask->scores[(size_t)row * ask->stride + position]);
             float *sums = ask->sums + row * QUERY_STRIDE;
-            for (int i = 0; i < size; i += LANES) v_store(sums + i, v_fma(weight, v_load(values + i), v_load(sums + i)));
+            for (int i = 0; i < size; i += LANES)
+                v_store(sums + i, v_fma(weight, v_load(values + i), v_load(sums + i)));
         }
 }
 
@@ -120,9 +128,11 @@ static TARGET void attend(const void *args, int unit, void *scratch) {
     prefetch_rows(&ask);
     ask.stride = score_stride(last_seen(&ask, ask.tokens - 1) + 1);
     float scale = 1.0f / __builtin_sqrtf((float)op->head_size), inverses[QUERY_ROWS];
-    EACH_QUERY(&ask) rotate(op, query_head(&ask, token, head), ask.first_query + token, scale, ask.queries + row * QUERY_STRIDE);
+    EACH_QUERY(&ask)
+        rotate(op, query_head(&ask, token, head), ask.first_query + token, scale, ask.queries + row * QUERY_STRIDE);
     score(&ask);
-    EACH_QUERY(&ask) inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, last_seen(&ask, token) + 1);
+    EACH_QUERY(&ask)
+        inverses[row] = 1.0f / exponentiate(ask.scores + (size_t)row * ask.stride, last_seen(&ask, token) + 1);
     mix(&ask);
     store_heads(&ask, inverses);
 }

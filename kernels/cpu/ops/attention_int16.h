@@ -1,7 +1,7 @@
 /* The attention of int8 models. Queries, keys, weights and values are int16, with a scale per token and head.
  *
- * Every sum is of integers, the softmax's too, so no order matters. Scores are therefore laid out as the pages are: STRIP
- * columns for each span, with the slots that a row mustn't see masked out. */
+ * Every sum is of integers, the softmax's too, so no order matters. Scores are therefore laid out as the pages are:
+ * STRIP columns for each span, with the slots that a row mustn't see masked out. */
 
 enum {
     VALUE_LIMIT = 511,
@@ -17,7 +17,8 @@ typedef struct {
 } ShortPage;
 
 INLINE ShortPage short_page(const Attention *op, int slot, int kv_head) {
-    float *keys = op->pages + ((size_t)((unsigned)slot / STRIP) * op->kv_heads + kv_head) * head_page_words(op->head_size, 1);
+    float *keys =
+        op->pages + ((size_t)((unsigned)slot / STRIP) * op->kv_heads + kv_head) * head_page_words(op->head_size, 1);
     float *scales = keys + op->head_size / 2 * STRIP;
     return (ShortPage){keys, scales + 2 * STRIP, scales, scales + STRIP};
 }
@@ -57,9 +58,11 @@ static TARGET void store_keys_int16(const void *args, int unit, void *scratch) {
         copy_head(key + op->kv_heads * size, size, value);
         float value_scale = quantize_shorts(value, padded, VALUE_LIMIT, rounded);
         /* Half words one at a time: another thread may be storing the other slot of the pair. */
-        for (int i = 0; i < padded; i++) memcpy((int16_t *)(page.values + lane / 2 * padded + i) + lane % 2, rounded + i, 2);
+        for (int i = 0; i < padded; i++)
+            memcpy((int16_t *)(page.values + lane / 2 * padded + i) + lane % 2, rounded + i, 2);
         page.key_scales[lane] = key_scale;
-        page.value_scales[lane] = value_scale + (key_scale - key_scale); /* a key that isn't finite spoils its readers */
+        /* A key that isn't finite spoils its readers. */
+        page.value_scales[lane] = value_scale + (key_scale - key_scale);
     }
 }
 
@@ -80,7 +83,8 @@ INLINE float describe_columns(const Asker *ask, const Columns *columns) {
         ShortPage page = short_page(ask->op, span.slot, ask->kv_head);
         UNROLL for (int v = 0; v < STRIP; v += LANES) {
             ivec offset = v_lane_numbers() + (v - span.slot % STRIP);
-            ivec outside = (ivec)((uvec)offset >= (uint32_t)span.count), position = (offset + span.position) | (ivec)((uvec)outside >> 1);
+            ivec outside = (ivec)((uvec)offset >= (uint32_t)span.count),
+                 position = (offset + span.position) | (ivec)((uvec)outside >> 1);
             position &= 0x7fffffff;
             vec scales = v_load(page.value_scales + v);
             largest = v_larger_magnitude(largest, (vec)((ivec)scales & (position <= ask->position)));
@@ -134,7 +138,8 @@ static TARGET __attribute__((noinline)) void score_shorts(const Asker *ask, cons
 INLINE vec v_rough_exp2(vec x) {
     x = v_max(x, v_set(-120.0f));
     vec shifted = x + v_set(ROUNDER), r = x - (shifted - v_set(ROUNDER));
-    vec series = v_fma(v_fma(v_fma(v_set(0.0551716f), r, v_set(0.2426111f)), r, v_set(0.6932610f)), r, v_set(0.9999281f));
+    vec series =
+        v_fma(v_fma(v_fma(v_set(0.0551716f), r, v_set(0.2426111f)), r, v_set(0.6932610f)), r, v_set(0.9999281f));
     return (vec)((uvec)series + ((uvec)shifted << 23));
 }
 
@@ -156,7 +161,8 @@ INLINE uint64_t weigh(const float *scores, const Columns *columns, float top, fl
     return total;
 }
 
-INLINE void mix_short_tile(const Asker *ask, const Columns *columns, int rows, int strips, int row, int column, int first, int end) {
+INLINE void mix_short_tile(const Asker *ask, const Columns *columns, int rows, int strips, int row, int column,
+                           int first, int end) {
     float *sums = ask->sums + row * QUERY_STRIDE + column;
     int value_stride = round_up(ask->op->head_size, STRIP);
     Tile tile;
@@ -167,7 +173,8 @@ INLINE void mix_short_tile(const Asker *ask, const Columns *columns, int rows, i
         UNROLL for (int s = 0; s < strips; s++) values[s] = page + s * STRIP;
         /* Each tile fetches its share of the next round. */
         int next = ask->spans[min_int(i + SHORT_VALUE_SPANS, ask->span_count - 1)].slot;
-        const float *wanted = short_page(ask->op, next, ask->kv_head).values + column + row / TILE_ROWS % TILE_STRIPS * STRIP;
+        const float *wanted =
+            short_page(ask->op, next, ask->kv_head).values + column + row / TILE_ROWS % TILE_STRIPS * STRIP;
         Prefetch ahead = {(const char *)wanted, sizeof(float) * value_stride};
         tile_multiply(SHORTS, tile, rows, strips, columns->weights + ((size_t)row * ask->stride + i * STRIP) / 2,
                       ask->stride / 2, values, value_stride, STRIP / 2, &ahead);
@@ -183,7 +190,8 @@ static TARGET __attribute__((noinline)) void mix_shorts(const Asker *ask, const 
                 int rows = min_int(TILE_ROWS, ask->rows - row), strips = min_int(TILE_STRIPS, (size - column) / STRIP);
                 int end = min_int(span + SHORT_VALUE_SPANS, ask->span_count);
                 WITH_CONSTANT(ROWS, rows, TILE_ROWS,
-                    WITH_CONSTANT(STRIPS, strips, TILE_STRIPS, mix_short_tile(ask, columns, ROWS, STRIPS, row, column, span, end)));
+                              WITH_CONSTANT(STRIPS, strips, TILE_STRIPS,
+                                            mix_short_tile(ask, columns, ROWS, STRIPS, row, column, span, end)));
             }
 }
 
@@ -197,7 +205,9 @@ static TARGET void attend_int16(const void *args, int unit, void *scratch) {
 
     float scales[QUERY_ROWS], largest_value = describe_columns(&ask, &columns);
     float to_bits = 0x1.715476p+0f / __builtin_sqrtf((float)op->head_size);
-    EACH_QUERY(&ask) scales[row] = quantize_head(op, query_head(&ask, token, head), ask.first_query + token, (int16_t *)(ask.queries + row * QUERY_STRIDE));
+    EACH_QUERY(&ask)
+        scales[row] = quantize_head(op, query_head(&ask, token, head), ask.first_query + token,
+                                    (int16_t *)(ask.queries + row * QUERY_STRIDE));
     EACH_QUERY(&ask) columns.row_positions[row] = last_seen(&ask, token);
     vec tops[QUERY_ROWS];
     score_shorts(&ask, &columns, tops);
@@ -209,7 +219,9 @@ static TARGET void attend_int16(const void *args, int unit, void *scratch) {
         int16_t *weights = (int16_t *)columns.weights + (size_t)row * ask.stride;
         uint64_t total;
         /* Attention spread over very many positions needs coarser weights, or the sum of the values could overflow. */
-        while ((total = weigh(scores, &columns, max_lanes(tops[row]), scale, bits, gain_for(largest_value, 1), weights)) > WEIGHT_SUM_LIMIT && bits > 0)
+        while ((total = weigh(scores, &columns, max_lanes(tops[row]), scale, bits, gain_for(largest_value, 1),
+                              weights)) > WEIGHT_SUM_LIMIT &&
+               bits > 0)
             for (; total > WEIGHT_SUM_LIMIT; total /= 2) bits -= 1;
         scales[row] = largest_value / (float)total + (scales[row] - scales[row]);
     }

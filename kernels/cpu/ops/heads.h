@@ -35,7 +35,8 @@ INLINE void rotate(const Attention *op, const float *head, int query, float scal
     }
 }
 
-/* A few consecutive tokens, and the query heads that share one key-value head. Row r is head r % heads of token r / heads. */
+/* A few consecutive tokens, and the query heads that share one key-value head.
+ * Row r is head r % heads of token r / heads. */
 typedef struct {
     const Attention *op;
     const Span *spans;
@@ -61,11 +62,21 @@ INLINE Asker asker_for(const Attention *op, int unit, float *scratch) {
     int kv_head = place.part / parts, skipped = place.part % parts * QUERY_ROWS;
     int heads = min_int(QUERY_ROWS, shared - skipped);
     return (Asker){
-        .op = op, .spans = walk->spans + group.span, .span_count = group.span_count, .slots = walk->slots + group.first,
-        .kv_head = kv_head, .first_head = kv_head * shared + skipped, .heads = heads, .first_query = group.first,
-        .tokens = group.count, .rows = group.count * heads, .advance = walk->is_causal,
+        .op = op,
+        .spans = walk->spans + group.span,
+        .span_count = group.span_count,
+        .slots = walk->slots + group.first,
+        .kv_head = kv_head,
+        .first_head = kv_head * shared + skipped,
+        .heads = heads,
+        .first_query = group.first,
+        .tokens = group.count,
+        .rows = group.count * heads,
+        .advance = walk->is_causal,
         .position = walk->is_causal ? walk->positions[group.first] : walk->context - 1,
-        .queries = scratch, .sums = scratch + QUERY_ROWS * QUERY_STRIDE, .scores = scratch + 2 * QUERY_ROWS * QUERY_STRIDE,
+        .queries = scratch,
+        .sums = scratch + QUERY_ROWS * QUERY_STRIDE,
+        .scores = scratch + 2 * QUERY_ROWS * QUERY_STRIDE,
     };
 }
 
@@ -79,7 +90,8 @@ INLINE void prefetch_rows(const Asker *ask) {
     const Attention *op = ask->op;
     for (int token = 0; token < ask->tokens; token++) {
         const float *queries = query_head(ask, token, ask->first_head);
-        const float *out = op->out + (size_t)(ask->first_query + token) * op->out_stride + ask->first_head * op->head_size;
+        const float *out =
+            op->out + (size_t)(ask->first_query + token) * op->out_stride + ask->first_head * op->head_size;
         for (int i = 0; i < ask->heads * op->head_size; i += STRIP) {
             __builtin_prefetch(queries + i);
             __builtin_prefetch(out + i, 1);

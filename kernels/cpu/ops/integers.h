@@ -15,7 +15,8 @@ INLINE void v_store_shorts(int16_t *to, ivec v) { *(shorts *)to = __builtin_conv
 INLINE ivec v_larger_magnitude(ivec largest, vec x) { return v_max_int(largest, (ivec)x & 0x7fffffff); }
 
 INLINE float largest_magnitude(ivec largest) {
-    UNROLL for (int half = LANES / 2; half; half /= 2) largest = v_larger_magnitude(largest, v_swap((vec)largest, half));
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        largest = v_larger_magnitude(largest, v_swap((vec)largest, half));
     return ((vec)largest)[0];
 }
 

@@ -8,7 +8,8 @@ static TARGET void pack(const void *args, int strip, void *scratch) {
     const float *source = op->source + (size_t)strip * STRIP * op->stride;
     float *packed = (float *)op->weights + (size_t)strip * STRIP * op->stride;
     for (int k = 0; k < op->stride; k++)
-        for (int column = 0; column < STRIP; column++) packed[k * STRIP + column] = source[(size_t)column * op->stride + k];
+        for (int column = 0; column < STRIP; column++)
+            packed[k * STRIP + column] = source[(size_t)column * op->stride + k];
 }
 
 /* The tiles of a panel share the job of fetching the next one, so that weights arrive from memory during arithmetic.
@@ -52,10 +53,12 @@ INLINE void add_slices(const Linear *op, float sums[][PANEL], int rows, const fl
     for (int strip = 0; strip < PANEL_STRIPS; strip += TILE_STRIPS)
         for (int slice = 0, k = 0; slice < op->slices; k = op->ends[slice++]) {
             const float *weights[TILE_STRIPS];
-            UNROLL for (int s = 0; s < TILE_STRIPS; s++) weights[s] = panel + ((size_t)(strip + s) * op->stride + k) * STRIP;
+            UNROLL for (int s = 0; s < TILE_STRIPS; s++)
+                weights[s] = panel + ((size_t)(strip + s) * op->stride + k) * STRIP;
             Tile tile;
             EACH_CELL(rows, TILE_STRIPS) tile[r][v] = v_set(0);
-            tile_multiply(FLOATS, tile, rows, TILE_STRIPS, x + k, op->stride, weights, STRIP, op->ends[slice] - k, &ahead);
+            tile_multiply(FLOATS, tile, rows, TILE_STRIPS, x + k, op->stride, weights, STRIP, op->ends[slice] - k,
+                          &ahead);
             EACH_CELL(rows, TILE_STRIPS) {
                 float *sum = sums[r] + strip * STRIP + v * LANES;
                 v_store(sum, v_load(sum) + tile[r][v]);
@@ -68,7 +71,8 @@ static TARGET void linear(const void *args, int unit, void *scratch) {
     Place place = place_of(unit, op->columns / PANEL, ceil_div(op->rows, TILE_ROWS), op->bands);
     int row = place.item * TILE_ROWS, rows = min_int(TILE_ROWS, op->rows - row), column = place.part * PANEL;
     const float *panel = op->weights + (size_t)column * op->stride;
-    Prefetch ahead = next_panel(panel, sizeof(float) * PANEL * op->stride, place, PANEL_STRIPS / TILE_STRIPS * op->stride);
+    Prefetch ahead =
+        next_panel(panel, sizeof(float) * PANEL * op->stride, place, PANEL_STRIPS / TILE_STRIPS * op->stride);
     _Alignas(64) float sums[TILE_ROWS][PANEL];
     start_sums(op, sums, rows, row, column);
     WITH_CONSTANT(ROWS, rows, TILE_ROWS, add_slices(op, sums, ROWS, op->x + (size_t)row * op->stride, panel, ahead));

@@ -73,7 +73,8 @@ INLINE void add_products(const Linear *op, float sums[][PANEL], int rows, const 
         UNROLL for (int s = 0; s < TILE_STRIPS; s++) weights[s] = panel + (size_t)(strip + s) * words * STRIP;
         Tile tile;
         EACH_CELL(rows, TILE_STRIPS)
-            tile[r][v] = (vec)((uvec){0} - WEIGHT_OFFSET * (uint32_t)((const RowScale *)(x + r * x_stride + op->stride))->sum);
+            tile[r][v] =
+                (vec)((uvec){0} - WEIGHT_OFFSET * (uint32_t)((const RowScale *)(x + r * x_stride + op->stride))->sum);
         tile_multiply(BYTES, tile, rows, TILE_STRIPS, (const float *)x, x_stride / 4, weights, STRIP, words, &ahead);
         EACH_CELL(rows, TILE_STRIPS) {
             float *sum = sums[r] + strip * STRIP + v * LANES;

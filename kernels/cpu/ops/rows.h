@@ -1,6 +1,7 @@
 /* Operations on each row alone. */
 
-#define EACH_ROW(unit, rows) for (size_t row = (size_t)(unit) * ROW_UNIT; row < (size_t)min_int((rows), ((unit) + 1) * ROW_UNIT); row++)
+#define EACH_ROW(unit, rows) \
+    for (size_t row = (size_t)(unit) * ROW_UNIT; row < (size_t)min_int((rows), ((unit) + 1) * ROW_UNIT); row++)
 
 static TARGET void rms_norm(const void *args, int unit, void *scratch) {
     const Norm *op = args;

@@ -6,7 +6,8 @@ typedef enum { FLOATS, SHORTS, BYTES } Words;
 
 typedef vec Tile[TILE_ROWS][TILE_VECS];
 
-#define EACH_CELL(rows, strips) UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < (strips) * STRIP_VECS; v++)
+#define EACH_CELL(rows, strips) \
+    UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < (strips) * STRIP_VECS; v++)
 
 /* Runs `call` with `name` as a compile-time constant equal to `count`, so that a tile stays in registers. */
 #define WITH_CASE(n, limit, name, call) \
