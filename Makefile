@@ -44,8 +44,8 @@ bench: .venv/installed .venv/installed-peers
 GPU_PYTHON ?= $(BIN)/python
 gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/installed .venv/installed-dev)
 	$(GPU_PYTHON) -P -m riparian doctor --device cuda
-	RIPARIAN_TEST_DEVICE=cuda $(GPU_PYTHON) -P -m pytest tests/kernels/test_ops.py tests/engine/test_triton.py
-	$(GPU_PYTHON) benchmarks/large.py --seconds 300 $(ARGS)
+	RIPARIAN_TEST_DEVICE=cuda $(GPU_PYTHON) -P -m pytest tests/kernels/test_ops.py tests/engine/test_triton.py; \
+	tests=$$?; $(GPU_PYTHON) benchmarks/large.py --seconds 300 $(ARGS) && exit $$tests
 
 clean:
 	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so

@@ -4,6 +4,7 @@ It needs no network. Everyone gets token ids, and each contestant has a process,
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import random
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ from riparian.engine.frames import Frame, frame_tokens
 from riparian.engine.tokenizer import Tokens
 
 _ROOT, _WINDOW, _OPTIONS = 12, 8, [1, 2]
+_TIMES = "seconds by workload: "  # among whatever else a peer prints
 _FRAMES = "A frame in a window of 8"
 # The tokens of an event, and of each question.
 _WORKLOADS = {
@@ -104,11 +107,13 @@ def _measure(options: argparse.Namespace, shape: str, contestant: str) -> dict[s
     seconds: dict[str, list[float]] = {}
     for workload in _workloads(options, shape):
         warm_up = _WINDOW - 1 if workload == _FRAMES else 1
-        for _, prompt in zip(range(warm_up + options.rounds), _prompts(workload, SHAPES[shape]), strict=False):
-            began = time.perf_counter()
-            ask(*prompt)
-            seconds.setdefault(workload, []).append(time.perf_counter() - began)
-        del seconds[workload][:warm_up]
+        times = []
+        with contextlib.suppress(MemoryError):  # of a cache that is too small for this workload
+            for prompt in islice(_prompts(workload, SHAPES[shape]), warm_up + options.rounds):
+                began = time.perf_counter()
+                ask(*prompt)
+                times.append(time.perf_counter() - began)
+            seconds[workload] = times[warm_up:]
     return seconds
 
 
@@ -126,8 +131,8 @@ def _in_a_process(shape: str, contestant: str, seconds_left: float) -> dict[str,
     except subprocess.TimeoutExpired:
         return "no time left"
     if done.returncode == 0:
-        return json.loads(done.stdout.splitlines()[-1])
-    if "out of memory" in done.stderr.lower():
+        return json.loads(done.stdout.partition(_TIMES)[2].splitlines()[0])
+    if any(sign in done.stderr.lower() for sign in ("out of memory", "can't reserve a cache")):
         return "too large"
     print(done.stderr[-2000:], file=sys.stderr)
     return "failed"
@@ -143,14 +148,15 @@ def main() -> None:
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        print(json.dumps(_measure(options, *options.measure)))
+        print(_TIMES + json.dumps(_measure(options, *options.measure)))
         return
     wide = "bfloat16" if options.device == "cuda" else "float32"
     contestants = list(dict.fromkeys([f"Riparian {wide}", f"transformers {wide}", "transformers bfloat16"]))
     contestants += ["Riparian int8"] + ["vLLM bfloat16"] * bool(importlib.util.find_spec("vllm"))
     deadline = time.monotonic() + options.seconds
-    # vLLM starts slowly, so it comes last. Without a real processor it can't be given frames.
-    pairs = sorted(((s, c) for s in options.shapes for c in contestants), key=lambda pair: "vLLM" in pair[1])
+    # Each contestant does all shapes before the next, and vLLM, which starts slowly, comes last. It can't be given
+    # frames without a real processor.
+    pairs = sorted(((s, c) for s in options.shapes for c in contestants), key=lambda pair: contestants.index(pair[1]))
     results = {
         (shape, name): "not run"
         if "vLLM" in name and _FRAMES in _workloads(options, shape)
@@ -159,7 +165,13 @@ def main() -> None:
     }
 
     def cell(result: dict[str, list[float]] | str, workload: str) -> str:
-        return result if isinstance(result, str) else report.milliseconds(result[workload])
+        return (
+            result
+            if isinstance(result, str)
+            else report.milliseconds(result[workload])
+            if workload in result
+            else "too large"
+        )
 
     rows = [
         [shape, workload, *(cell(results[shape, name], workload) for name in contestants)]

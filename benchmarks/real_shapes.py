@@ -18,6 +18,7 @@ from riparian.schemas.task import Model
 def _text(family: str, layers: int, hidden: int, inner: int, heads: tuple[int, int, int], words: int) -> dict[str, Any]:
     return {
         "model_type": family,
+        "architectures": [f"{family.title()}ForCausalLM"],
         "num_hidden_layers": layers,
         "hidden_size": hidden,
         "intermediate_size": inner,

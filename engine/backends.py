@@ -47,7 +47,7 @@ def open_backend(settings: Settings, precision: str | None, heads: Heads | None 
         raise RiparianError(str(error) if device == "cpu" else f"device {device}: {error}") from None
     if device == "cuda" and heads is not None and (fault := selfcheck.fault(ops, heads)):
         raise RiparianError(
-            f"{ops.describe()} failed its self-check in {precision}: {fault}. Its answers can't be trusted. "
+            f"{ops.describe()} failed its self-check in {precision}: {fault}. "
             "Use --device cpu, and report this with the output of `riparian doctor`."
         )
     return ops

@@ -23,6 +23,7 @@ from riparian.schemas.errors import RiparianError
 
 log = logging.getLogger(__name__)
 
+_LEAST_CHUNK = 32  # tokens; a smaller step needs no less memory
 _HOST_CACHE_BYTES = 1 << 30
 _MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
 
@@ -46,21 +47,27 @@ class Result(NamedTuple):
 
 
 def load_model(checkpoint: Checkpoint, ops: Ops, taps: Sequence[int] = ()) -> Llama:
-    return Llama(ops, read_config(checkpoint), Weights(checkpoint), taps)
+    try:
+        return Llama(ops, read_config(checkpoint), Weights(checkpoint), taps)
+    except ops.memory_errors as error:
+        raise checkpoint.error(
+            f"it doesn't fit in memory ({type(error).__name__}). Beside another model on a GPU, set --cache-mb."
+        ) from None
 
 
 class Engine:
     def __init__(self, model: Llama, settings: Settings) -> None:
         self.model = model
         self._chunk_tokens = settings.max_batch_tokens
-        # A cached token of a frame keeps its row of the tower's output too.
-        self.page_bytes = model.page_bytes + (4 * PAGE * model.config.hidden_size if model.tower else 0)
+        # A cached token of a frame keeps its row of the tower's output too, on the host.
+        feature_bytes = 4 * PAGE * model.config.hidden_size if model.tower else 0
+        self.page_bytes = model.page_bytes + feature_bytes
         room = model.ops.cache_room()
         available = _MAX_PAGES if room is None else min(_MAX_PAGES, room // model.page_bytes)
         if settings.cache_mb is not None:
             wanted = int(settings.cache_mb * 2**20) // self.page_bytes
         else:
-            wanted = _HOST_CACHE_BYTES // self.page_bytes if room is None else available
+            wanted = min(available, _HOST_CACHE_BYTES // (self.page_bytes if room is None else max(1, feature_bytes)))
         # While a batch runs it may hold this much beyond the budget, and then one more request of any size: a trunk,
         # a question and its options, each at most a context.
         working = pages_for(4 * max(settings.max_batch_tokens, 256))
@@ -95,18 +102,17 @@ class Engine:
 
     def run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
         """For each of the model's taps the hidden state at every read, and where each request's reads begin."""
-        chunk_tokens = self._chunk_tokens
         while True:
             try:
-                return self._run(requests, chunk_tokens)
+                return self._run(requests)
             except self.model.ops.memory_errors:
-                if self._step_rows <= 1:
+                if self._step_rows <= _LEAST_CHUNK:
                     raise
-                chunk_tokens, self._step_rows = self._step_rows // 2, 0
-                log.warning("out of memory: trying the batch again, %d tokens at a time", chunk_tokens)
+                self._chunk_tokens, self._step_rows = min(self._step_rows, self._chunk_tokens) // 2, 0
+                log.warning("out of memory: going on with %d tokens at a time", self._chunk_tokens)
 
-    def _run(self, requests: Sequence[Request], chunk_tokens: int) -> tuple[list[Tensor], list[Result]]:
-        forest = Forest(chunk_tokens, self._compute)
+    def _run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
+        forest = Forest(self._chunk_tokens, self._compute)
         known: dict[tuple[Node, Branches], int] = {}
         results = []
         self._hidden = []

@@ -14,6 +14,7 @@ _DIGESTS = {"cpu-1": "06111d2efcf63bd5", "cpu-int8-1": "c74a22754ddee4ad"}
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 0.04, "int8": 0.08}  # as a share of the largest number
 _WIDTH, _HEADS = 128, Heads(4, 2, 32)
 _PAGES = 40
+_WIDE = 4096  # an MLP that takes a GPU's widest tiles
 _LONG = 530  # rows: more than a GPU replays from a graph
 
 
@@ -24,10 +25,10 @@ def integer_noise(seed: int, *shape: int) -> Floats:
     return noise.reshape(shape)
 
 
-def _block(ops: Ops, heads: Heads) -> Callable[[list[int], int], Floats]:
+def _block(ops: Ops, heads: Heads, inner: int) -> Callable[[list[int], int], Floats]:
     """A transformer block of made-up weights, as a function of where steps end, and of the first slot."""
     queries, qkv = heads.query * heads.size, (heads.query + 2 * heads.kv) * heads.size
-    shapes = [(qkv, _WIDTH), (_WIDTH, queries), *[(_WIDTH, _WIDTH)] * 3]
+    shapes = [(qkv, _WIDTH), (_WIDTH, queries), (inner, _WIDTH), (inner, _WIDTH), (_WIDTH, inner)]
     weights = [integer_noise(seed, *shape) / 4 for seed, shape in enumerate(shapes)]
     norm = ops.load_norm(integer_noise(5, _WIDTH), 1e-5)
     layer = Layer(
@@ -53,14 +54,14 @@ def _block(ops: Ops, heads: Heads) -> Callable[[list[int], int], Floats]:
 def fault(ops: Ops, heads: Heads = _HEADS) -> str | None:
     """What is wrong with the back end, if anything is."""
     if ops.arithmetic in _DIGESTS:
-        digest = hashlib.sha256(_block(ops, _HEADS)([37], 5).astype("<f4").tobytes()).hexdigest()[:16]
+        digest = hashlib.sha256(_block(ops, _HEADS, _WIDTH)([37], 5).astype("<f4").tobytes()).hexdigest()[:16]
         return None if digest == _DIGESTS[ops.arithmetic] else "this build computes other bits than it must"
     try:
-        run = _block(ops, heads)
+        run = _block(ops, heads, _WIDE)
         whole, pieces = run([_LONG], 0), run([1, 38, 201, _LONG], 21)
     except Exception as error:  # the compiler's and the driver's have no common class
-        return f"{type(error).__name__}: {str(error).strip()[-300:]}"
-    expected = _block(CpuOps("auto", 1), heads)([_LONG], 0)
+        return f"it could not run ({type(error).__name__}: {str(error).strip()[-300:]})"
+    expected = _block(CpuOps("auto", 1), heads, _WIDE)([_LONG], 0)
     error_share = float(np.abs(whole - expected).max() / np.abs(expected).max())
     if not error_share <= _TOLERANCES[ops.precision]:
         return f"its results are {error_share:.2%} away from the CPU's"

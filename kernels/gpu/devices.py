@@ -1,5 +1,6 @@
 """Where the kernels run: on an NVIDIA GPU, or through Triton's interpreter."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -41,16 +42,20 @@ class Cuda:
             raise ValueError(f"{self.name} has compute capability {major}.{minor}, and the kernels need 8.0")
         self.family = f"cuda-sm{major}{minor}-{_COMPILER}"
         self.place = torch.device("cuda")
-        self._pool = torch.cuda.graph_pool_handle()
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
         kernel[grid](*arguments, **options)
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         work()  # compiling and loading a kernel are not allowed during a capture
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
-            result = work()
+        graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # nor is destroying an old graph
+        try:
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                result = work()
+        finally:
+            if was_collecting:
+                gc.enable()
         return graph.replay, result
 
     def staging(self, words: int) -> torch.Tensor:
@@ -58,6 +63,7 @@ class Cuda:
         return torch.empty(words, dtype=torch.int32, pin_memory=True)
 
     def free_bytes(self) -> int:
+        gc.collect()
         torch.cuda.empty_cache()
         return max(0, int(torch.cuda.mem_get_info()[0]) - _SPARE_BYTES) * 9 // 10
 

@@ -45,7 +45,7 @@ class Steps:
         none = np.empty(0, np.int32)
         nothing = Step(none, none, none, np.zeros(_STATIC_SLOTS, np.int32), none)
         self._graphs = {}
-        for bucket in reversed(BUCKETS):  # so that the smaller ones fit in the largest one's memory
+        for bucket in reversed(BUCKETS):  # the largest sets the size of the static buffer
             plan = make_plan(nothing, np.empty((0, rotary), np.float32), np.empty((0, x), np.float32), tiling, bucket)
             if not self._graphs:
                 self._static = torch.empty(layout(plan).slots.stop, dtype=torch.int32, device=device.place)
@@ -66,4 +66,4 @@ class Steps:
         self._write(make_plan(step, rotary, x, self._tiling, bucket))
         replay, outs = self._graphs[bucket]
         replay()
-        return [out[: len(step.reads)].clone() for out in outs]  # the next replay of any bucket may overwrite them
+        return [out[: len(step.reads)].clone() for out in outs]  # the next replay overwrites them

@@ -74,7 +74,9 @@ def test_a_replayed_graph_gives_the_bits_of_plain_launches(model, monkeypatch):
 
 @pytest.fixture
 def short_self_check(monkeypatch):
-    monkeypatch.setattr(selfcheck, "_LONG", 210 if TRITON != "cuda" else selfcheck._LONG)
+    if TRITON != "cuda":
+        monkeypatch.setattr(selfcheck, "_LONG", 210)
+        monkeypatch.setattr(selfcheck, "_WIDE", 128)
 
 
 @each_precision

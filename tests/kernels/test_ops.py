@@ -10,7 +10,7 @@ from riparian.kernels.cpu import _native
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from riparian.kernels.protocol import Heads, Step
 from riparian.kernels.reference import ReferenceOps
-from support.backends import FAMILIES, TRITON, family, on_every_back_end
+from support.backends import FAMILIES, TRITON, family, needs_gpu, on_every_back_end
 
 REFERENCE = ReferenceOps()
 widths = st.integers(24, 200)  # enough outputs for the largest to set the scale of the tolerance
@@ -166,6 +166,18 @@ def test_int8_sums_are_exact_even_at_the_extremes(isa):
     ops = family(TRITON, "int8")[0] if isa == TRITON else CpuOps(isa, precision="int8")
     product = ops.read(ops.linear(ops.write(turned_back[:20]), ops.load_linear(turned_back[20:])))
     assert (product * 64 == whole[:20].astype(np.int64) @ whole[20:].astype(np.int64).T).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_the_widest_tiles(precision):
+    x, weights = noise(0, 3, 512), noise(1, 8192, 512)
+    agreed(family(TRITON, precision), lambda ops: ops.linear(ops.write(x), ops.load_linear(weights)))
+    agreed(
+        family(TRITON, precision),
+        lambda ops: ops.gated_linear(ops.write(x), ops.load_gated(*np.split(weights, 2))),
+        0.06,
+    )
 
 
 @pytest.mark.parametrize("inputs", [50, 576, 1100])
