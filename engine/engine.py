@@ -79,7 +79,7 @@ class Engine:
             log.warning("memory has room for %d tokens of the model's %d", self.cache.capacity * PAGE, context)
         try:
             self._layers = model.with_pages(self.cache.capacity)
-        except (*model.ops.memory_errors, OverflowError) as error:
+        except model.ops.memory_errors as error:
             megabytes = self.cache.capacity * model.page_bytes >> 20
             raise RiparianError(f"can't reserve a cache of {megabytes:,} MB: {error}") from None
         self._lock = threading.Lock()

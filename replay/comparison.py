@@ -79,8 +79,8 @@ class Comparison:
         return SideReport(self._names[side], self._given[side], repeated, missing, examples, p50, p99)
 
     def report(self, gate: Gate) -> Report:
-        sides = {"a": self._side("a", "b"), "b": self._side("b", "a")}
-        report = Report(**sides, matched=0, skipped=0, other_status=0, questions={}, unmatched_questions=[])
+        ours, theirs = self._side("a", "b"), self._side("b", "a")
+        report = Report(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={}, unmatched_questions=[])
         unmatched: set[str] = set()
         for row, a, b in self.pairs():
             report.matched += 1

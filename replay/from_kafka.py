@@ -137,7 +137,7 @@ class Recorder:
             return None if self._span.decided_only else entry
         task, key, fingerprint, number, json = rows[0]
         known = self._known(fingerprint, json)
-        entry.pixels = known.intake and known.intake.admit(record_of(entry), Windows()).pixels
+        entry.pixels = known.intake.admit(record_of(entry), Windows()).pixels if known.intake else None
         first = None if number is None else streams.first_kept((task, key), number, known, entry)
         entry.is_context = not is_wanted or (number is not None and (first is None or first > known.start(number)))
         self.counts["for context" if not is_wanted else "whose window is gone" if entry.is_context else "events"] += 1

@@ -104,7 +104,7 @@ class MicroBatcher(Generic[Item]):
                 self._live_seen = time.monotonic()
             else:
                 queue, batch = bulk, Batch(self._unfinished or bulk.take(room), "bulk", room)
-                self._unfinished, self._overtaken = [], 0
+                self._unfinished, self._overtaken = [], max(0, self._overtaken - _LIVE_PER_BULK * room)
             if 2 * queue.cost <= _QUEUED_BATCHES * self._budget:  # waking the other thread for each batch costs more
                 self._changed.notify_all()
             return batch

@@ -36,19 +36,22 @@ class Intake:
     def __init__(self, prompt: Prompt, fingerprint: str = "") -> None:
         self.prompt = prompt
         window = prompt.task.window
-        self._rule = window and Rule(window, prompt.room, fingerprint, lambda content: _segment(prompt, content)[0])
+        self._rule = Rule(window, prompt.room, fingerprint, lambda seen: _segment(prompt, seen)[0]) if window else None
         self._unseen_key = prompt.task.input.key  # to warn about, once: it may be misspelt
         # A time that nothing depends on may be in any form.
         self._needs_time = window is not None and window.expire is not None
 
     def admit(self, record: Record, windows: Windows, mapping: Input | None = None) -> Job:
         """Records must come in the order of the partition that `windows` are of. `mapping` replaces the task's own."""
-        event, error = decode(record, mapping or self.prompt.task.input, self.prompt.frames is not None)
-        if error is None:
-            try:
+        event = Event(id=record.id)
+        try:
+            event, error = decode(record, mapping or self.prompt.task.input, self.prompt.frames is not None)
+            if error is None:
                 return self._accept(record, event, windows)
-            except EventError as refusal:
-                error = refusal
+        except EventError as refusal:
+            error = refusal
+        except Exception as fault:  # it would come again at every try, and stall the stream
+            error = EventError("engine_failure", f"reading the event failed with {type(fault).__name__}")
         return Job(record, event, failure=Failure(error.code, error.message))
 
     def _accept(self, record: Record, event: Event, windows: Windows) -> Job:

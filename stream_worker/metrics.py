@@ -24,9 +24,9 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(self)
-        counter, gauge, histogram = (
-            partial(kind, namespace="riparian", registry=registry) for kind in (Counter, Gauge, Histogram)
-        )
+        counter = partial(Counter, namespace="riparian", registry=registry)
+        gauge = partial(Gauge, namespace="riparian", registry=registry)
+        histogram = partial(Histogram, namespace="riparian", registry=registry)
         self._tasks = gauge("task_info", "The tasks being served", ["task", "version", "fingerprint"])
         self._refused = gauge("reload_refused", "1 while the files hold a change that was refused")
         self._events = counter("events", "Decisions that were delivered", ["status"])

@@ -75,8 +75,10 @@ class Reloader:
         try:
             new = await asyncio.to_thread(self._load)
             if (new.config.group, new.by_input.keys()) != (old.config.group, old.by_input.keys()):
-                raise RiparianError("the group and the input topics can change only with a restart")
-            await prepare(new)
+                raise RiparianError(
+                    "the input topics and the group, whose default has the task's name, need a restart to change"
+                )
+            await prepare(new)  # it waits for a broker that is away
         except Exception as error:  # whatever a new task does, the old one is still good
             self._metrics.reloaded(accepted=False)
             facts = {"audit": "refused", "cause": cause}

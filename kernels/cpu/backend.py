@@ -88,7 +88,7 @@ class _Plan:
 class CpuOps:
     """In int8 the products have int8 factors, and attention and its pages are int16. All else stays float32."""
 
-    memory_errors = (MemoryError, OSError)  # the second is from mmap
+    memory_errors = (MemoryError, OSError, OverflowError)  # the last two are mmap's
 
     def __init__(self, isa: str = "auto", threads: int | None = None, precision: str = "float32") -> None:
         """`isa` may be a family, such as "avx512", which stands for its best member."""

@@ -44,7 +44,7 @@ class Steps:
         self._device, self._body, self._tiling = device, body, tiling
         none = np.empty(0, np.int32)
         nothing = Step(none, none, none, np.zeros(_STATIC_SLOTS, np.int32), none)
-        self._graphs = {}
+        self._graphs: dict[int, tuple[Callable[[], None], list[torch.Tensor]]] = {}
         for bucket in reversed(BUCKETS):  # the largest sets the size of the static buffer
             plan = make_plan(nothing, np.empty((0, rotary), np.float32), np.empty((0, x), np.float32), tiling, bucket)
             if not self._graphs:

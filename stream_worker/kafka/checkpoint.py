@@ -45,7 +45,7 @@ class Checkpoint:
     async def _send(self, messages: Iterable[Message]) -> list[asyncio.Future[Any]]:
         sent = []
         for topic, value, key, partition, headers in messages:
-            if key is None:  # without a key, messages stay in order by staying on one partition
+            if not key:  # without a key, messages stay in order by staying on one partition
                 partitions = await self._producer.partitions_for(topic)
                 partition = self._part.partition % len(partitions)
             sent.append(await self._producer.send(topic, value, key, partition, headers=list(headers)))

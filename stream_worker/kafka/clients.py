@@ -47,7 +47,8 @@ async def _connected(kind: Any, cluster: Cluster, **options: Any) -> AsyncIterat
         # the real failure. It is left running, so that it ends when the broker is back.
         closing = asyncio.ensure_future(client.close() if kind is AIOKafkaAdminClient else client.stop())
         _closing.add(closing)
-        closing.add_done_callback(lambda task: (_closing.discard(task), task.cancelled() or task.exception()))
+        closing.add_done_callback(_closing.discard)
+        closing.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
 
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from riparian.schemas.decision import Decision, Failure, Source
-from riparian.stream_worker.kafka.wire import ID_HEADER
+from riparian.stream_worker.kafka.topics import Limits
+from riparian.stream_worker.kafka.wire import ID_HEADER, RESENT_HEADER
 from riparian.stream_worker.routing import Routed
 
 _LETTER = "riparian-dead-letter"  # LetterFacts, as JSON
@@ -39,33 +40,35 @@ class LetterFacts(msgspec.Struct, kw_only=True):
     is_pointer: bool = False  # the original didn't fit, and is at `source`
 
 
-def messages_for(original: Any, routed: Routed, rooms: Mapping[str, int]) -> list[Message]:
+def messages_for(original: Any, routed: Routed, topics: Mapping[str, Limits]) -> list[Message]:
     """A record's decision, its dead letter if that is an error, and its shadow's decision."""
     route, decision = routed.route, routed.work.decision
     assert decision is not None
     traces = [(name, value) for name, value in original.headers if name.lower().startswith(_TRACES)]
     if traces and Message("", None, None, None, traces).size > _TRACE_BYTES:
         traces = []
-    messages = [_decision_message(route.output, decision, traces, rooms)]
+    messages = [_decision_message(route.output, decision, traces, topics)]
     if decision.error is not None:
-        messages.append(_dead_letter(route.dead_letter_topic, original, decision, decision.error, rooms))
+        messages.append(_dead_letter(route.dead_letter_topic, original, decision, decision.error, topics))
     if route.shadow and routed.shadow and routed.shadow.decision:
-        messages.append(_decision_message(route.shadow.output, routed.shadow.decision, traces, rooms))
-    return messages
+        messages.append(_decision_message(route.shadow.output, routed.shadow.decision, traces, topics))
+    return [one if one.key is not None else one._replace(key=topics[one.topic].no_key) for one in messages]
 
 
-def _decision_message(topic: str, decision: Decision, headers: Any, rooms: Mapping[str, int]) -> Message:
+def _decision_message(topic: str, decision: Decision, headers: Any, topics: Mapping[str, Limits]) -> Message:
     """A decision that the topic would refuse is turned into an error, or it would be tried for ever."""
     key = None if decision.key is None else decision.key.encode()
     message = Message(topic, msgspec.json.encode(decision), key, None, headers)
-    if message.size <= rooms[topic]:
+    if message.size <= topics[topic].room:
         return message
     cause = f"{decision.source}: its decision's {message.size} bytes are more than {topic}'s max.message.bytes"
     decision.status, decision.answers, decision.error = "error", None, Failure("too_large", cause)
     return Message(topic, msgspec.json.encode(decision), key)
 
 
-def _dead_letter(topic: str, original: Any, decision: Decision, error: Failure, rooms: Mapping[str, int]) -> Message:
+def _dead_letter(
+    topic: str, original: Any, decision: Decision, error: Failure, topics: Mapping[str, Limits]
+) -> Message:
     facts = LetterFacts(
         id=decision.id,
         error=error,
@@ -76,7 +79,7 @@ def _dead_letter(topic: str, original: Any, decision: Decision, error: Failure, 
     )
     headers = [*original.headers, (_LETTER, msgspec.json.encode(facts))]
     letter = Message(topic, _value_of(original), original.key, None, headers)
-    if letter.size <= rooms[topic]:
+    if letter.size <= topics[topic].room:
         return letter
     facts.is_pointer = True
     return Message(topic, b"", None, None, [(_LETTER, msgspec.json.encode(facts))])
@@ -95,7 +98,8 @@ def letter_facts(letter: Any) -> LetterFacts | None:
 
 def resent(original: Any, facts: LetterFacts, topic: str | None) -> Message:
     """Back where it came from, unless there is another `topic`. Its new decision has the id of its first."""
-    headers = [(name, value) for name, value in original.headers if name not in (_LETTER, ID_HEADER)]
+    headers = [(name, value) for name, value in original.headers if name not in (_LETTER, ID_HEADER, RESENT_HEADER)]
+    headers += [(ID_HEADER, facts.id.encode()), (RESENT_HEADER, b"")]
     partition = facts.source.partition if topic is None else 0 if original.key is None else None
     place = topic or facts.source.topic or ""
-    return Message(place, _value_of(original), original.key, partition, [*headers, (ID_HEADER, facts.id.encode())])
+    return Message(place, _value_of(original), original.key, partition, headers)

@@ -9,12 +9,14 @@ from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.coordinator.protocol import ConsumerProtocol
+from aiokafka.errors import KafkaError
 
 from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.kafka import checkpoint, clients, state, topics
 from riparian.stream_worker.kafka.attempts import Attempts
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.session import Restored, Session, Shared
+from riparian.stream_worker.kafka.topics import Limits
 from riparian.stream_worker.routing import Routing
 from riparian.stream_worker.windows import Windows
 
@@ -34,22 +36,21 @@ class Member:
     client_id: str = field(default_factory=lambda: f"riparian-{uuid.uuid4().hex[:12]}")
 
 
-async def prepare_topics(admin: Any, member: Member, routing: Routing, topic: str) -> dict[str, int]:
-    """Creates what an input's routes write. Returns the bytes that a message of each may have."""
-    count, rooms = await topics.wait_for_topic(admin, topic), {}
+async def prepare_topics(admin: Any, member: Member, routing: Routing, topic: str, known: dict[str, Limits]) -> None:
+    """Creates what an input's routes write, and notes what each topic takes."""
+    count = await topics.wait_for_topic(admin, topic)
     for route in routing.by_input[topic]:
         for written in route.written_topics:
             roomy = {"max.message.bytes": str(clients.MAX_MESSAGE_BYTES)}
             await topics.ensure_topic(admin, written, count, roomy if written == route.dead_letter_topic else None)
-            rooms[written] = topics.message_room(await topics.topic_config(admin, written))
+            known[written] = topics.limits(await topics.topic_config(admin, written))
     if routing.has_windows:
         name = state.state_topic(member.group, topic)
         await topics.ensure_topic(admin, name, count, state.TOPIC_CONFIG, grows=True)
         config = await topics.topic_config(admin, name)
         if config.get("cleanup.policy", "compact") != "compact":
             raise RiparianError(f"the topic {name} holds windows, so it needs cleanup.policy=compact")
-        rooms[name] = topics.message_room(config)
-    return rooms
+        known[name] = topics.limits(config)
 
 
 class Partition:
@@ -57,11 +58,12 @@ class Partition:
         self._shared, self._member, self._part = shared, member, part
         self._state = TopicPartition(state.state_topic(member.group, part.topic), part.partition)
         self.session: Session | None = None
-        self.committed = 0  # as last restored
+        self.committed: int | None = None  # when the last session ended
+        self.is_revoked = False
 
     async def run(self) -> None:
         pause = 0.1
-        while True:
+        while not self.is_revoked:
             try:
                 await self._serve()
             except clients.DENIED:
@@ -70,7 +72,7 @@ class Partition:
                 if isinstance(error, RiparianError) and not isinstance(error, clients.Unreachable):
                     raise
                 self._shared.metrics.restarts.inc()
-                cause = str(error) if isinstance(error, RiparianError) else repr(error)
+                cause = str(error) if isinstance(error, RiparianError | KafkaError) else type(error).__name__
                 log.warning("%s, partition %d, will be read again from its last commit: %s", *self._part, cause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -78,7 +80,7 @@ class Partition:
     async def _serve(self) -> None:
         member, shared, part = self._member, self._shared, self._part
         async with clients.admin(member.cluster) as admin:
-            shared.rooms |= await prepare_topics(admin, member, shared.reloader.routing, part.topic)
+            await prepare_topics(admin, member, shared.reloader.routing, part.topic, shared.topics)
             # A new producer fences the last one. A worker that wakes from a freeze mustn't do that to the true owner.
             while not await self._is_confirmed(admin):  # noqa: ASYNC110  (Kafka has no event for it)
                 await asyncio.sleep(0.2)
@@ -91,14 +93,13 @@ class Partition:
         ) as producer:
             # Only now has the last owner's transaction ended, one way or the other.
             restored = await self._restore()
-            self.committed = restored.offset
             committer = None if member.is_exactly_once else shared.consumer
             saver = checkpoint.Checkpoint(part, member.group, producer, committer)
             self.session = Session(shared, part, self._state.topic, saver, restored)
             try:
                 await self.session.run()
             finally:
-                self.session = None
+                self.committed, self.session = self.session.committed, None
 
     async def _is_confirmed(self, admin: Any) -> bool:
         (reply,) = await admin.describe_consumer_groups([self._member.group])
@@ -123,8 +124,16 @@ class Partition:
                     records[message.key or b""] = message.value
                     if message.value is None:
                         del records[message.key or b""]
+        return await asyncio.to_thread(self._restored, committed[self._part], records)  # there may be millions
+
+    def _restored(self, committed: Any, records: dict[bytes, bytes]) -> Restored:
+        if committed.offset < 0 and records:
+            raise RiparianError(
+                f"the group {self._member.group} has windows but no offsets, which have expired or were deleted. Set "
+                f"them, or to decide all of {self._part.topic} again, delete the topic {self._state.topic}."
+            )
         stored = state.Stored(records, f"the topic {self._state.topic}")
-        offset, attempts = max(0, committed[self._part].offset), Attempts(committed[self._part].metadata or "")
+        offset, attempts = max(0, committed.offset), Attempts(committed.metadata or "")
         if stored.end > offset and not attempts.is_ours:
             log.warning("%s, partition %d, was set back to offset %d, so its windows begin again", *self._part, offset)
             return Restored(offset, attempts, defaultdict(Windows), list(records))

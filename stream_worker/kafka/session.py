@@ -16,6 +16,7 @@ from riparian.schemas.routes import Lane
 from riparian.stream_worker.kafka import outgoing, state, wire
 from riparian.stream_worker.kafka.attempts import Attempts
 from riparian.stream_worker.kafka.checkpoint import Checkpoint
+from riparian.stream_worker.kafka.topics import Limits
 from riparian.stream_worker.metrics import Metrics
 from riparian.stream_worker.reloading import Reloader
 from riparian.stream_worker.routing import PartitionWindows, Routed
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _FETCHED_BYTES = 1 << 20  # past this the partition is paused
 _PENDING_BYTES = 4 << 20  # admitted and not yet committed
 _RECORD_BYTES = 1000  # what a record counts for, beside its value
+_STRAYS = 5000  # in one commit
 _FATAL = Failure("engine_failure", "workers have died again and again on this event")
 
 
@@ -37,7 +39,7 @@ class Shared:
     metrics: Metrics
     reloader: Reloader
     consumer: Any
-    rooms: dict[str, int] = field(default_factory=dict)  # by topic, the bytes that a message may have
+    topics: dict[str, Limits] = field(default_factory=dict)  # those that it writes
     is_admitting: bool = False  # not during a rebalance, or while stopping
     alone: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by an event that is under suspicion
 
@@ -60,6 +62,7 @@ class Session:
     ) -> None:
         self._shared, self._part, self._state_topic, self._checkpoint = shared, part, state_topic, checkpoint
         self._attempts, self._windows, self._stray = restored.attempts, restored.windows, restored.stray
+        self.committed = restored.offset
         self._wanted = self._admitted = restored.offset  # the offsets after the last that was fetched, and admitted
         self._fetched: deque[tuple[Any, float]] = deque()  # with when
         self._pending: deque[tuple[Any, Routed]] = deque()
@@ -126,6 +129,8 @@ class Session:
             await self._until(lambda: self._fetched and shared.is_admitting and self._pending_bytes < _PENDING_BYTES)
             if self._fetched[0][0].offset < self._admitted:
                 await self._go_back()
+            elif self._stray:
+                await self._remove_strays()
             elif self._attempts.is_careful:
                 async with shared.alone:
                     await self._admit(most=1)
@@ -138,6 +143,12 @@ class Session:
         self._admitted = self._fetched[0][0].offset
         log.warning("%s, partition %d, went back to offset %d, so its windows begin again", *self._part, self._admitted)
         self._stray += [key for slot, some in self._windows.items() for key, _ in state.tombstones(slot, some.clear())]
+
+    async def _remove_strays(self) -> None:
+        """A few at a time, since there may be millions. Without our note, a restore meanwhile goes on with it."""
+        async with self._committing:
+            await self._checkpoint.commit([], dict.fromkeys(self._stray[-_STRAYS:]), self._fetched[0][0].offset, "")
+            del self._stray[-_STRAYS:]
 
     async def _admit(self, most: int) -> None:
         async with self._admitting:
@@ -192,16 +203,17 @@ class Session:
                 self._wake()
 
     async def _commit(self, done: list[tuple[Any, Routed]], to: int, note: str) -> None:
-        rooms, messages = self._shared.rooms, []
-        changes: dict[bytes, bytes | None] = dict.fromkeys(self._stray)
-        self._stray = []
+        topics, messages = self._shared.topics, []
+        room = topics[self._state_topic].room if self._state_topic in topics else 0
+        changes: dict[bytes, bytes | None] = {}
         for message, routed in done:
-            messages += outgoing.messages_for(message, routed, rooms)
+            messages += outgoing.messages_for(message, routed, topics)
             for slot, work in routed.works():
-                for key, value in state.changes(slot, work, rooms.get(self._state_topic, 0)):
+                for key, value in state.changes(slot, work, room):
                     changes.pop(key, None)  # so that they stay in the order of their events
                     changes[key] = value
         await self._checkpoint.commit(messages, changes, to, note)
+        self.committed = to
         self._count([routed for _, routed in done])
 
     def _count(self, done: list[Routed]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+from typing import NamedTuple
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
@@ -76,6 +77,11 @@ async def topic_config(client: AIOKafkaAdminClient, topic: str) -> dict[str, str
     return {entry[0]: entry[1] for resource in reply.resources for entry in resource[-1]}
 
 
-def message_room(config: dict[str, str]) -> int:
-    """The bytes of key, value and headers that fit one message."""
-    return int(config.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES)) - _OVERHEAD_BYTES
+class Limits(NamedTuple):
+    room: int  # the bytes of key, value and headers that fit one message
+    no_key: bytes | None  # what stands for none: a compacted topic refuses a message without a key
+
+
+def limits(config: dict[str, str]) -> Limits:
+    room = int(config.get("max.message.bytes", _DEFAULT_MESSAGE_BYTES)) - _OVERHEAD_BYTES
+    return Limits(room, b"" if "compact" in config.get("cleanup.policy", "") else None)

@@ -9,6 +9,7 @@ from riparian.schemas.limits import MAX_NAME_BYTES
 from riparian.stream_worker.record import Record, video_time_ms
 
 ID_HEADER = "riparian-id"  # the id of an event that names none
+RESENT_HEADER = "riparian-resent"  # a dead letter with its old timestamp, to which no deadline applies
 _UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
 _FRAME = "riparian-frame"  # its place in a video or a folder; JSON, as a decision's `frame`
 _FAILURE = "riparian-failure"  # the sender couldn't read or deliver the record; JSON, as a decision's `error`
@@ -37,7 +38,7 @@ def record_from(message: Any, received: float) -> Record:
         time_ms=video_time_ms(frame) if _UNTIMED in headers else created_ms,
         failure=_failure(headers[_FAILURE]) if _FAILURE in headers else None,
         frame=frame,
-        created_ms=created_ms,
+        created_ms=None if RESENT_HEADER in headers else created_ms,
         headers=message.headers,
         received=received,
     )

@@ -76,16 +76,25 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     raise WorkerFailed(
                         "stopped before the last offsets were committed; those events will be read again"
                     )
-                for task in (*chores, *(task for _, task in self._partitions.values())):
+                self._keep_only(())
+                for task in chores:
                     task.cancel()
         except ExceptionGroup as errors:
             error = errors.exceptions[0]
             raise WorkerFailed(f"Kafka: {error}") if isinstance(error, KafkaError) else error from None
 
     async def _prepare(self, routing: Routing) -> None:
-        async with clients.admin(self._member.cluster) as admin:
-            for topic in routing.by_input:
-                self._shared.rooms |= await prepare_topics(admin, self._member, routing, topic)
+        while True:
+            try:
+                async with clients.admin(self._member.cluster) as admin:
+                    for topic in routing.by_input:
+                        await prepare_topics(admin, self._member, routing, topic, self._shared.topics)
+                return
+            except (clients.Unreachable, KafkaError, TimeoutError) as error:
+                if isinstance(error, KafkaError) and not error.retriable:
+                    raise
+                log.warning("waiting for Kafka: %s", error)
+                await asyncio.sleep(1)
 
     def _sessions(self) -> list[Session]:
         return [partition.session for partition, _ in self._partitions.values() if partition.session]
@@ -106,11 +115,14 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             try:
                 fetched = await consumer.getmany(timeout_ms=1000)
-            except KafkaError as error:
-                if not error.retriable:
-                    raise
+            except (KafkaError, UnicodeDecodeError) as error:
+                if not getattr(error, "retriable", False):
+                    cause = str(error) if isinstance(error, KafkaError) else "a header's name is not UTF-8"
+                    raise WorkerFailed(f"Kafka: can't fetch: {cause}") from None
                 log.warning("fetching failed, and goes on: %r", error)
                 await asyncio.sleep(0.5)
+                for one in self._sessions():  # what was fetched before the failure is gone
+                    one.resume()
                 continue
             for part, messages in fetched.items():
                 session = self._partitions[part][0].session if part in self._partitions else None
@@ -129,7 +141,10 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     ends = await consumer.end_offsets(list(self._partitions))
                     for part, (partition, _) in list(self._partitions.items()):
                         oldest = partition.session.oldest if partition.session else partition.committed
-                        lags[part] = ends.get(part, 0) - (await consumer.position(part) if oldest is None else oldest)
+                        if oldest is not None or partition.session:
+                            lags[part] = ends.get(part, 0) - (
+                                await consumer.position(part) if oldest is None else oldest
+                            )
                 gauge.clear()
                 for part, lag in lags.items():
                     gauge.labels(*part, self._shared.reloader.routing.by_input[part.topic][0].lane).set(max(0, lag))
@@ -160,7 +175,9 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _keep_only(self, parts: Collection[TopicPartition]) -> None:
         for part in self._partitions.keys() - set(parts):
-            self._partitions.pop(part)[1].cancel()
+            partition, task = self._partitions.pop(part)
+            partition.is_revoked = True  # a failure at the same moment would swallow the cancellation
+            task.cancel()
 
 
 async def _all_within(jobs: list[Any], seconds: float) -> bool:

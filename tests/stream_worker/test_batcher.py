@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,12 +47,13 @@ def test_every_item_comes_once_in_its_streams_order_and_the_queue_is_bounded(ite
     assert sorted(taken, key=lambda index: items[index][0]) == by_stream
 
 
-def test_live_work_overtakes_bulk_work_which_still_gets_a_tenth():
-    batcher, turns = MicroBatcher(500), []
+@pytest.mark.parametrize("budget", [200, 2000])
+def test_live_work_overtakes_bulk_work_which_still_gets_a_tenth(budget):
+    batcher, turns = MicroBatcher(budget), []
     for lane in ("bulk", "live"):
-        for _ in range(400):
+        for _ in range(2000):
             batcher.put(lane, "key", 50, lane, waits=False)
-    while len(turns) < 300:
+    while len(turns) < 1500:
         turns += batcher.take().items
     assert turns[0] == "live"
     assert 0.08 < turns.count("bulk") / len(turns) < 0.12

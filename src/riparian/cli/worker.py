@@ -5,7 +5,6 @@ import re
 import signal
 from enum import StrEnum
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,11 +25,16 @@ class Delivery(StrEnum):
     at_least_once = "at-least-once"
 
 
-def _one_route(task: str | None, source: str | None, output: str | None, **more: str | None) -> Routes:
+def _one_route(
+    task: str | None, source: str | None, output: str | None, group: str | None, **more: str | None
+) -> Routes:
     if not (task and source and output):
         raise RiparianError("give TASK, --input and --output, or else --config")
+    group = group or re.sub(
+        r"\s", "-", f"riparian.{Task.load(task).name}.{output}"
+    )  # so a reload can't rename the task
     try:
-        return Routes(routes=[Route(task=task, input=source, output=output, **more)])  # type: ignore[arg-type]
+        return Routes(group=group, routes=[Route(task=task, input=source, output=output, **more)])  # type: ignore[arg-type]
     except ValueError as error:
         raise RiparianError(str(error)) from None
 
@@ -70,19 +74,21 @@ def worker(
     from riparian.stream_worker.reloading import Reloader
 
     if config is None:
-        read = partial(_one_route, task_file, input_topic, output_topic, dead_letters=dead_letters, deadline=deadline)
+        read = partial(
+            _one_route, task_file, input_topic, output_topic, group, dead_letters=dead_letters, deadline=deadline
+        )
     elif task_file or input_topic or output_topic or dead_letters or deadline:
         raise RiparianError("with --config, tasks, topics and deadlines go in that file")
     else:
         read = partial(read_routes, config)
     routes = read()
-    tasks = [Task.load(file) for route in routes.routes for file in route.task_files]
     for route in routes.routes:
         for topic in (route.input, *route.written_topics):
             topics.check_topic_name(topic)
-    if config is not None and not (group or routes.group):
-        raise RiparianError(f'{config}: name the consumer group, as in group = "{Path(config).stem}"')
-    group = group or routes.group or re.sub(r"\s", "-", f"riparian.{tasks[0].name}.{output_topic}")
+        for file in route.task_files:  # a wrong one shows before any waiting for Kafka
+            Task.load(file)
+    if not (group := group or routes.group):
+        raise RiparianError(f'{config}: name the consumer group, as in group = "risk"')
     member = Member(cluster, group, delivery is Delivery.exactly_once, group_timeout)
 
     async def main() -> None:

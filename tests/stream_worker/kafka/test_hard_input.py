@@ -67,13 +67,15 @@ def test_dead_letters_keep_all_and_are_sent_again_once(topics, tmp_path, model):
     resend = ["resend", "--brokers", topics.brokers, "--topic", letters]
     assert "sent 0 " in riparian(*resend, "--code", "empty").stderr
     assert ["sent 2 " in riparian(*resend).stderr, "sent 0 " in riparian(*resend).stderr] == [True, True]
-    again = topics.finish(topics.start_worker(write_task(task, model, 'overflow = "truncate"')), 2, 5)[3:]
+    again = topics.finish(
+        topics.start_worker(write_task(task, model, 'overflow = "truncate"'), "--deadline", "1s"), 2, 5
+    )[3:]
     assert [(decision["id"], decision["status"]) for decision in again] == [("0:0", "ok"), ("0:1", "ok")]
 
 
 def test_a_decision_too_large_for_its_topic_becomes_an_error(topics, tmp_path, model):
     topics.create(topics.input)
-    topics.create(topics.output, **{"max.message.bytes": "900"})
+    topics.create(topics.output, **{"max.message.bytes": "900", "cleanup.policy": "compact"})
     topics.produce({"value": b"x"})
     (decision,) = topics.finish(topics.start_worker(write_task(tmp_path / "task.toml", model)), 1)
     assert decision["error"]["code"] == "too_large"
