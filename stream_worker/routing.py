@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from riparian.schemas.decision import Failure
 from riparian.schemas.durations import duration_ms
@@ -65,7 +66,7 @@ class Routing:
         routes = self.by_input[record.source.topic or ""]
         route = next((route for route in routes if route.when is None or _matches(route.when, record)), None)
         if route is None:
-            route = routes[0]
+            route = replace(routes[0], canary=None, shadow=None)
             record.failure = record.failure or Failure("no_route", "no route's `when` matches the record")
         stale_ms = None
         if route.deadline and record.created_ms is not None:

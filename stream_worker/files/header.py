@@ -29,6 +29,7 @@ class Header(NamedTuple):
     first_line: int
     last_line: int
     cells: list[str]  # without the empty ones at the end
+    is_cut: bool  # by the delimiter, if only before empty cells
 
     @property
     def columns(self) -> list[str]:
@@ -40,10 +41,11 @@ def _rows(sample: str, delimiter: str) -> Iterator[Header]:
     reader = csv.reader((line.replace("\r", " ") + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     first = 1
     for cells in reader:
+        is_cut = len(cells) > 1
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            yield Header(delimiter, first, reader.line_num, cells)
+            yield Header(delimiter, first, reader.line_num, cells, is_cut)
         first = reader.line_num + 1
 
 
@@ -73,10 +75,11 @@ def _shaped_header(sample: str) -> Header | None:
     best, best_rank = None, (False, 0.0, 0)
     for delimiter in _DELIMITERS:
         if rows := list(_rows(sample, delimiter)):
-            count, width = max((count, width) for width, count in Counter(len(row.cells) for row in rows).items())
+            widths = Counter(max(len(row.cells), 1 + row.is_cut) for row in rows)
+            count, width = max((count, width) for width, count in widths.items())
             rank = (width > 1 and count > len(rows) / 3, count / len(rows), width)
             if rank > best_rank:
-                best, best_rank = next(row for row in rows if len(row.cells) >= width), rank
+                best, best_rank = next((row for row in rows if len(row.cells) >= width), rows[0]), rank
     return best
 
 

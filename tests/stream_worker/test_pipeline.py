@@ -34,7 +34,7 @@ def test_a_passing_failure_is_retried(failing):
 
 
 def test_a_lasting_failure_is_narrowed_to_its_event(failing):
-    decisions, expected = failing(lambda requests: any(len(r.trunk) > 65 for r in requests)), failing(lambda _: False)
+    decisions, expected = failing(lambda requests: any(len(r.trunk) > 55 for r in requests)), failing(lambda _: False)
     assert [decision.error and decision.error.code for decision in decisions] == [None, None, "engine_failure", None]
     assert answer_bytes(decisions[:2] + decisions[3:]) == answer_bytes(expected[:2] + expected[3:])
 

@@ -70,6 +70,11 @@ def test_mapped_columns_match_in_any_case_even_without_a_suffix(tmp_path):
     assert read(tmp_path, "pipe", content, state="message_body", key="Account-id") == [("3", "007", "hi")]
 
 
+def test_a_last_column_that_is_mostly_empty_is_still_a_column(tmp_path):
+    states = [state for _, _, state in read(tmp_path, "a.csv", "text,note\na,\nb,\nc,x\n")]
+    assert states == [{"text": "a", "note": ""}, {"text": "b", "note": ""}, {"text": "c", "note": "x"}]
+
+
 def test_a_row_without_a_state_column_is_the_state(tmp_path):
     content = "Report\n\nShop Name;Amount;labels.fraud\nA;1,5;no\nkey;2,5;yes\n"
     states = [state for _, _, state in read(tmp_path, "t.csv", content)]

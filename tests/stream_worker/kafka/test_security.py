@@ -25,6 +25,7 @@ def test_scram_and_plain_over_tls(own_broker, tmp_path, task_file):
     settings = [
         f"listeners={listeners},CONTROLLER://127.0.0.1:CONTROLLER_PORT",
         f"advertised.listeners={listeners}",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
         "sasl.enabled.mechanisms=SCRAM-SHA-512,PLAIN",
         f"listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;",
         f'listener.name.sasl_ssl.plain.sasl.jaas.config={module}.plain.PlainLoginModule required user_ann="hunter2";',
