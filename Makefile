@@ -22,7 +22,7 @@ demo: .venv/installed
 	$(BIN)/riparian run examples/support.toml examples/support.jsonl --format table
 
 test: .venv/installed .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 chaos: .venv/installed .venv/installed-dev
 	RIPARIAN_CHAOS_FAULTS=20 RIPARIAN_CHAOS_SEED=$(or $(SEED),0) $(BIN)/pytest -s tests/stream_worker/kafka/test_chaos.py

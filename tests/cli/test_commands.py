@@ -77,14 +77,16 @@ def test_a_table_shows_users_text_as_text(task_file):
 
 
 @pytest.mark.parametrize(
-    ("example", "question", "expected"),
+    ("example", "question", "expected", "sure_yeses"),
     [
-        ("support.jsonl", "intent", "delivery exchange stolen refund pin close"),
-        ("logs.log", "line", "disk " * 4 + "network " * 4 + "login " * 3 + "memory"),
-        ("payments.csv", "purchase", "food travel food travel gambling gambling food electronics"),
+        ("support.jsonl", "intent", "delivery exchange stolen refund pin close", []),
+        ("logs.log", "line", "disk " * 4 + "network " * 4 + "login " * 3 + "memory", [3, 6, 7, 11, 12]),
+        ("payments.csv", "purchase", "food travel food travel gambling gambling food electronics", [5, 6]),
     ],
 )
-def test_the_examples_give_sensible_answers(example, question, expected):
+def test_the_examples_give_sensible_answers(example, question, expected, sure_yeses):
     path = ROOT / "examples" / example
     decisions = json_lines(riparian("run", path.with_suffix(".toml"), path).stdout)
     assert [decision["answers"][question]["choice"] for decision in decisions] == expected.split()
+    nouls = [answer["noul"] for decision in decisions for answer in decision["answers"].values() if "noul" in answer]
+    assert [number for number, yes in enumerate(nouls, 1) if yes > 0.8] == sure_yeses
