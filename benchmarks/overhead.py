@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,8 +15,12 @@ import uvloop
 from through_kafka import RIPARIAN, local_kafka, worker
 from workloads import LOG_QUESTIONS, TICKET_QUESTIONS, UPSET, WINDOW, made_up_log_lines, made_up_tickets, write_task
 
-_EVENTS = 20_000
+_EVENTS = 12_000
 _ROUNDS = 3
+# Through a small process, because a child's peak memory begins at its parent's.
+_WITH_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def _write_events(path: Path, states: Iterator[str], count: int, keys: int = 0) -> Path:
@@ -27,11 +32,9 @@ def _write_events(path: Path, states: Iterator[str], count: int, keys: int = 0) 
 
 def _run(task: Path, events: Path) -> tuple[float, float]:
     """Events a second once the model is loaded, and the process's peak memory in MB."""
-    process = subprocess.Popen([*RIPARIAN, "run", task, events, "-o", os.devnull], stderr=subprocess.PIPE, text=True)
-    summary = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, summary
-    return float(re.search(r"([\d,.]+) a second", summary)[1].replace(",", "")), usage.ru_maxrss / 1024
+    command = [sys.executable, "-c", _WITH_PEAK, *RIPARIAN, "run", task, events, "-o", os.devnull]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return float(re.search(r"([\d,.]+) a second", done.stderr)[1].replace(",", "")), int(done.stdout) / 1024
 
 
 def _rates(model: Path, scratch: Path) -> str:
@@ -52,7 +55,7 @@ def _rates(model: Path, scratch: Path) -> str:
 
 def _scaling(model: Path, scratch: Path) -> str:
     task = write_task(scratch, str(model), "int8", {"questions": LOG_QUESTIONS, "window": {"size": WINDOW}})
-    sizes = [(6_400, 20), (64_000, 20), (64_000, 200), (64_000, 2_000)]
+    sizes = [(1_600, 5), (16_000, 5), (16_000, 50)]
     files = [
         _write_events(scratch / f"{count}-{keys}.jsonl", made_up_log_lines(), count, keys) for count, keys in sizes
     ]
