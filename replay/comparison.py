@@ -80,19 +80,20 @@ class Comparison:
 
     def report(self, gate: Gate) -> Report:
         ours, theirs = self._side("a", "b"), self._side("b", "a")
-        report = Report(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={}, unmatched_questions=[])
-        unmatched: set[str] = set()
+        report = Report(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={})
+        dropped, added = set[str](), set[str]()
         for row, a, b in self.pairs():
             report.matched += 1
-            if "skipped" in (a.status, b.status):
+            if a.status == "skipped":
                 report.skipped += 1
             elif a.answers is None or b.answers is None:
-                report.other_status += (a.error and a.error.code) != (b.error and b.error.code)
+                report.other_status += a.status != b.status or (a.error and a.error.code) != (b.error and b.error.code)
             else:
-                unmatched |= a.answers.keys() ^ b.answers.keys()
+                dropped |= a.answers.keys() - b.answers.keys()
+                added |= b.answers.keys() - a.answers.keys()
                 for question in (name for name in a.answers if name in b.answers):
                     self._tally(report.questions.setdefault(question, QuestionReport()), row, question, a, b)
-        report.unmatched_questions = sorted(unmatched)
+        report.dropped_questions, report.added_questions = sorted(dropped), sorted(added)
         report.failures = list(gate.failures(report))
         self.worst.sort(reverse=True)
         return report

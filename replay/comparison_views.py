@@ -33,8 +33,10 @@ def tables(report: Report) -> list[Table]:
         ]
         for name, one in report.questions.items()
     ]
-    questions += [[name, "on one side only", "", "", ""] for name in report.unmatched_questions]
-    title = f"{report.matched:,} on both sides; {report.skipped:,} skipped, {report.other_status:,} of another status"
+    questions += [[name, "on one side only", "", "", ""] for name in report.dropped_questions + report.added_questions]
+    title = (
+        f"{report.matched:,} on both sides; {report.skipped:,} skipped in A, {report.other_status:,} of another status"
+    )
     return [
         Table(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
         Table("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),

@@ -12,6 +12,7 @@ from riparian.engine.tokenizer import Segment
 from riparian.replay.sides import shown_text
 from riparian.schemas.decision import Answer, Failure, likeliest, probabilities_of
 from riparian.schemas.event import Event
+from riparian.schemas.task import Input
 from riparian.stream_worker.decider import Decider
 from riparian.stream_worker.intake import Job
 from riparian.stream_worker.record import Record
@@ -36,12 +37,12 @@ class Explanation(msgspec.Struct, kw_only=True, omit_defaults=True):
     without: list[Omission] = []
 
 
-def explain(decider: Decider, records: Iterable[Record], only_id: str | None) -> Iterator[Explanation]:
+def explain(decider: Decider, records: Iterable[Record], mapping: Input, only_id: str | None) -> Iterator[Explanation]:
     windows, window = Windows(), decider.task.window
     longest = window.size + (window.hop or window.size) if window else 1
     recent: defaultdict[str | None, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=longest))
     for record in records:
-        job = decider.intake.admit(record, windows)
+        job = decider.intake.admit(record, windows, mapping)
         if job.view is not None and window:
             recent[job.event.key].append((job.event.id or "", shown_text(job.event.state) or "(a frame)"))
         if only_id in (None, job.event.id):

@@ -28,6 +28,7 @@ _DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
 _PLAIN_EVENTS = 150  # enough for its few parameters; with many options it costs far more than a head
 _FEWEST = 3  # labels of each of two options
 _ENOUGH_KEYS = 10
+ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
 
 
 class Outcome(NamedTuple):
@@ -55,7 +56,9 @@ class Fitter:
             elif rows:
                 self._rows[question] = rows
         if not self._rows:
-            raise RiparianError("; ".join(f"{name}: {question}: {why}" for question, why in self.left_out.items()))
+            raise RiparianError(
+                f"{name}: " + "; ".join(f"{question}: {why}" for question, why in self.left_out.items()) + f". {ADVICE}"
+            )
         self._kept = self._still_valid()
 
     def _still_valid(self) -> fitted.Fitted:
@@ -68,12 +71,9 @@ class Fitter:
         names = list(self._task.questions[question].options)
         counts = Counter(names[example.labels[question]] for example in examples).most_common()
         if len(counts) == 1:
-            return f'all {len(examples)} labels are "{counts[0][0]}". Add examples of the other answers.'
+            return f'all {len(examples)} labels are "{counts[0][0]}"'
         if counts[1][1] < _FEWEST or len(set(self._independence(question, examples)[0])) < 2:
-            return (
-                f"its {len(examples)} labels are too few or too much alike. It takes at least {_FEWEST} different "
-                "examples each of two options, and about 16 of each option to do well."
-            )
+            return f"too few or too much alike ({', '.join(f'{count} {option}' for option, count in counts[:5])})"
         return None
 
     def _independence(self, question: str, examples: list[Example]) -> tuple[list[Hashable], list[set[Hashable]]]:

@@ -31,10 +31,11 @@ class Report(msgspec.Struct, kw_only=True):
     a: SideReport
     b: SideReport
     matched: int
-    skipped: int  # on either side, and so not compared
-    other_status: int  # answered on one side and an error on the other, or other errors
+    skipped: int  # in A, so there is nothing to hold B to
+    other_status: int  # such as answered in A, and an error or skipped in B
     questions: dict[str, QuestionReport]
-    unmatched_questions: list[str]
+    dropped_questions: list[str] = []  # that only A asks
+    added_questions: list[str] = []
     failures: list[str] = []
 
 
@@ -57,8 +58,10 @@ class Gate:
         if not report.questions:
             yield "no answer is on both sides, so nothing was compared"
         is_exact = self.max_flips is None and self.max_drift is None
-        if is_exact and report.unmatched_questions:
-            yield f"only one side asks {', '.join(report.unmatched_questions)}"
+        if report.dropped_questions:
+            yield f"B doesn't ask {', '.join(report.dropped_questions)}"
+        if is_exact and report.added_questions:
+            yield f"A doesn't ask {', '.join(report.added_questions)}"
         for name, one in report.questions.items():
             if is_exact and (one.max_drift or one.flipped):
                 yield f"{name}: the answers differ"

@@ -104,10 +104,9 @@ def read_examples(intake: Intake, records: Iterable[Record], name: str) -> Examp
     if strangers:
         log.warning("%s has labels for %s, which the task doesn't ask", name, ", ".join(sorted(strangers)[:5]))
     if not labelled:
-        first = next(iter(questions))
         raise RiparianError(
-            f'{name} has no labelled event. Give each "labels": {{"{first}": ...}} or a column labels.{first}, or name '
-            "your own column under [input] labels."
+            f'{name} has no labelled event. Labels go in "labels": {{"QUESTION": ...}}, a column labels.QUESTION, or '
+            f"where the task's [input] labels says. Its questions are {', '.join(list(questions)[:12])}."
         )
     return Examples(labelled, unlabelled, refused)
 

@@ -107,7 +107,11 @@ def find_header(sample: str, mapping: Input, name: str) -> Header | None:
     if named is None or "".join(sample.split("\n")[: header.first_line - 1]).strip(" \t,;|"):
         log.warning("%s is taken as the header, with the columns %.200s", place, ", ".join(columns))
     if mapping.state is None and "state" in columns and set(others) - set(_mapped_columns(mapping)):
-        log.warning('%s: only the column "state" is judged. To judge others, list them under [input] state.', name)
+        log.warning(
+            '%s: only the column "state" is judged. To judge others, list them under [input] state. '
+            "Name a column of labels labels.QUESTION.",
+            name,
+        )
     return header
 
 

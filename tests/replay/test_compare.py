@@ -60,7 +60,15 @@ def test_missing_repeated_skipped_and_failed_events(compare):
     failed = decision("3", 0, status="error", answers=None, error={"code": "empty", "message": ""})
     report = compare(A, [A[0], A[0], decision("2", 0, status="skipped", answers=None), failed], status=1)
     assert (report["b"]["missing_ids"], report["b"]["repeated"]) == (["4"], 1)
-    assert (report["skipped"], report["other_status"], report["questions"]["q"]["compared"]) == (1, 1, 1)
+    assert (report["skipped"], report["other_status"], report["questions"]["q"]["compared"]) == (0, 2, 1)
+
+
+def test_what_a_skipped_is_no_fault_of_b_but_what_b_skips_or_no_longer_asks_is(compare):
+    skipping = [A[0], *(d | {"status": "skipped", "answers": None} for d in A[1:])]
+    assert compare(skipping, A, status=0)["skipped"] == compare(A, skipping, status=1)["other_status"] == 3
+    more = [d | {"answers": d["answers"] | {"r": d["answers"]["q"]}} for d in A]
+    assert compare(A, more, "--max-flips", 0, status=0)["added_questions"] == ["r"]
+    assert compare(more, A, "--max-flips", 0, status=1)["failures"] == ["B doesn't ask r"]
 
 
 @pytest.mark.parametrize(("a", "b"), [([], []), (A[:2], A[2:]), (A, [d | {"answers": {}} for d in A])])

@@ -110,7 +110,7 @@ def test_one_decision_with_its_window(recorded):
     *window, decision, verdict = riparian("replay", recorded, "--id", "10").stdout.splitlines()
     assert [re.findall(r"card (\d+)", line) for line in window[1:]] == [[str(n * 7919)] for n in (1, 4, 7, 10)]
     assert (json.loads(decision)["id"], verdict[:11]) == ("10", "1 decisions")
-    assert "nothing was compared" in riparian("replay", recorded, "--id", "none", status=1).stdout
+    assert 'no decision with the id "none"' in riparian("replay", recorded, "--id", "none", status=2).stderr
 
 
 def test_skipped_events_are_counted_apart_and_lost_ones_fail(recorded, tmp_path):
@@ -133,6 +133,7 @@ def test_another_task_is_compared_and_no_file_is_overwritten_unasked(recorded, t
     assert [d.get("answers") for d in json_lines(output.read_text())] == [d.get("answers") for d in plain]
     assert "--force" in riparian("replay", recorded, "-o", output, status=2).stderr
     assert "--force" in riparian("run", task, "-", "--record", output, input="x", status=2).stderr
+    assert "--force" in riparian("run", task, "-", "-o", recorded, input="x", status=2).stderr
     assert "destroy the input" in riparian("replay", recorded, "-o", recorded, "--force", status=2).stderr
     riparian("replay", recorded, "--task", task, "-o", output, "--force", "--max-flips", 1)
 

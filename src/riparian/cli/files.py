@@ -33,14 +33,14 @@ def run(
     """Judge the events in a file. Decisions come in input order."""
     from riparian.cli.inputs import open_input
     from riparian.replay.entries import event_entry, task_entry
-    from riparian.replay.recording import Writer
+    from riparian.replay.recording import Writer, is_recording
     from riparian.stream_worker.decider import Decider
     from riparian.stream_worker.engines import Engines
     from riparian.stream_worker.files.transport import admitted, decide_in_order
 
     task = Task.load(task_file)
     records = open_input(input_file, task.input, fps, key)
-    check_new(output, True, task_file, input_file)
+    check_new(output, force or not is_recording(output or ""), task_file, input_file)
     check_new(record, force, task_file, input_file, output)
     if record is not None and record == output:
         raise RiparianError(f"{record} can't hold both the decisions and the recording")

@@ -89,7 +89,7 @@ def fit(
     """Learn from labelled events, and write a task that answers better at no more cost."""
     from riparian.cli.inputs import open_input
     from riparian.replay.fitted_task import fitted_task
-    from riparian.replay.fitting import Fitter
+    from riparian.replay.fitting import ADVICE, Fitter
     from riparian.replay.labels import labelled_input
     from riparian.stream_worker.engines import Engines
 
@@ -101,7 +101,7 @@ def fit(
         check_new(str(path), force, input_file)
     fitter = Fitter(task, open_input(input_file, labelled_input(task), fps, key), input_file)
     for question, why in fitter.left_out.items():
-        log.error("%s stays as it was: %s", question, why)
+        log.error("%s stays as it was: %s. %s", question, why, ADVICE)
     fitted, outcomes = fitter.fit(Engines(settings), target_precision)
     thresholds = {name: one.promise and one.promise.threshold for name, one in outcomes.items() if target_precision}
     text = fitted_task(task_file, task, target, beside.name, thresholds)
@@ -168,13 +168,15 @@ def explain(
     """Show how far each answer moves without each field, and without each earlier event of the window."""
     from riparian.cli.inputs import open_input
     from riparian.replay import explanation
+    from riparian.replay.labels import labelled_input
     from riparian.stream_worker.decider import Decider
     from riparian.stream_worker.engines import Engines
 
     task, count, failed = Task.load(task_file), 0, False
-    records = open_input(input_file, task.input, fps, key)
+    mapping = labelled_input(task) if input_file.lower().endswith((".csv", ".tsv")) else task.input  # as `eval` read it
+    records = open_input(input_file, mapping, fps, key)
     with open_output() as file:
-        for one in explanation.explain(Decider(task, Engines(settings)), records, only_id):
+        for one in explanation.explain(Decider(task, Engines(settings)), records, mapping, only_id):
             count, failed = count + 1, failed or one.error is not None
             if form.is_table(file):
                 print_tables(file, [_omissions(one)])

@@ -165,11 +165,12 @@ def replay(
     choices = Choices(task=Task.load(task_file) if task_file else None, model=model, only_id=only_id)
     if vary:
         raise typer.Exit(int(not _vary(recording, settings, choices, seed)))
-    player, proof = Player(recording, settings, choices), Proof()
+    player, proof, found = Player(recording, settings, choices), Proof(), False
     comparison = Comparison((path, task_file or "replayed"), bool(html)) if task_file or html else None
     with open_output(output) if output else contextlib.nullcontext() as file:
         for played in player.play():
             assert played.decision is not None
+            found = True
             if file:
                 write_json(file, played.decision)
             if only_id is not None:
@@ -180,6 +181,8 @@ def replay(
                 comparison.add("b", Item(played.decision))
                 for recorded in played.recorded:
                     comparison.add("a", Item(recorded, played.job.event))
+    if only_id is not None and not found:
+        raise RiparianError(f'{path} has no decision with the id "{only_id}"')
     passes = comparison and _show(comparison, gate, html, "table" if task_file else "", [path] * recording.is_cut_off)
     raise typer.Exit(int(not (passes if task_file else _conclude(proof, player, recording))))
 
@@ -187,17 +190,11 @@ def replay(
 def _print_window(played: "Played") -> None:
     view = played.job.view
     first = view.range.first if view and view.range else 0
-    rows = [
-        [str(first + n), re.sub(r"(<[\w-]+>){4,}", "(a frame) ", e.text)]
-        for n, e in enumerate(view.events if view else ())
-    ]
     with open_output() as file:
-        print(
-            f"{played.job.record.place} saw:",
-            *(f"  {n}  {printable(text.rstrip())}" for n, text in rows),
-            sep="\n",
-            file=file,
-        )
+        print(printable(f"{played.job.record.place} saw:"), file=file)
+        for number, event in enumerate(view.events if view else (), first):
+            text = re.sub(r"(<[\w-]+>){4,}", "(a frame) ", event.text)  # a frame's placeholder tokens
+            print(f"  {number}  {printable(text.rstrip())}", file=file)
         write_json(file, played.decision)
 
 
