@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import report
-import tomli_w
+import tomlkit
 import uvloop
 from machine import ROOT
 from workloads import TICKET_QUESTIONS, made_up_tickets, write_task
@@ -92,7 +92,7 @@ async def worker(brokers: str, task: Path, *flags: object, has_bulk_lane: bool =
     async with clients.admin(Cluster(brokers)) as admin:
         for route in routes:
             await topics.ensure_topic(admin, route["input"], 1)
-    (config := task.with_name("worker.toml")).write_text(tomli_w.dumps({"group": events, "routes": routes}))
+    (config := task.with_name("worker.toml")).write_text(tomlkit.dumps({"group": events, "routes": routes}))
     command = [*RIPARIAN, "worker", "--config", config, "--brokers", brokers, "--metrics-port", 0, *flags]
     with _running(command, task.with_suffix(".log"), "ready"):
         async with clients.producer(Cluster(brokers)) as producer, clients.consumer(Cluster(brokers)) as consumer:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomli_w
+import tomlkit
 
 from riparian import Task
 from riparian.engine.tokenizer import Tokenizer
@@ -70,7 +70,7 @@ def task_table(model: str, precision: str, keys: dict[str, Any]) -> dict[str, An
 
 
 def write_task(folder: Path, model: str, precision: str, keys: dict[str, Any]) -> Path:
-    (folder / "task.toml").write_text(tomli_w.dumps(task_table(model, precision, keys)))
+    (folder / "task.toml").write_text(tomlkit.dumps(task_table(model, precision, keys)))
     return folder / "task.toml"
 
 
