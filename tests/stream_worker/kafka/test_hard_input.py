@@ -85,7 +85,7 @@ def test_an_event_that_kills_the_process_is_no_crash_loop(topics, tmp_path, mode
     task = write_task(tmp_path / "task.toml", model, "window = { size = 2 }")
     topics.create(topics.input)
     topics.produce(*({"value": value} for value in (b"a", b"poison", b"b")))
-    for _ in range(7):
+    for _ in range(10):  # it takes six, unless a rebalance comes between
         worker = topics.start_worker(task, "--group-timeout", 1, fault="crash")
         wait_until(lambda worker=worker: worker.poll() or topics.committed() == {0: 3})
         if not worker.poll():

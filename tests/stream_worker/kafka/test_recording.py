@@ -58,5 +58,5 @@ def test_times_changed_tasks_and_sending_again(topics, tmp_path, model):
     topics.input, topics.output = f"{topics.input}.again", f"{topics.output}.again"
     topics.send(path, "--speed", 4)
     times = [message.timestamp for message in topics.messages(topics.input)]
-    assert times[-1] - times[0] >= 900
+    assert times[-1] - times[0] >= 500  # of a second, less what connecting takes from the first
     assert essence(topics.finish(topics.start_worker(tasks[0]), 5)) == essence(decisions[:5])
