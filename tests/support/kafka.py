@@ -12,6 +12,7 @@ import uuid
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError
 
 from support.commands import RIPARIAN, ROOT, json_lines, riparian, wait_until
 
@@ -161,6 +162,8 @@ class Topics:
             await admin.start()
             try:
                 offsets = await admin.list_consumer_group_offsets(self.group)
+            except KafkaError:  # a new or restarted broker has no coordinator for a moment
+                return {}
             finally:
                 await admin.close()
             return {part.partition: entry.offset for part, entry in offsets.items()}
