@@ -39,7 +39,7 @@ class Explanation(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def explain(decider: Decider, records: Iterable[Record], mapping: Input, only_id: str | None) -> Iterator[Explanation]:
     windows, window = Windows(), decider.task.window
-    longest = window.size + (window.hop or window.size) if window else 1
+    longest = window.size + window.stride if window else 1
     recent: defaultdict[str | None, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=longest))
     for record in records:
         job = decider.intake.admit(record, windows, mapping)

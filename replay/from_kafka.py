@@ -63,7 +63,7 @@ class _Known:
         self.window, self.intake = task.window, Intake(prompt) if prompt.frames else None
 
     def start(self, number: int) -> int:
-        return window_start(number, self.window.size, self.window.hop or self.window.size) if self.window else number
+        return window_start(number, self.window.size, self.window.stride) if self.window else number
 
 
 class Recorder:
@@ -161,7 +161,7 @@ class _Streams:
         """None if no window can begin at or before this event. Where one must begin with it, it gets its `number`."""
         kept = self._kept.pop(stream, None)
         if kept is None or kept.stop != number:
-            if known.window is None or number % (known.window.hop or known.window.size):
+            if known.window is None or number % known.window.stride:
                 return None
             # With the whole log, replay must find for itself where a count begins again. That is part of the proof.
             entry.number = number if number or self._is_partial else None

@@ -67,6 +67,11 @@ class Window(Table, frozen=True, kw_only=True):
             duration_ms(self.expire, "expire")
 
     @property
+    def stride(self) -> int:
+        """`hop`, or its default."""
+        return self.hop or self.size
+
+    @property
     def expire_ms(self) -> float | None:
         return None if self.expire is None else duration_ms(self.expire, "expire")
 

@@ -28,7 +28,7 @@ class Rule:
     """How one task makes windows. `room` is how many tokens of events fit the model's context."""
 
     def __init__(self, window: Window, room: int, fingerprint: str, segment: Callable[[Content], Segment]) -> None:
-        self.size, self.hop, self.expire_ms = window.size, window.hop or window.size, window.expire_ms
+        self.size, self.hop, self.expire_ms = window.size, window.stride, window.expire_ms
         self.max_keys, self.still = window.max_keys, window.still
         self.room, self.fingerprint, self.segment = room, fingerprint, segment
 
