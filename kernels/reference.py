@@ -7,12 +7,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from riparian.kernels.protocol import PAGE, Body, Floats, Heads, Step, Stepper, Stored
+from riparian.kernels.protocol import (
+    NO_STATE,
+    PAGE,
+    TAPS,
+    Body,
+    DeltaHeads,
+    DeltaWeights,
+    Floats,
+    Heads,
+    Router,
+    Step,
+    Stepper,
+    Stored,
+)
 
 _Linear = tuple[Tensor, Tensor | None]
 _Norm = tuple[Tensor, Tensor | None, float]
 _Attention = tuple[Heads, tuple[_Norm, _Norm] | None]
 _Plan = tuple[Step, Tensor]
+_DeltaNet = tuple[DeltaHeads, DeltaWeights]
+_States = dict[int, tuple[Tensor, Tensor]]  # the heads' matrices, and the last rows before the convolution
+_Routing = tuple[list[list[int]], Tensor]  # each row's experts, and their weights
 
 
 class ReferenceOps:
@@ -42,6 +58,18 @@ class ReferenceOps:
     def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
         return heads, None if norms is None else (self.load_norm(norms[0], eps), self.load_norm(norms[1], eps))
 
+    def load_delta_net(self, heads: DeltaHeads, weights: DeltaWeights) -> _DeltaNet:
+        return heads, weights
+
+    def load_experts(self, weights: Sequence[Stored], ups: Sequence[Stored] | None = None) -> list[_Linear]:
+        return list(map(self.load_linear, weights) if ups is None else map(self.load_gated, weights, ups))
+
+    def state_bytes(self, heads: DeltaHeads) -> int:
+        return 4 * heads.state_size
+
+    def states(self, heads: DeltaHeads, count: int) -> _States:
+        return {0: (torch.zeros(heads.value, heads.key_size, heads.value_size), torch.zeros(TAPS - 1, heads.channels))}
+
     def page_bytes(self, heads: Heads) -> int:
         return 4 * PAGE * 2 * heads.kv * heads.size
 
@@ -66,6 +94,15 @@ class ReferenceOps:
     def read(self, x: Tensor) -> Floats:
         return x.numpy()
 
+    def expose(self, x: Tensor) -> Tensor:
+        return x
+
+    def adopt(self, values: Tensor) -> Tensor:
+        return values
+
+    def gate(self, x: Tensor, logits: Tensor) -> Tensor:
+        return x * logits.sigmoid()
+
     def norm(self, x: Tensor, norm: _Norm) -> Tensor:
         weight, bias, eps = norm
         if bias is not None:
@@ -83,10 +120,47 @@ class ReferenceOps:
     def gelu_linear(self, x: Tensor, linear: _Linear) -> Tensor:
         return functional.gelu(self.linear(x, linear), approximate="tanh")
 
-    def full_attention(self, qkv: Tensor, heads: Heads) -> Tensor:
-        query, key, value = torch.split(
-            qkv.view(len(qkv), -1, heads.size).transpose(0, 1), [heads.query, heads.kv, heads.kv]
-        )
+    def route(self, logits: Tensor, router: Router) -> _Routing:
+        routed = logits[:, : router.experts]
+        choices = routed.argsort(dim=1, descending=True, stable=True)[:, : router.chosen]
+        weights = routed.gather(1, choices).softmax(1) if router.normalises else routed.softmax(1).gather(1, choices)
+        shared = [router.experts] * router.has_shared
+        return [row + shared for row in choices.tolist()], torch.cat([weights, logits[:, shared].sigmoid()], 1)
+
+    def gated_experts(self, x: Tensor, experts: list[_Linear], routing: _Routing) -> Tensor:
+        return torch.stack([self.gated_linear(x[row], experts[e]) for row, own in enumerate(routing[0]) for e in own])
+
+    def mix_experts(self, hidden: Tensor, experts: list[_Linear], routing: _Routing, add: Tensor) -> Tensor:
+        choices, weights = routing
+        flat = [expert for own in choices for expert in own]
+        products = torch.stack([self.linear(row, experts[expert]) for row, expert in zip(hidden, flat, strict=True)])
+        return add + (products.view(*weights.shape, -1) * weights[..., None]).sum(1)
+
+    def delta_net(self, qkv: Tensor, z: Tensor, ba: Tensor, net: _DeltaNet, states: _States, plan: _Plan) -> Tensor:
+        (heads, weights), step, out = net, plan[0], []
+        b, a = ba.chunk(2, dim=1)
+        decays = (-self.write(weights.rates) * functional.softplus(a + self.write(weights.biases))).exp()
+        for row, (load, save) in enumerate(zip(step.loads.tolist(), step.saves.tolist(), strict=True)):
+            if load != NO_STATE:
+                state, history = states[load]
+            seen = torch.cat([history, qkv[row, None]])
+            mixed = functional.silu((seen * self.write(weights.convolution).T).sum(0))
+            pairs, value = torch.tensor_split(mixed, [2 * heads.key * heads.key_size])
+            pairs = pairs.view(2, heads.key, -1).repeat_interleave(heads.value // heads.key, dim=1)
+            query, key = pairs * torch.rsqrt(pairs.square().sum(-1, keepdim=True) + 1e-6)
+            state, history = state * decays[row, :, None, None], seen[1:]
+            change = (value.view(heads.value, -1) - torch.einsum("hk,hkv->hv", key, state)) * b[row, :, None].sigmoid()
+            state = state + key[:, :, None] * change[:, None]
+            out.append(torch.einsum("hk,hkv->hv", query, state) * heads.key_size**-0.5)
+            if save != NO_STATE:
+                states[save] = state, history
+        return self.norm(torch.stack(out), self.load_norm(weights.norm, weights.eps)).flatten(1) * functional.silu(z)
+
+    def full_attention(self, qkv: Tensor, heads: Heads, rotary: Floats | None = None) -> Tensor:
+        query, key, value = torch.split(qkv.view(len(qkv), -1, heads.size), [heads.query, heads.kv, heads.kv], dim=1)
+        if rotary is not None:
+            query, key = _rotate(query, self.write(rotary)), _rotate(key, self.write(rotary))
+        query, key, value = (part.transpose(0, 1) for part in (query, key, value))
         return functional.scaled_dot_product_attention(query, key, value, enable_gqa=True).transpose(0, 1).flatten(1)
 
     def tree_attention(

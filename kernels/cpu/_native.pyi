@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Buffer: TypeAlias = NDArray[Any] | memoryview | array[int]
+_Routing: TypeAlias = tuple[_Buffer, int, int, int, bool, bool]  # its tables, its rows, and a Router
 
 class Walk: ...
 
@@ -55,6 +56,41 @@ class Queue:
         turned: int,
         eps: float,
         is_int16: bool,
+        /,
+    ) -> None: ...
+    def gate(self, x: _Buffer, logits: _Buffer, out: _Buffer, rows: int, stride: int, /) -> None: ...
+    def delta_net(
+        self,
+        qkv: _Buffer,
+        z: _Buffer,
+        ba: _Buffer,
+        weights: _Buffer,
+        loads: _Buffer,
+        saves: _Buffer,
+        mixed: _Buffer,
+        states: _Buffer,
+        out: _Buffer,
+        rows: int,
+        key_heads: int,
+        value_heads: int,
+        key_size: int,
+        value_size: int,
+        eps: float,
+        /,
+    ) -> None: ...
+    def route(self, logits: _Buffer, routing: _Routing, /) -> None: ...
+    def experts(
+        self,
+        x: _Buffer,
+        weights: _Buffer,
+        scales: _Buffer | None,
+        quantized: _Buffer | None,
+        pairs: _Buffer,
+        out: _Buffer,
+        routing: _Routing,
+        stride: int,
+        columns: int,
+        gated: bool,
         /,
     ) -> None: ...
     def run(self) -> None: ...

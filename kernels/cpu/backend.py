@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +10,20 @@ import ml_dtypes
 import numpy as np
 
 from riparian.kernels.cpu import _native
-from riparian.kernels.cpu.memory import Arena, Tensor, reserve_staggered
-from riparian.kernels.protocol import BLOCK, PAGE, Body, Floats, Heads, Step, Stepper, Stored
+from riparian.kernels.cpu.memory import Arena, Tensor, reserve, reserve_staggered
+from riparian.kernels.protocol import (
+    BLOCK,
+    PAGE,
+    Body,
+    DeltaHeads,
+    DeltaWeights,
+    Floats,
+    Heads,
+    Router,
+    Step,
+    Stepper,
+    Stored,
+)
 
 # Part of every fingerprint: raise a number with any change that can move a bit of an answer.
 ARITHMETIC = {"float32": "cpu-1", "int8": "cpu-int8-1"}
@@ -83,6 +95,26 @@ class _Plan:
     read_rows: "_native.Walk"
     reads: int
     rotary: Floats
+    step: Step
+
+
+@dataclass(frozen=True, slots=True)
+class _DeltaNet:
+    heads: DeltaHeads
+    weights: Floats
+    eps: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Routing:
+    tables: Tensor
+    rows: int
+    pairs: int
+    router: Router
+
+    @property
+    def native(self) -> tuple[memoryview, int, int, int, bool, bool]:
+        return self.tables.memory, self.rows, *self.router
 
 
 class CpuOps:
@@ -120,21 +152,37 @@ class CpuOps:
         return kept
 
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
-        return self._pack(_padded(weight), None if bias is None else _padded(bias), len(weight), slices, self._is_int8)
+        padded_bias = None if bias is None else _padded(bias)
+        return self._pack([_padded(weight)], padded_bias, len(weight), slices, self._is_int8)
 
     def load_head(self, weight: Stored) -> _Linear:
-        return self._pack(_padded(weight), None, len(weight), (), False)
+        return self._pack([_padded(weight)], None, len(weight), (), False)
 
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
         bias = None if biases is None else _interleaved(*biases).reshape(-1)
-        return self._pack(_interleaved(gate, up), bias, len(gate), (), self._is_int8)
+        return self._pack([_interleaved(gate, up)], bias, len(gate), (), self._is_int8)
 
-    def _pack(self, weight: Floats, bias: Floats | None, width: int, slices: Sequence[int], as_int8: bool) -> _Linear:
-        columns, stride = weight.shape
-        scales = self._arena.take(4 * columns) if as_int8 else None
-        packed = self._arena.take(weight.size if as_int8 else weight.nbytes)
-        self._queue.pack(weight, packed, scales, columns, stride)
-        self._queue.run()
+    def load_experts(self, weights: Sequence[Stored], ups: Sequence[Stored] | None = None) -> _Linear:
+        each = map(_padded, weights) if ups is None else map(_interleaved, weights, ups)
+        return self._pack(each, None, len(weights[0]), (), self._is_int8, len(weights))
+
+    def _pack(
+        self,
+        each: Iterable[Floats],
+        bias: Floats | None,
+        width: int,
+        slices: Sequence[int],
+        as_int8: bool,
+        count: int = 1,
+    ) -> _Linear:
+        """`count` matrices of one shape, end to end."""
+        for index, weight in enumerate(each):
+            (columns, stride), size = weight.shape, weight.size if as_int8 else weight.nbytes
+            if index == 0:
+                scales = self._arena.take(4 * columns * count) if as_int8 else None
+                packed = self._arena.take(size * count)
+            self._queue.pack(weight, packed[index * size :], scales and scales[4 * index * columns :], columns, stride)
+            self._queue.run()
         return _Linear(packed, scales, None if bias is None else bias.data, width, columns, (*slices, stride))
 
     def load_norm(self, weight: Stored, eps: float, bias: Stored | None = None) -> _Norm:
@@ -144,6 +192,15 @@ class CpuOps:
         if norms is None:
             return _Attention(heads, None, None, eps)
         return _Attention(heads, _padded(norms[0]).data, _padded(norms[1]).data, eps)
+
+    def load_delta_net(self, heads: DeltaHeads, weights: DeltaWeights) -> _DeltaNet:
+        return _DeltaNet(heads, weights.flat(), weights.eps)
+
+    def state_bytes(self, heads: DeltaHeads) -> int:
+        return 4 * heads.state_size
+
+    def states(self, heads: DeltaHeads, count: int) -> memoryview:
+        return reserve(4 * heads.state_size * count)
 
     def page_bytes(self, heads: Heads) -> int:
         numbers = heads.size + _round_up(heads.size, _STRIP)
@@ -158,7 +215,7 @@ class CpuOps:
             _native.walk(step.positions, step.starts, step.slots, rows, heads.query // heads.kv)
             for rows in (every, step.reads)
         )
-        return _Plan(all_rows, read_rows, len(step.reads), rotary)
+        return _Plan(all_rows, read_rows, len(step.reads), rotary, step)
 
     def stepper(self, body: Body, heads: Heads, width: int, turned: int) -> Stepper:
         def run(step: Step, rotary: Floats, x: Stored) -> list[Tensor]:
@@ -193,6 +250,13 @@ class CpuOps:
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0] if len(parts) == 1 else self.write(np.concatenate([self.read(part) for part in parts]))
 
+    expose, adopt = read, write
+
+    def gate(self, x: Tensor, logits: Tensor) -> Tensor:
+        out = self._tensor(x.rows, x.width)
+        self._queue.gate(x.memory, logits.memory, out.memory, x.rows, x.stride)
+        return out
+
     def norm(self, x: Tensor, norm: _Norm) -> Tensor:
         out = self._tensor(x.rows, x.width)
         self._queue.norm(x.memory, norm.weight, norm.bias, out.memory, x.rows, x.width, norm.eps)
@@ -210,9 +274,39 @@ class CpuOps:
     def _multiply(
         self, x: Tensor, by: _Linear, out: Tensor, gated: bool = False, gelu: bool = False, add: bool = False
     ) -> Tensor:
-        room = None if by.scales is None else self._tensor(x.rows, x.stride // 4 + _STRIP)  # for x in int8
+        room = self._room_for_int8(x.rows, x, by)
         buffers = (x.memory, by.weights, by.scales, by.bias, room.memory if room else None, out.memory)
         self._queue.linear(*buffers, x.rows, x.stride, by.columns, by.ends, gated, gelu, add)
+        return out
+
+    def _room_for_int8(self, rows: int, x: Tensor, by: _Linear) -> Tensor | None:
+        return None if by.scales is None else self._tensor(rows, x.stride // 4 + _STRIP)
+
+    def route(self, logits: Tensor, router: Router) -> _Routing:
+        pairs = logits.rows * (router.chosen + router.has_shared)
+        routing = _Routing(self._tensor(1, 3 * pairs + logits.width + 1), logits.rows, pairs, router)
+        self._queue.route(logits.memory, routing.native)
+        return routing
+
+    def gated_experts(self, x: Tensor, experts: _Linear, routing: _Routing) -> Tensor:
+        return self._multiply_pairs(x, experts, routing, self._tensor(routing.pairs, experts.width), gated=True)
+
+    def mix_experts(self, hidden: Tensor, experts: _Linear, routing: _Routing, add: Tensor) -> Tensor:
+        return self._multiply_pairs(hidden, experts, routing, add, gated=False)
+
+    def _multiply_pairs(self, x: Tensor, by: _Linear, routing: _Routing, out: Tensor, gated: bool) -> Tensor:
+        room, pairs = (
+            self._room_for_int8(routing.pairs, x, by),
+            self._tensor(routing.pairs, (x if gated else out).width),
+        )
+        buffers = (x.memory, by.weights, by.scales, room.memory if room else None, pairs.memory, out.memory)
+        self._queue.experts(*buffers, routing.native, x.stride, by.columns, gated)
+        return out
+
+    def delta_net(self, qkv: Tensor, z: Tensor, ba: Tensor, net: _DeltaNet, states: memoryview, plan: _Plan) -> Tensor:
+        mixed, out = self._tensor(z.rows, qkv.width + ba.width), self._tensor(z.rows, z.width)
+        inputs = (qkv.memory, z.memory, ba.memory, net.weights, plan.step.loads, plan.step.saves)
+        self._queue.delta_net(*inputs, mixed.memory, states, out.memory, z.rows, *net.heads, net.eps)
         return out
 
     def tree_attention(
@@ -226,12 +320,13 @@ class CpuOps:
         self._queue.attention(qkv.memory, out.memory, walk, plan.rotary, pages, attention.query_norm, *shape)
         return out
 
-    def full_attention(self, qkv: Tensor, heads: Heads) -> Tensor:
+    def full_attention(self, qkv: Tensor, heads: Heads, rotary: Floats | None = None) -> Tensor:
         walk = _native.full_walk(qkv.rows, heads.query // heads.kv)
         pages = self._tensor(-(-qkv.rows // PAGE), self.page_bytes(heads) // 4)
         out = self._tensor(qkv.rows, heads.query * heads.size)
+        shape = (*heads, 0 if rotary is None else rotary.shape[1], 0, self._is_int8)
         for target in (None, out.memory):
-            self._queue.attention(qkv.memory, target, walk, None, pages.memory, None, *heads, 0, 0, self._is_int8)
+            self._queue.attention(qkv.memory, target, walk, rotary, pages.memory, None, *shape)
         return out
 
     def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:

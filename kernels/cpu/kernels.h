@@ -15,6 +15,9 @@ enum {
     BAND_ROWS = 36,  /* enough arithmetic to hide the fetching of a weight from memory */
     MAX_HEAD = 256,
     QUERY_STRIDE = MAX_HEAD + STRIP, /* an odd number of cache lines */
+    TAPS = 4,                        /* of a recurrent layer's convolution */
+    STATE_COLUMNS = 32,              /* of a recurrent state that one unit keeps in the first-level cache */
+    MAX_CHOSEN = 16,
 };
 
 static inline int min_int(int a, int b) { return a < b ? a : b; }
@@ -85,6 +88,68 @@ typedef struct {
     int rows, stride;
 } Take;
 
+/* out = x * sigmoid(logits) */
+typedef struct {
+    const float *x, *logits;
+    float *out;
+    int rows, stride;
+} Gate;
+
+/* A state has each value head as [value_size / STATE_COLUMNS][key_size][STATE_COLUMNS], and then the last rows before
+ * the convolution, [TAPS - 1][channels]. `convolve`, `recur` and `gated_norm` run in this order. */
+typedef struct {
+    const float *qkv, *z, *ba;    /* rows padded to BLOCK */
+    const float *weights;         /* [TAPS][channels], the heads' rates, their biases, and the norm's [value_size] */
+    const int32_t *loads, *saves; /* [rows]: a state's number, or -1 */
+    float *mixed;                 /* [rows][delta_mixed_stride]: channels, then each head's decay and its write gate */
+    float *states, *out;
+    int rows, key_heads, value_heads, key_size, value_size;
+    float eps;
+} Delta;
+
+static inline int delta_values(const Delta *op) { return op->value_heads * op->value_size; }
+static inline int delta_channels(const Delta *op) { return 2 * op->key_heads * op->key_size + delta_values(op); }
+static inline int delta_mixed_stride(const Delta *op) {
+    return round_up(delta_channels(op) + 2 * op->value_heads, BLOCK);
+}
+static inline size_t delta_state_words(const Delta *op) {
+    return (size_t)delta_values(op) * op->key_size + (TAPS - 1) * delta_channels(op);
+}
+
+/* A pair is a row with one of its experts. `choose` and then `sort_pairs` fill the tables. */
+typedef struct {
+    const float *logits; /* [rows][experts + shared, padded] */
+    float *weights;      /* [rows][chosen + shared] */
+    int32_t *places;     /* the same: each pair's expert, and after sorting, its place among the sorted pairs */
+    int32_t *sources;    /* each sorted pair's row */
+    int32_t *bounds;     /* [experts + shared + 1]: where each expert's pairs begin */
+    int rows, experts, chosen, normalises, shared;
+} Route;
+
+static inline size_t route_pairs(const Route *op) { return (size_t)op->rows * (op->chosen + op->shared); }
+static inline size_t route_words(const Route *op) { return 3 * route_pairs(op) + op->experts + op->shared + 1; }
+
+static inline void route_lay_out(Route *op, float *memory) {
+    op->weights = memory;
+    op->places = (int32_t *)(memory + route_pairs(op));
+    op->sources = op->places + route_pairs(op);
+    op->bounds = op->sources + route_pairs(op);
+}
+
+/* A product whose rows are sorted pairs, and whose weights and scales are every expert's, end to end. */
+typedef struct {
+    Linear all;
+    const int32_t *bounds;
+} Grouped;
+
+/* Adds each row's pairs, times their weights, to `out`. */
+typedef struct {
+    Route route;
+    const float *products;
+    float *out;
+    int stride;
+} Mix;
+
 /* Consecutive positions that lie in consecutive slots of one page. */
 typedef struct {
     int32_t position, slot, count;
@@ -138,7 +203,9 @@ typedef struct {
 typedef struct {
     const char *name;
     int panel; /* a unit of `linear` is tile_rows rows by this many columns */
-    Kernel *rms_norm, *layer_norm, *take, *quantize;
+    Kernel *rms_norm, *layer_norm, *take, *gate, *quantize;
+    Kernel *convolve, *recur, *gated_norm;
+    Kernel *choose, *sort_pairs, *grouped_linear, *mix_experts;
     Precision precisions[2]; /* float32, int8 */
 } Isa;
 
@@ -157,6 +224,9 @@ static inline int linear_units(const Isa *isa, const Linear *op) {
 
 /* How many tokens make a group, when `shared` query heads use each key-value head. */
 static inline int group_tokens(int shared) { return shared < QUERY_ROWS ? QUERY_ROWS / shared : 1; }
+
+static inline int convolve_units(const Delta *op) { return 2 * op->key_heads + op->value_heads; }
+static inline int recur_units(const Delta *op) { return delta_values(op) / STATE_COLUMNS; }
 
 static inline int store_units(const Attention *op) { return op->kv_heads * ceil_div(op->walk->queries, ROW_UNIT); }
 

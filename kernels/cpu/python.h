@@ -1,4 +1,4 @@
-/* Shared by the two files that know Python. _native.pyi describes what they export. */
+/* Shared by the files that know Python. _native.pyi describes what they export. */
 #pragma once
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

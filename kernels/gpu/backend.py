@@ -9,14 +9,29 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
-from triton import cdiv
+from triton import cdiv, next_power_of_2
 
 from riparian.kernels.gpu import attention as attention_kernels
+from riparian.kernels.gpu import delta_net as delta_kernels
+from riparian.kernels.gpu import experts as expert_kernels
 from riparian.kernels.gpu import products, rows, tiles
 from riparian.kernels.gpu.devices import Device
 from riparian.kernels.gpu.plan import Plan, make_plan
 from riparian.kernels.gpu.steps import Steps, upload
-from riparian.kernels.protocol import BLOCK, PAGE, Body, Floats, Heads, Step, Stepper, Stored
+from riparian.kernels.protocol import (
+    BLOCK,
+    PAGE,
+    TAPS,
+    Body,
+    DeltaHeads,
+    DeltaWeights,
+    Floats,
+    Heads,
+    Router,
+    Step,
+    Stepper,
+    Stored,
+)
 
 # Part of every fingerprint: raise it with any change that can move a bit of an answer.
 _VERSION = 1
@@ -63,6 +78,20 @@ class _Attention:
     eps: float
 
 
+@dataclass(frozen=True, slots=True)
+class _DeltaNet:
+    heads: DeltaHeads
+    weights: torch.Tensor
+    norm: torch.Tensor  # apart, so that it is aligned whatever the number of heads
+    eps: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Routing:
+    weights: torch.Tensor  # [rows, experts of each]
+    members: torch.Tensor
+
+
 def _round_up(size: int) -> int:
     return -(-size // BLOCK) * BLOCK
 
@@ -71,6 +100,10 @@ def _padded_rows(values: Stored) -> Floats:
     padded = np.empty((len(values), _round_up(values.shape[1])), np.float32)
     padded[:, : values.shape[1]], padded[:, values.shape[1] :] = values, 0
     return padded
+
+
+def _row_grid(out: torch.Tensor) -> tuple[int, int]:
+    return cdiv(len(out), tiles.ROW_TILE["ROWS"]), cdiv(out.shape[1], tiles.ROW_TILE["CHUNK"])
 
 
 class TritonOps:
@@ -118,11 +151,18 @@ class TritonOps:
         return self._pack(self._load(weight), loaded, len(weight), slices, self._factors)
 
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
-        def interleaved(*halves: Stored) -> torch.Tensor:
-            return torch.stack([self._load(half) for half in halves], 1).flatten(0, 1)
+        bias = None if biases is None else self._interleaved(*biases)
+        return self._pack(self._interleaved(gate, up), bias, len(gate), (), self._factors)
 
-        bias = None if biases is None else interleaved(*biases)
-        return self._pack(interleaved(gate, up), bias, len(gate), (), self._factors)
+    def _interleaved(self, gate: Stored, up: Stored) -> torch.Tensor:
+        return torch.stack([self._load(gate), self._load(up)], 1).flatten(0, 1)
+
+    def load_experts(self, weights: Sequence[Stored], ups: Sequence[Stored] | None = None) -> _Linear:
+        each = map(self._load, weights) if ups is None else map(self._interleaved, weights, ups)
+        packed = [self._pack(weight, None, len(weights[0]), (), self._factors) for weight in each]
+        scales = [one.scales for one in packed if one.scales is not None]
+        joined = torch.cat([one.weights for one in packed])
+        return replace(packed[0], weights=joined, scales=torch.cat(scales) if scales else None)
 
     def _pack(
         self, weight: torch.Tensor, bias: torch.Tensor | None, width: int, slices: Sequence[int], dtype: torch.dtype
@@ -144,6 +184,17 @@ class TritonOps:
 
     def load_attention(self, heads: Heads, norms: tuple[Stored, Stored] | None, eps: float) -> _Attention:
         return _Attention(heads, None if norms is None else self._load(np.concatenate(norms)).float(), float(eps))
+
+    def load_delta_net(self, heads: DeltaHeads, weights: DeltaWeights) -> _DeltaNet:
+        return _DeltaNet(heads, self._load(weights.flat()), self._load(weights.norm).float(), float(weights.eps))
+
+    def state_bytes(self, heads: DeltaHeads) -> int:
+        return 4 * heads.state_size
+
+    def states(self, heads: DeltaHeads, count: int) -> torch.Tensor:
+        states = self._empty(count, heads.state_size)
+        states[0] = 0
+        return states
 
     def page_bytes(self, heads: Heads) -> int:
         return PAGE * 2 * heads.kv * tiles.padded_head(heads) * self._cached.itemsize
@@ -175,6 +226,17 @@ class TritonOps:
     def join(self, parts: Sequence[_Tensor]) -> _Tensor:
         return _Tensor(torch.cat([self._prepared(part, torch.float32)[0] for part in parts]), parts[0].width)
 
+    def expose(self, x: _Tensor) -> torch.Tensor:
+        return self._prepared(x, x.data.dtype)[0][:, : x.width]
+
+    def adopt(self, values: torch.Tensor) -> _Tensor:
+        return _Tensor(functional.pad(values, [0, -values.shape[1] % BLOCK]).contiguous(), values.shape[1])
+
+    def gate(self, x: _Tensor, logits: _Tensor) -> _Tensor:
+        out = torch.empty_like(x.data)
+        self._launch(rows.gate, _row_grid(out), x.data, logits.data, out, *out.shape, **tiles.ROW_TILE)
+        return _Tensor(out, x.width)
+
     def norm(self, x: _Tensor, norm: _Norm) -> _Tensor:
         return replace(x, data=self._prepared(x, torch.float32)[0], norm=norm)
 
@@ -197,16 +259,84 @@ class TritonOps:
     def gelu_linear(self, x: _Tensor, linear: _Linear) -> _Tensor:
         return self._multiply(x, linear, None, "gelu")
 
-    def _multiply(self, x: _Tensor, by: _Linear, add: torch.Tensor | None, activation: str) -> _Tensor:
+    def _multiply(
+        self, x: _Tensor, by: _Linear, add: torch.Tensor | None, activation: str, routing: _Routing | None = None
+    ) -> _Tensor:
         factors, scales = self._prepared(x, by.weights.dtype)
-        count, (columns, depth) = len(factors), by.weights.shape
-        out = self._empty(count, _round_up(by.width), dtype=self._between if activation else torch.float32)
+        (count, each), columns = routing.weights.shape if routing else (len(factors), 1), len(by.bias)
+        out = self._empty(count * each, _round_up(by.width), dtype=self._between if activation else torch.float32)
         tile = tiles.product_tile(columns, factors.itemsize)
-        grid = (cdiv(count, tile["ROWS"]), columns // tile["COLUMNS"])
-        arrays = (factors, scales, by.weights, by.scales, by.bias, add, by.bounds, out)
-        sizes = (count, depth, columns, len(by.bounds) - 1)
-        self._launch(products.multiply, grid, *arrays, *sizes, ACTIVATION=activation, **tile)
+        grid = (cdiv(count, tile["ROWS"]), columns // tile["COLUMNS"], len(by.weights) // columns)
+        arrays = (factors, scales, by.weights, by.scales, by.bias, add, by.bounds, routing and routing.members, out)
+        sizes = (count, factors.shape[1], columns, len(by.bounds) - 1)
+        fan = each if activation else 1
+        self._launch(products.multiply, grid, *arrays, *sizes, ACTIVATION=activation, FAN=fan, **tile)
         return _Tensor(out, by.width)
+
+    def route(self, logits: _Tensor, router: Router) -> _Routing:
+        count, each = len(logits.data), router.chosen + router.has_shared
+        choices, weights = self._empty(count, each, dtype=torch.int32), self._empty(count, each)
+        members = self._empty(logits.width, count + 1, dtype=torch.int32)
+        self._launch(
+            expert_kernels.choose,
+            (cdiv(count, tiles.HEAD_ROWS),),
+            *(logits.data, choices, weights, *logits.data.shape),
+            EXPERTS=router.experts,
+            PADDED=next_power_of_2(router.experts),
+            CHOSEN=router.chosen,
+            NORMALISES=router.normalises,
+            SHARED=int(router.has_shared),
+            ROWS=tiles.HEAD_ROWS,
+        )
+        arguments = (choices, members, count, count * each)
+        self._launch(expert_kernels.list_pairs, (len(members),), *arguments, CHUNK=tiles.PAIRS)
+        return _Routing(weights, members)
+
+    def gated_experts(self, x: _Tensor, experts: _Linear, routing: _Routing) -> _Tensor:
+        return self._multiply(x, experts, None, "gated", routing)
+
+    def mix_experts(self, hidden: _Tensor, experts: _Linear, routing: _Routing, add: _Tensor) -> _Tensor:
+        pairs, start = self._multiply(hidden, experts, None, "", routing), self._prepared(add, torch.float32)[0]
+        out = torch.empty_like(start)
+        arguments = (pairs.data, routing.weights, start, out, *out.shape)
+        self._launch(expert_kernels.mix, _row_grid(out), *arguments, EACH=routing.weights.shape[1], **tiles.ROW_TILE)
+        return _Tensor(out, add.width)
+
+    def delta_net(
+        self, qkv: _Tensor, z: _Tensor, ba: _Tensor, net: _DeltaNet, states: torch.Tensor, plan: Plan[torch.Tensor]
+    ) -> _Tensor:
+        heads, (count, stride), mixed = net.heads, qkv.data.shape, torch.empty_like(qkv.data)
+        rates, raw = net.weights[TAPS * heads.channels :], torch.empty_like(z.data)
+        self._launch(
+            delta_kernels.convolve,
+            (cdiv(heads.channels, tiles.CHANNELS),),
+            *(qkv.data, net.weights, plan.loads, plan.saves, states.view(-1)[z.width * heads.key_size :], mixed),
+            *(count, stride, heads.channels, heads.state_size),
+            CHANNELS=tiles.CHANNELS,
+        )
+        self._launch(
+            delta_kernels.recur,
+            (heads.value, heads.value_size // tiles.STATE_COLUMNS),
+            *(mixed, ba.data, rates, plan.loads, plan.saves, states, raw),
+            *(count, stride, ba.data.shape[1], raw.shape[1], heads.state_size, heads.key, heads.value),
+            1 / math.sqrt(heads.key_size),
+            KEY=heads.key_size,
+            VALUE=heads.value_size,
+            COLUMNS=tiles.STATE_COLUMNS,
+        )
+        out = self._heads_result(count, z.width)
+        self._launch(
+            delta_kernels.gated_norm,
+            (cdiv(count, tiles.HEAD_ROWS), heads.value),
+            *(raw, z.data, net.norm, out, *out.shape, net.eps),
+            VALUE=heads.value_size,
+            ROWS=tiles.HEAD_ROWS,
+        )
+        return _Tensor(out, z.width)
+
+    def _heads_result(self, count: int, width: int) -> torch.Tensor:
+        out = self._empty(count, _round_up(width), dtype=self._between)
+        return out.zero_() if width % BLOCK else out
 
     def tree_attention(
         self,
@@ -234,9 +364,7 @@ class TritonOps:
             else (plan.rows, plan.row_offsets, plan.row_visits)
         )
         width = heads.query * heads.size
-        out = self._empty(len(picks), _round_up(width), dtype=self._between)
-        if width % BLOCK:
-            out.zero_()
+        out = self._heads_result(len(picks), width)
         self._launch(
             attention_kernels.attend,
             (len(offsets) - 1, heads.kv),
@@ -247,13 +375,13 @@ class TritonOps:
         )
         return _Tensor(out, width)
 
-    def full_attention(self, qkv: _Tensor, heads: Heads) -> _Tensor:
+    def full_attention(self, qkv: _Tensor, heads: Heads, rotary: Floats | None = None) -> _Tensor:
         every = np.arange(len(qkv.data), dtype=np.int32)
-        plan = self.plan(Step(every, every, 0 * every, every, every[:0]), heads, np.empty((0, 0), np.float32), False)
+        rotary = np.empty((0, 0), np.float32) if rotary is None else rotary
+        plan = self.plan(Step(every, every, 0 * every, every, every[:0]), heads, rotary, is_causal=False)
         return self.tree_attention(qkv, _Attention(heads, None, 0.0), self.pages(heads, cdiv(len(every), PAGE)), plan)
 
     def take_reads(self, x: _Tensor, plan: Plan[torch.Tensor]) -> _Tensor:
         out = self._empty(len(plan.reads), x.data.shape[1], dtype=x.data.dtype)
-        grid = (cdiv(len(out), tiles.ROW_TILE["ROWS"]), cdiv(out.shape[1], tiles.ROW_TILE["CHUNK"]))
-        self._launch(rows.take, grid, x.data, plan.reads, out, *out.shape, **tiles.ROW_TILE)
+        self._launch(rows.take, _row_grid(out), x.data, plan.reads, out, *out.shape, **tiles.ROW_TILE)
         return replace(x, data=out)

@@ -33,9 +33,11 @@ class Device(Protocol):
 
 
 class Cuda:
-    def __init__(self) -> None:
+    def __init__(self, index: int = 0) -> None:
         if not torch.cuda.is_available():
             raise ValueError(f"torch {torch.__version__} can't use this GPU. Install a build for its driver's CUDA.")
+        if index:  # a process of its own, with one thread
+            torch.cuda.set_device(index)
         major, minor = torch.cuda.get_device_capability()
         self.name = torch.cuda.get_device_name()
         if major < 8:

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from riparian.kernels.protocol import Floats, Ints, Step
+from riparian.kernels.protocol import NO_STATE, Floats, Ints, Step
 
 Array = TypeVar("Array")
 
@@ -38,6 +38,8 @@ class Plan(NamedTuple, Generic[Array]):
     rotary: Array
     limits: Array
     own_slots: Array
+    loads: Array
+    saves: Array
     rows: Array
     row_offsets: Array
     row_visits: Array
@@ -115,6 +117,8 @@ def make_plan(
         words(rotary),
         _filled(limits, rows, -1),
         _filled(step.slots[step.starts + step.positions], rows, -1),
+        _filled(step.loads, rows, NO_STATE),
+        _filled(step.saves, rows, NO_STATE),
         *walk(np.arange(count, dtype=np.int32), rows),
         *walk(step.reads, bucket or len(step.reads)),
         step.slots,

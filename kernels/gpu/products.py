@@ -24,12 +24,14 @@ def multiply(
     bias: tl.tensor,  # [columns]
     add: tl.tensor | None,  # [rows, columns]
     bounds: tl.tensor,  # [slices + 1], in steps of DEPTH
+    members: tl.tensor | None,  # of experts, whose weights lie end to end: see experts.list_pairs
     out: tl.tensor,
     rows: int,
     depth: int,
     columns: int,
     slices: int,
     ACTIVATION: tl.constexpr,
+    FAN: tl.constexpr,  # rows of `out` for each of `x`
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -37,17 +39,27 @@ def multiply(
     """out = activation((add + bias) + slice 0 + slice 1 + ...)"""
     # Neighbouring programs share a panel of weights, so it comes from memory once.
     wanted = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    row = tl.minimum(wanted, rows - 1).to(tl.int64)[:, None]
     column = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)).to(tl.int64)[None, :]
-    x += row * depth + tl.arange(0, DEPTH)[None, :]
-    weights += column * depth + tl.arange(0, DEPTH)[:, None]
+    own_column = column  # among all experts'
+    if members is not None:
+        members += tl.program_id(2).to(tl.int64) * (rows + 1)
+        rows = tl.load(members)
+        if tl.program_id(0) * ROWS >= rows:
+            return
+        row = tl.load(members + 1 + tl.minimum(wanted, rows - 1)).to(tl.int64)[:, None]
+        own_column = column + tl.program_id(2) * columns
+    else:
+        row = tl.minimum(wanted, rows - 1).to(tl.int64)[:, None]
+    x += row // FAN * depth + tl.arange(0, DEPTH)[None, :]
+    weights += own_column * depth + tl.arange(0, DEPTH)[:, None]
 
     total = tl.broadcast_to(tl.load(bias + column), (ROWS, COLUMNS))
     if add is not None:
         total = tl.load(add + row * columns + column) + total
     if x_scales is not None:
         exact = _sum(x, weights, 0, depth // DEPTH, tl.zeros((ROWS, COLUMNS), tl.int32), DEPTH)
-        total = tl.fma(exact.to(tl.float32), tl.load(x_scales + row) * tl.load(weight_scales + column), total)
+        scale = tl.load(x_scales + row // FAN) * tl.load(weight_scales + own_column)
+        total = tl.fma(exact.to(tl.float32), scale, total)
     else:
         for index in range(slices):
             first, end = tl.load(bounds + index), tl.load(bounds + index + 1)

@@ -100,3 +100,13 @@ def take(
     column = tl.program_id(1) * CHUNK + tl.arange(0, CHUNK)[None, :]
     picked, inside = tl.load(picks + row, row < rows, 0).to(tl.int64), (row < rows) & (column < stride)
     tl.store(out + row * stride + column, tl.load(x + picked * stride + column, inside), inside)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def gate(
+    x: tl.tensor, logits: tl.tensor, out: tl.tensor, rows: int, stride: int, ROWS: tl.constexpr, CHUNK: tl.constexpr
+) -> None:
+    row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+    column = tl.program_id(1) * CHUNK + tl.arange(0, CHUNK)[None, :]
+    at, inside = row * stride + column, (row < rows) & (column < stride)
+    tl.store(out + at, tl.load(x + at, inside).to(tl.float32) / (1 + tl.exp(-tl.load(logits + at, inside))), inside)

@@ -7,6 +7,9 @@ from riparian.kernels.protocol import Heads
 
 ROW_TILE = {"ROWS": 4, "CHUNK": 512}
 HEAD_ROWS = 16
+STATE_COLUMNS = 32
+CHANNELS = 256  # of a convolution
+PAIRS = 1024  # that an expert looks through at once
 _WIDE = 8192  # from here on, tiles of 128 columns are still enough to fill a GPU at one row
 
 

@@ -82,6 +82,44 @@ static void vision(const Isa *isa, int is_int8) {
     absorb(op.out, sizeof(float) * ROWS * op.out_stride);
 }
 
+static void delta_net(const Isa *isa) {
+    enum { ROWS = 19 };
+    int32_t loads[ROWS], saves[ROWS];
+    for (int i = 0; i < ROWS; i++) loads[i] = i % 7 ? -1 : i / 7 % 2, saves[i] = i % 5 == 4 ? 1 : -1;
+    Delta op = {.loads = loads, .saves = saves, .rows = ROWS, .key_heads = 2, .value_heads = 4, .key_size = 64,
+                .value_size = 32, .eps = 1e-6f};
+    op.qkv = noise(ROWS * 384);
+    op.z = noise(ROWS * 128);
+    op.ba = noise(ROWS * 64);
+    op.weights = noise(TAPS * 384 + 40);
+    op.mixed = noise(ROWS * delta_mixed_stride(&op));
+    op.states = noise(2 * delta_state_words(&op));
+    op.out = noise(ROWS * 128);
+    run(isa->convolve, &op, convolve_units(&op));
+    run(isa->recur, &op, recur_units(&op));
+    run(isa->gated_norm, &op, ceil_div(ROWS, ROW_UNIT));
+    run(isa->gate, &(Gate){op.out, op.z, op.out, ROWS, 128}, ceil_div(ROWS, ROW_UNIT));
+    absorb(op.out, sizeof(float) * ROWS * 128);
+}
+
+static void experts(const Isa *isa, int is_int8) {
+    enum { ROWS = 21, PAIRS = 3 * ROWS, COLUMNS = 6 * 64 };
+    Route route = {noise(ROWS * 64), .rows = ROWS, .experts = 5, .chosen = 2, .normalises = is_int8, .shared = 1};
+    route_lay_out(&route, malloc(4 * route_words(&route)));
+    run(isa->choose, &route, ceil_div(ROWS, ROW_UNIT));
+    run(isa->sort_pairs, &route, 1);
+    Pack pack = {noise(COLUMNS * 64), malloc(4 * COLUMNS * 64), is_int8 ? malloc(4 * COLUMNS) : NULL, COLUMNS, 64};
+    run(isa->precisions[is_int8].pack, &pack, COLUMNS / STRIP);
+    Linear all = {.x = noise(PAIRS * 64), .weights = pack.weights, .scales = pack.scales, .out = malloc(4 * PAIRS * 64),
+                  .quantized = malloc(PAIRS * quantized_stride(64)), .rows = PAIRS, .stride = 64, .columns = 64,
+                  .bands = 1, .slices = 1, .ends = {64}};
+    if (is_int8) run(isa->quantize, &all, ceil_div(PAIRS, ROW_UNIT));
+    run(isa->grouped_linear, &(Grouped){all, route.bounds}, COLUMNS / isa->panel);
+    Mix mix = {route, all.out, noise(ROWS * 64), 64};
+    run(isa->mix_experts, &mix, ceil_div(ROWS, ROW_UNIT));
+    absorb(mix.out, sizeof(float) * ROWS * 64);
+}
+
 static void elementary(void) {
     for (int i = 1; i < 1000; i++) {
         double results[4] = {own_exp(i * -0.037), own_log(i * 1.7)};
@@ -102,7 +140,10 @@ int main(void) {
             vision(*isa, is_int8);
         }
         elementary();
-        printf("%s %016llx\n", (*isa)->name, (unsigned long long)digest);
+        printf("%s %016llx", (*isa)->name, (unsigned long long)digest);
+        delta_net(*isa);
+        for (int is_int8 = 0; is_int8 < 2; is_int8++) experts(*isa, is_int8);
+        printf("-%016llx\n", (unsigned long long)digest);
     }
     return 0;
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from riparian.kernels.cpu.backend import instruction_sets
 from support.commands import ROOT, skip_or_fail
 
-GOLDEN = "287dc078d4aac441"
+GOLDEN = "287dc078d4aac441-97c79ea80bf0c986"  # of the dense kernels, and of the recurrent ones and the experts
 KERNELS = ROOT / "kernels/cpu"
 
 

@@ -9,21 +9,9 @@ from riparian.engine.selfcheck import integer_noise as noise
 from riparian.kernels.cpu import _native
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from riparian.kernels.protocol import Heads, Step
-from riparian.kernels.reference import ReferenceOps
-from support.backends import FAMILIES, TRITON, family, needs_gpu, on_every_back_end
+from support.backends import TRITON, agreed, each_family, family, needs_gpu, on_every_back_end
 
-REFERENCE = ReferenceOps()
 widths = st.integers(24, 200)  # enough outputs for the largest to set the scale of the tolerance
-each_family = pytest.mark.parametrize(("device", "precision"), FAMILIES)
-
-
-def agreed(backends, compute, int8_tolerance=0.03):
-    first, *others = (ops.read(compute(ops)) for ops in backends)
-    assert all(other.tobytes() == first.tobytes() for other in others)
-    tolerance = {"float32": 2e-5, "bfloat16": 0.03, "int8": int8_tolerance}[backends[0].precision]
-    expected = REFERENCE.read(compute(REFERENCE))
-    np.testing.assert_allclose(first, expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max(initial=0)))
-    return first
 
 
 @on_every_back_end(st.integers(1, 130), st.integers(1, 300), widths, st.booleans(), st.booleans())
@@ -66,11 +54,17 @@ def test_gelu_linear(backends, rows, inputs, outputs, scale):
     agreed(backends, lambda ops: ops.gelu_linear(ops.write(x), ops.load_linear(weight, bias)), int8_tolerance=0.06)
 
 
-@on_every_back_end(st.integers(1, 150), st.sampled_from([Heads(3, 3, 64), Heads(2, 2, 72), Heads(4, 2, 10)]))
-def test_full_attention(backends, rows, heads):
+@on_every_back_end(
+    st.integers(1, 150), st.sampled_from([Heads(3, 3, 64), Heads(2, 2, 72), Heads(4, 2, 10)]), st.booleans()
+)
+def test_full_attention(backends, rows, heads, turned):
+    rotary = noise(1, rows, heads.size) if turned else None
+
     def compute(ops):
         ops.write(np.full((-(-rows // 16), ops.page_bytes(heads) // 4), np.nan))  # for its pages to inherit
-        return ops.full_attention(ops.write(3 * noise(0, rows, (heads.query + 2 * heads.kv) * heads.size)), heads)
+        return ops.full_attention(
+            ops.write(3 * noise(0, rows, (heads.query + 2 * heads.kv) * heads.size)), heads, rotary
+        )
 
     agreed(backends, compute)
 

@@ -3,6 +3,7 @@
 import functools
 import os
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ TRITON = os.environ.get("RIPARIAN_TEST_DEVICE", "triton-interpreter")  # `make g
 
 needs_gpu = pytest.mark.skipif(TRITON != "cuda", reason="needs an NVIDIA GPU: run `make gpu-check` on one")
 FAMILIES = [(device, precision) for device in ("cpu", TRITON) for precision in PRECISIONS[device]]
+each_family = pytest.mark.parametrize(("device", "precision"), FAMILIES)
 
 
 @functools.cache
@@ -30,7 +32,7 @@ def on_every_back_end(*strategies):
     few = {"max_examples": 6, "phases": [Phase.generate]}  # the interpreter is slow, and so is compiling
 
     def decorate(check):
-        @pytest.mark.parametrize(("device", "precision"), FAMILIES)
+        @each_family
         def test(device, precision):
             @settings(**{} if device == "cpu" else few)
             @given(st.tuples(*strategies))
@@ -42,3 +44,15 @@ def on_every_back_end(*strategies):
         return test
 
     return decorate
+
+
+def agreed(backends, compute, int8_tolerance=0.03):
+    """What they all compute, to the same bits and close to the reference."""
+    from riparian.kernels.reference import ReferenceOps
+
+    first, *others = (ops.read(compute(ops)) for ops in backends)
+    assert all(other.tobytes() == first.tobytes() for other in others)
+    tolerance = {"float32": 2e-5, "bfloat16": 0.03, "int8": int8_tolerance}[backends[0].precision]
+    expected = ReferenceOps().read(compute(ReferenceOps()))
+    np.testing.assert_allclose(first, expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max(initial=0)))
+    return first

@@ -16,7 +16,8 @@ INLINE vec v_exp(vec x) {
     return series * (vec)((uvec)shifted << 23);
 }
 
-INLINE vec v_gate(vec gate, vec up) { return gate * up / (v_set(1.0f) + v_exp(v_min(v_set(80.0f), -gate))); }
+INLINE vec v_times_sigmoid(vec x, vec logit) { return x / (v_set(1.0f) + v_exp(v_min(v_set(80.0f), -logit))); }
+INLINE vec v_gate(vec gate, vec up) { return v_times_sigmoid(gate * up, gate); }
 
 /* x (1 + tanh u) / 2 is x / (1 + e^-2u), where u = sqrt(2 / pi) (x + 0.044715 x^3). */
 INLINE vec v_gelu(vec x) {
@@ -39,13 +40,15 @@ INLINE float max_lanes(vec v) {
     return v[0];
 }
 
-/* 1 / sqrt(mean square + eps) of `width` numbers, which zeros follow up to a multiple of STRIP. */
-INLINE float inverse_rms(const float *x, int width, float eps) {
-    vec squares[STRIP_VECS] = {0};
+/* Of `width` numbers each, which zeros follow up to a multiple of STRIP. */
+INLINE float dot(const float *x, const float *y, int width) {
+    vec sums[STRIP_VECS] = {0};
     for (int i = 0; i < width; i += STRIP)
-        UNROLL for (int v = 0; v < STRIP_VECS; v++) {
-            vec part = v_load(x + i + v * LANES);
-            squares[v] = v_fma(part, part, squares[v]);
-        }
-    return 1.0f / __builtin_sqrtf(sum_lanes(squares) / (float)width + eps);
+        UNROLL for (int v = 0; v < STRIP_VECS; v++)
+            sums[v] = v_fma(v_load(x + i + v * LANES), v_load(y + i + v * LANES), sums[v]);
+    return sum_lanes(sums);
+}
+
+INLINE float inverse_rms(const float *x, int width, float eps) {
+    return 1.0f / __builtin_sqrtf(dot(x, x, width) / (float)width + eps);
 }

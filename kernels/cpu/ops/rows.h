@@ -35,3 +35,10 @@ static TARGET void take(const void *args, int unit, void *scratch) {
     EACH_ROW(unit, op->rows)
         memcpy(op->out + row * op->stride, op->x + (size_t)op->picks[row] * op->stride, sizeof(float) * op->stride);
 }
+
+static TARGET void gate(const void *args, int unit, void *scratch) {
+    const Gate *op = args;
+    EACH_ROW(unit, op->rows)
+        for (size_t i = row * op->stride; i < (row + 1) * op->stride; i += LANES)
+            v_store(op->out + i, v_times_sigmoid(v_load(op->x + i), v_load(op->logits + i)));
+}

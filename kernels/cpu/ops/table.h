@@ -6,12 +6,16 @@
 #include "rows.h"
 #include "linear.h"
 #include "linear_int8.h"
+#include "experts.h"
+#include "delta_net.h"
 #include "heads.h"
 #include "attention.h"
 #include "attention_int16.h"
 
 const Isa ISA = {
-    ISA_NAME, PANEL, rms_norm, layer_norm, take, quantize,
+    ISA_NAME, PANEL, rms_norm, layer_norm, take, gate, quantize,
+    convolve, recur, gated_norm,
+    choose, sort_pairs, grouped_linear, mix_experts,
     {{TILE_ROWS, pack, linear, store_keys, attend},
      {BYTE_TILE_ROWS, pack_int8, linear_int8, store_keys_int16, attend_int16}},
 };

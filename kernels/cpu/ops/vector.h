@@ -1,5 +1,6 @@
 /* The vector type of one instruction set. Its file in isa/ defines LANES, TARGET and the tile's shape before this,
  * and after it the few operations that C has no operator for. */
+#include "../elementary.h"
 #include "../kernels.h"
 
 #include <string.h>
