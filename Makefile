@@ -44,7 +44,9 @@ bench: .venv/installed .venv/installed-peers
 GPU_PYTHON ?= $(BIN)/python
 gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/installed .venv/installed-dev)
 	$(GPU_PYTHON) -P -m riparian doctor --device cuda
-	RIPARIAN_TEST_DEVICE=cuda $(GPU_PYTHON) -P -m pytest tests/kernels/test_ops.py tests/engine/test_triton.py; \
+	RIPARIAN_TEST_DEVICE=cuda $(GPU_PYTHON) -P -m pytest tests/kernels/test_ops.py tests/kernels/test_delta_net.py \
+		tests/kernels/test_experts.py tests/engine/test_triton.py tests/engine/test_qwen.py tests/engine/test_parallel.py \
+		-k "not smollm2"; \
 	tests=$$?; $(GPU_PYTHON) benchmarks/large.py --seconds 300 $(ARGS) && exit $$tests
 
 clean:

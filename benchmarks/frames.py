@@ -17,7 +17,7 @@ from workloads import WINDOW, task_table
 
 from riparian import Judge, Task
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.schemas.task import Input
 from riparian.stream_worker.inputs import read_records
 from riparian.stream_worker.media.images import frame_bytes
@@ -63,7 +63,7 @@ def _ours(task: Task, encoded: list[int]) -> Runner:
 
 
 def _theirs(peer: VisionTransformers, task: Task, reuses: bool) -> Runner:
-    planner = Planner(Prompt(task, Checkpoint(task.model)))
+    planner = Planner(load_prompt(task, Checkpoint(task.model)))
 
     def plan(frames: list[bytes]) -> list[Pass]:
         if reuses:

@@ -54,7 +54,7 @@ def _prompts(workload: str, config: dict) -> Iterator[tuple[Tokens, list[Tokens]
         if workload == _FRAMES:
             side = config["vision_config"]["image_size"]
             pixels = np.frombuffer(pick.randbytes(3 * side * side), np.uint8).reshape(side, side, 3)
-            trunk += frame_tokens(Frame(pixels, pick.randbytes(8).hex()), 64)
+            trunk += frame_tokens(Frame(pixels, pick.randbytes(8).hex(), side // 8))
         else:
             trunk = root + _tokens(pick, size)
         yield trunk, questions
@@ -65,15 +65,24 @@ def _riparian(folder: Path, device: str, precision: str) -> Ask:
     ops = open_backend(settings, precision)
     engine = Engine(random_model(ops, folder), settings)
     head = ops.load_head(engine.model.output_rows(_OPTIONS))
-    return lambda trunk, questions: ops.read(ops.linear(engine.run([Request(trunk, Branches(questions))])[0][0], head))
+
+    def ask(trunk: Tokens, questions: list[Tokens]) -> object:
+        (hidden,), _ = engine.run([Request(trunk, Branches(questions), root=_ROOT)])
+        return ops.read(ops.linear(hidden, head))
+
+    return ask
 
 
 def _transformers(folder: Path, device: str, precision: str) -> Ask:
     import torch
-    from peer_transformers import Transformers, VisionTransformers
+    from peer_transformers import HybridTransformers, Transformers, VisionTransformers
     from transformers import AutoConfig
 
     config = AutoConfig.from_pretrained(folder)
+    if config.model_type.startswith("qwen3_5"):
+        with torch.device(device):
+            model = Transformers.loader.from_config(config.get_text_config(), dtype=getattr(torch, precision))
+        return HybridTransformers(model, _ROOT, _OPTIONS).ask
     kind = VisionTransformers if config.model_type == "idefics3" else Transformers
     with torch.device(device):
         peer, trees = kind(kind.loader.from_config(config, dtype=getattr(torch, precision))), Trees()

@@ -13,7 +13,7 @@ import msgspec
 from workloads import Event
 
 from riparian.engine.cache import common_length
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import Prompt
 from riparian.engine.tokenizer import Tokens
 from riparian.schemas.decision import Source
 from riparian.stream_worker.intake import Intake

@@ -1,7 +1,10 @@
 """transformers with its KV cache reused, a batch packed as one masked tree, and logits only where they are read."""
 
+import copy
 import inspect
 import time
+import timeit
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -11,6 +14,7 @@ import transformers
 from passes import Pass
 
 from riparian.engine.frames import FrameToken
+from riparian.engine.tokenizer import Tokens
 
 
 class Transformers:
@@ -93,3 +97,47 @@ class VisionTransformers(Transformers):
         began = time.perf_counter()
         self._encode(pixels)
         return time.perf_counter() - began
+
+
+class HybridTransformers:
+    """A recurrent layer takes no tree mask. So the root is cached, an event runs once, and its cache is copied.
+
+    The questions run one by one or as a padded batch: whichever was faster when it first met them.
+    """
+
+    def __init__(self, model: transformers.PreTrainedModel, root: int, options: list[int]) -> None:
+        self._peer, self._root, self._options = Transformers(model), root, options
+        self._roots: dict[Tokens, transformers.DynamicCache] = {}
+        self._ways: dict[tuple[Tokens, ...], Callable[..., object]] = {}
+
+    def _forward(self, rows: list[Tokens], cache: transformers.DynamicCache, reads: list[int]) -> torch.Tensor:
+        peer = self._peer
+        return peer.model(
+            peer._tensor(rows), **{peer._cache_argument: cache}, logits_to_keep=peer._tensor(reads).long()
+        ).logits
+
+    def _one_by_one(self, cache: transformers.DynamicCache, questions: list[Tokens]) -> object:
+        caches = [*(copy.deepcopy(cache) for _ in questions[1:]), cache]
+        return [self._forward([q], c, [-1])[0, 0, self._options].cpu() for q, c in zip(questions, caches, strict=True)]
+
+    def _padded(self, cache: transformers.DynamicCache, questions: list[Tokens]) -> object:
+        cache.reorder_cache(self._peer._tensor([0] * len(questions)))
+        rows = [question + (0,) * (max(map(len, questions)) - len(question)) for question in questions]
+        return self._forward(rows, cache, [len(q) - 1 for q in questions]).diagonal()[self._options].cpu()
+
+    @torch.inference_mode()
+    def ask(self, trunk: Tokens, questions: list[Tokens]) -> object:
+        root, event = trunk[: self._root], trunk[self._root :]
+        if root not in self._roots:
+            self._roots[root] = transformers.DynamicCache(config=self._peer.model.config)
+            self._forward([root], self._roots[root], [])
+        cache = copy.deepcopy(self._roots[root])
+        if len(questions) == 1:
+            return self._one_by_one(cache, [event + questions[0]])
+        self._forward([event], cache, [])
+        if (key := tuple(questions)) not in self._ways:
+            self._ways[key] = min(
+                (self._one_by_one, self._padded),
+                key=lambda way: min(timeit.repeat(lambda: way(copy.deepcopy(cache), questions), number=1, repeat=2)),
+            )
+        return self._ways[key](cache, questions)

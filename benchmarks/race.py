@@ -15,7 +15,7 @@ from workloads import Event, Workload
 
 from riparian import Judge, NoulAnswer, Settings
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.kernels.protocol import Step
 
 _MARGINS = {1: 3.0, 2: 1.3}  # by round: a peer that was this much slower than the best sits out from there on
@@ -105,7 +105,7 @@ def _is_contender(name: str, latest: dict[str, float], margin: float) -> bool:
 
 def race(workload: Workload, model: str, peers: dict[str, Peer], settings: Settings) -> Race:
     task = workload.task(model)
-    planner = Planner(Prompt(task, Checkpoint(task.model)))
+    planner = Planner(load_prompt(task, Checkpoint(task.model)))
     ours = {f"Riparian {precision}": Ours(workload, model, precision, settings) for precision in ("float32", "int8")}
     runners = {name: one.run for name, one in ours.items()} | {name: _peer_runner(p) for name, p in peers.items()}
     seconds: dict[str, list[float]] = {name: [] for name in runners}

@@ -10,9 +10,9 @@ import numpy as np
 
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.config import read_config
-from riparian.engine.llama import Llama
+from riparian.engine.model import Model
 from riparian.kernels.protocol import Ops, Stored
-from riparian.schemas.task import Model
+from riparian.schemas import task
 
 
 def _text(family: str, layers: int, hidden: int, inner: int, heads: tuple[int, int, int], words: int) -> dict[str, Any]:
@@ -28,6 +28,12 @@ def _text(family: str, layers: int, hidden: int, inner: int, heads: tuple[int, i
     }
 
 
+def _hybrid(layers: int, hidden: int, inner: int, heads: tuple[int, int, int], value_heads: int) -> dict[str, Any]:
+    text = _text("qwen3_5_text", layers, hidden, inner, heads, 248_320)
+    return text | {"architectures": None, "linear_num_value_heads": value_heads}
+
+
+_EXPERTS = {"num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512}
 _SIGLIP = {"num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12, "image_size": 512, "patch_size": 16}
 
 SHAPES: dict[str, dict[str, Any]] = {
@@ -40,7 +46,15 @@ SHAPES: dict[str, dict[str, Any]] = {
     },
     "Qwen3-1.7B": _text("qwen3", 28, 2048, 6144, (16, 8, 128), 151_936),
     "Llama-3.1-8B": _text("llama", 32, 4096, 14_336, (32, 8, 128), 128_256),
-    "dense-27B": _text("qwen3", 64, 5120, 17_408, (24, 4, 256), 248_320),
+    "Qwen3.5-0.8B": _hybrid(24, 1024, 3584, (8, 2, 256), 16) | {"tie_word_embeddings": True},
+    "Qwen3.5-27B": {
+        "model_type": "qwen3_5",
+        "text_config": _hybrid(64, 5120, 17_408, (24, 4, 256), 48),
+        "vision_config": {"out_hidden_size": 5120},
+    },
+    "Qwen3.5-35B-A3B": _hybrid(40, 2048, 512, (16, 2, 256), 32)
+    | _EXPERTS
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 512},
 }
 
 
@@ -56,7 +70,7 @@ class RandomWeights:
     def take(self, name: str, *shape: int) -> Stored:
         if len(shape) == 1:
             return self._noise[: shape[0]] + ("norm" in name and name.endswith("weight"))
-        rows = np.lib.stride_tricks.sliding_window_view(self._noise, shape[-1])[::7]
+        rows = np.lib.stride_tricks.sliding_window_view(self._noise, shape[-1])[:: 7 if len(shape) < 5 else 1]
         return rows[: math.prod(shape[:-1])].reshape(shape)
 
     def check_all_taken(self) -> None:
@@ -67,10 +81,10 @@ def write_config(name: str, folder: Path, layers: int | None = None) -> Path:
     config = json.loads(json.dumps(SHAPES[name]))
     if layers is not None:
         for part in (config.get("text_config", config), config.get("vision_config", {})):
-            part["num_hidden_layers"] = layers
+            part |= {"num_hidden_layers": layers, "depth": layers, "full_attention_interval": layers}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
-def random_model(ops: Ops, folder: Path) -> Llama:
-    return Llama(ops, read_config(Checkpoint(Model(path=str(folder)))), RandomWeights())
+def random_model(ops: Ops, folder: Path) -> Model:
+    return Model(ops, read_config(Checkpoint(task.Model(path=str(folder)))), RandomWeights())

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -56,6 +57,11 @@ def video(options: argparse.Namespace, scratch: Path) -> str:
     return frames.table(source, options.rounds, CpuOps().threads)
 
 
+def hybrid(options: argparse.Namespace, scratch: Path) -> str:
+    command = [sys.executable, Path(__file__).with_name("large.py"), "--device", "cpu", "--shapes", "Qwen3.5-0.8B"]
+    return subprocess.check_output([*command, "--only", "ticket"], text=True).partition("\n\nMeasured")[0]
+
+
 def kafka(options: argparse.Namespace, scratch: Path) -> str:
     return through_kafka.latencies(options.models, scratch)
 
@@ -69,7 +75,7 @@ def overload(options: argparse.Namespace, scratch: Path) -> str:
     return f"{overloading.lanes(options.models[0], scratch)}\n\n{overloading.backlog(tiny, scratch)}"
 
 
-SECTIONS = {section.__name__: section for section in (peers, video, kafka, overload, pipeline)}
+SECTIONS = {section.__name__: section for section in (peers, video, hybrid, kafka, overload, pipeline)}
 
 
 def main() -> None:

@@ -6,10 +6,11 @@ import sys
 from importlib.util import find_spec
 
 from riparian.engine import selfcheck
+from riparian.engine.config import Config
 from riparian.engine.settings import Settings
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.gpu.detect import has_gpu
-from riparian.kernels.protocol import Heads, Ops
+from riparian.kernels.protocol import Ops
 from riparian.schemas.errors import RiparianError
 
 log = logging.getLogger(__name__)
@@ -35,17 +36,17 @@ def choose_device(settings: Settings) -> str:
     return "cuda" if has_gpu() and _has_triton() else "cpu"
 
 
-def open_backend(settings: Settings, precision: str | None, heads: Heads | None = None) -> Ops:
-    """Given a model's `heads`, a GPU must first pass the self-check with them."""
+def open_backend(settings: Settings, precision: str | None, config: Config | None = None, gpu: int = 0) -> Ops:
+    """Given a model's `config`, a GPU must first pass the self-check with its shapes."""
     device = choose_device(settings)
     precision = precision or PRECISIONS[device][0]
     if precision not in PRECISIONS[device]:
         raise RiparianError(f"device {device}: {precision} needs a GPU. Use {' or '.join(PRECISIONS[device])}.")
     try:
-        ops = CpuOps(settings.isa, settings.threads, precision) if device == "cpu" else _triton(device, precision)
+        ops = CpuOps(settings.isa, settings.threads, precision) if device == "cpu" else _triton(device, precision, gpu)
     except (ValueError, OSError) as error:
         raise RiparianError(str(error) if device == "cpu" else f"device {device}: {error}") from None
-    if device == "cuda" and heads is not None and (fault := selfcheck.fault(ops, heads)):
+    if device == "cuda" and config is not None and (fault := selfcheck.fault(ops, config)):
         raise RiparianError(
             f"{ops.describe()} failed its self-check in {precision}: {fault}. "
             "Use --device cpu, and report this with the output of `riparian doctor`."
@@ -53,7 +54,7 @@ def open_backend(settings: Settings, precision: str | None, heads: Heads | None 
     return ops
 
 
-def _triton(device: str, precision: str) -> Ops:
+def _triton(device: str, precision: str, gpu: int) -> Ops:
     if device == "cuda" and not has_gpu():
         raise ValueError("there is no NVIDIA GPU here, or no driver for it")
     if not _has_triton():
@@ -66,4 +67,4 @@ def _triton(device: str, precision: str) -> Ops:
     from riparian.kernels.gpu.backend import TritonOps
     from riparian.kernels.gpu.devices import Cuda, Interpreter
 
-    return TritonOps(Cuda() if device == "cuda" else Interpreter(), precision)
+    return TritonOps(Cuda(gpu) if device == "cuda" else Interpreter(), precision)

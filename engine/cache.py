@@ -9,6 +9,7 @@ from itertools import compress, count
 from operator import ne
 from typing import TypeAlias
 
+from riparian.engine.states import States
 from riparian.engine.tokenizer import Tokens
 from riparian.kernels.protocol import PAGE
 
@@ -45,12 +46,14 @@ class Node:
 
 
 class Cache:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, states: int = 0) -> None:
         self.capacity = capacity
+        self.states = States(states)
         self._page_slots: dict[int, Slots] = {}  # by first slot, for every page that was ever used
         self.clear()
 
     def clear(self) -> None:
+        self.states.clear()
         self.root = Node(None, (), array("i"))
         self._free = sorted(self._page_slots, reverse=True)
         self._nodes: OrderedDict[Node, None] = OrderedDict()  # least recently used first; a parent after its children
@@ -83,6 +86,12 @@ class Cache:
             wanted = tokens[depth : depth + len(child.tokens)]
             node = child if wanted == child.tokens else self._split(child, common_length(wanted, child.tokens))
             depth = len(node.path)
+        return node
+
+    def nearest_state(self, node: Node) -> Node:
+        """The last node on the way to this one from which a recurrent layer can go on."""
+        while node.parent is not None and node not in self.states:
+            node = node.parent
         return node
 
     def _split(self, node: Node, length: int) -> Node:
@@ -120,6 +129,7 @@ class Cache:
         while self.used > pages and self._nodes and (node := next(iter(self._nodes))) is not keep:
             assert node.parent is not None
             del self._nodes[node], node.parent.children[node.tokens[0]]
+            self.states.forget(node)
             slots = node.own_slots
             self.release(slots)
             if slots[0] % PAGE:
@@ -133,6 +143,7 @@ class Cache:
         slots = [slot for node in nodes for slot in node.own_slots]
         owned = [slot for slot in slots if slot % PAGE == 0]
         rank = {node: index for index, node in enumerate(self._nodes)}
+        self.states.check(set(nodes))
         assert len(set(slots)) == len(slots), "two tokens share a slot"
         assert sorted(owned + self._free) == sorted(self._page_slots), "a page is lost, or has two owners"
         assert {slot - slot % PAGE for slot in slots} == set(owned), "a token lies on a free page"

@@ -3,12 +3,14 @@
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401  (gives numpy the bfloat16 that safetensors asks it for)
 import msgspec
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from riparian.engine.digests import digest_of_files
@@ -90,6 +92,13 @@ class Checkpoint:
         return {name: zlib.crc32(file.get_tensor(name).tobytes()) for file in files for name in file.keys()}  # noqa: SIM118
 
 
+class Part(NamedTuple):
+    """Some ranges of a tensor along one axis."""
+
+    axis: int
+    ranges: Sequence[slice]
+
+
 class Weights:
     """A checkpoint's tensors, each to be taken once."""
 
@@ -106,7 +115,7 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return name in self._left
 
-    def take(self, name: str, *shape: int) -> Stored:
+    def take(self, name: str, *shape: int, part: Part | None = None) -> Stored:
         if name not in self._left:
             raise self._checkpoint.error(f"the tensor {name} is missing")
         file = self._left.pop(name)
@@ -115,10 +124,12 @@ class Weights:
             raise self._checkpoint.error(f"the tensor {name} is {header.get_dtype()}, and not F32, F16 or BF16")
         if tuple(header.get_shape()) != shape:
             raise self._checkpoint.error(f"the tensor {name} is {header.get_shape()}, but config.json says {[*shape]}")
+        if part is not None:
+            return np.concatenate([header[(*[slice(None)] * part.axis, some)] for some in part.ranges], part.axis)
         tensor: Stored = file.get_tensor(name)
         return tensor
 
     def check_all_taken(self) -> None:
-        # Old checkpoints store rotary frequencies, which follow from the config.
-        if left := [name for name in self._left if not name.endswith("rotary_emb.inv_freq")]:
+        # Old checkpoints store rotary frequencies, which follow from the config. "mtp" is for generating text.
+        if left := [name for name in self._left if not re.search(r"rotary_emb\.inv_freq$|^mtp\.", name)]:
             raise self._checkpoint.error(f"the tensor {left[0]} has no place in this architecture")

@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riparian.engine.budget import budget_for
 from riparian.engine.cache import Cache, Node, Slots, pages_for
 from riparian.engine.checkpoint import Checkpoint, Weights
 from riparian.engine.config import read_config
-from riparian.engine.forest import Branches, Forest
-from riparian.engine.frames import FrameToken
-from riparian.engine.llama import Llama
+from riparian.engine.forest import Branches, Course, Forest
+from riparian.engine.frames import FrameToken, places_of
+from riparian.engine.layers.stack import Stack
+from riparian.engine.model import LoadStack, Model
 from riparian.engine.settings import Settings
+from riparian.engine.states import RESERVED
 from riparian.engine.tokenizer import Tokens
 from riparian.kernels.protocol import PAGE, Floats, Ops, Step, Tensor
 from riparian.schemas.errors import RiparianError
@@ -24,20 +27,23 @@ from riparian.schemas.errors import RiparianError
 log = logging.getLogger(__name__)
 
 _LEAST_CHUNK = 32  # tokens; a smaller step needs no less memory
-_HOST_CACHE_BYTES = 1 << 30
-_MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
+_WORTH_A_STATE = 64  # tokens since the last one, at a fork that nobody foresaw
 
 
 class Request(NamedTuple):
     """`ahead` is a trunk that a later request will need.
 
     It is computed now if the cache seems able to keep it: if it still had all of `trunk` but the last `fresh` tokens.
+    A hybrid model keeps its state after `root` tokens, which all requests share, and after `end`, where the key's next
+    request will go on.
     """
 
     trunk: Tokens
     branches: Branches
     ahead: Tokens = ()
     fresh: int = 0
+    root: int = 0
+    end: int = 0
 
 
 class Result(NamedTuple):
@@ -46,9 +52,9 @@ class Result(NamedTuple):
     encoded: int  # the same for frames
 
 
-def load_model(checkpoint: Checkpoint, ops: Ops, taps: Sequence[int] = ()) -> Llama:
+def load_model(checkpoint: Checkpoint, ops: Ops, taps: Sequence[int] = (), load_stack: LoadStack = Stack) -> Model:
     try:
-        return Llama(ops, read_config(checkpoint), Weights(checkpoint), taps)
+        return Model(ops, read_config(checkpoint), Weights(checkpoint), taps, load_stack)
     except ops.memory_errors as error:
         raise checkpoint.error(
             f"it doesn't fit in memory ({type(error).__name__}). Beside another model on a GPU, set --cache-mb."
@@ -56,31 +62,19 @@ def load_model(checkpoint: Checkpoint, ops: Ops, taps: Sequence[int] = ()) -> Ll
 
 
 class Engine:
-    def __init__(self, model: Llama, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self._chunk_tokens = settings.max_batch_tokens
-        # A cached token of a frame keeps its row of the tower's output too, on the host.
-        feature_bytes = 4 * PAGE * model.config.hidden_size if model.tower else 0
-        self.page_bytes = model.page_bytes + feature_bytes
-        room = model.ops.cache_room()
-        available = _MAX_PAGES if room is None else min(_MAX_PAGES, room // model.page_bytes)
-        if settings.cache_mb is not None:
-            wanted = int(settings.cache_mb * 2**20) // self.page_bytes
-        else:
-            wanted = min(available, _HOST_CACHE_BYTES // (self.page_bytes if room is None else max(1, feature_bytes)))
-        # While a batch runs it may hold this much beyond the budget, and then one more request of any size: a trunk,
-        # a question and its options, each at most a context.
-        working = pages_for(4 * max(settings.max_batch_tokens, 256))
-        context = model.config.max_position_embeddings
-        self.cache = Cache(min(wanted + working + pages_for(3 * context + 2048), available))
-        self.budget = max(0, min(wanted, self.cache.capacity - working))  # pages
-        self._limit = self.budget + working
+        self._is_hybrid = model.config.hybrid is not None
+        budget, context = budget_for(model, settings), model.config.max_position_embeddings
+        self.page_bytes, self.budget, self._limit = budget.page_bytes, budget.pages, budget.pages + budget.working
+        self.cache = Cache(budget.capacity, budget.states)
         if self.cache.capacity * PAGE < context:
             log.warning("memory has room for %d tokens of the model's %d", self.cache.capacity * PAGE, context)
         try:
-            self._layers = model.with_pages(self.cache.capacity)
+            self._layers = model.stack.with_memory(budget.capacity, RESERVED + budget.states)
         except model.ops.memory_errors as error:
-            megabytes = self.cache.capacity * model.page_bytes >> 20
+            megabytes = budget.capacity * model.stack.page_bytes + budget.states * model.stack.state_bytes >> 20
             raise RiparianError(f"can't reserve a cache of {megabytes:,} MB: {error}") from None
         self._lock = threading.Lock()
         self.last_beat: float | None = None  # while it is in use, when it last finished a chunk
@@ -99,6 +93,23 @@ class Engine:
                 yield
             finally:
                 self.last_beat = None
+
+    @property
+    def used_bytes(self) -> int:
+        return self.cache.used * self.page_bytes + len(self.cache.states) * self.model.stack.state_bytes
+
+    @property
+    def budget_bytes(self) -> int:
+        return self.budget * self.page_bytes + self.cache.states.budget * self.model.stack.state_bytes
+
+    def can_keep(self, trunk: Tokens) -> bool:
+        """Whether the cache has room for it, and for another like it."""
+        return 2 * pages_for(len(trunk)) <= self.budget and (not self._is_hybrid or self.cache.states.budget >= 3)
+
+    def cached(self, trunk: Tokens) -> int:
+        """How many of its tokens needn't run."""
+        node = self.cache.match(trunk)
+        return len((self.cache.nearest_state(node) if self._is_hybrid else node).path)
 
     def run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
         """For each of the model's taps the hidden state at every read, and where each request's reads begin."""
@@ -127,38 +138,54 @@ class Engine:
         finally:
             self._features.clear()
         self.cache.trim(self.budget)
+        self.cache.states.trim()
         ops, width = self.model.ops, self.model.config.hidden_size
         steps = self._hidden or [[ops.write(np.empty((0, width), np.float32))] * len(self.model.taps)]
         return [ops.join(parts) for parts in zip(*steps, strict=True)], results
 
     def _add(self, forest: Forest, request: Request, known: dict[tuple[Node, Branches], int]) -> Result:
         encoded_before = self._encoded
-        node, computed = self._grow(forest, request.trunk)
-        fills_ahead = request.ahead and computed <= request.fresh and 2 * pages_for(len(request.trunk)) <= self.budget
-        branches = request.branches
+        trunk, branches, ahead, fresh, root, end = request
+        node, computed = self._grow(forest, trunk, root, end)
+        fills_ahead = ahead and computed <= fresh and self.can_keep(trunk)
         if (node, branches) not in known:
             self._make_room(forest, node, branches.size)
             known[node, branches] = forest.reads
             slots = self.cache.allocate(branches.size)
-            forest.add_branches(branches, node.path, slots)
+            fork = (self.cache.states[node], int(places_of(trunk)[-1, 0])) if self._is_hybrid else None
+            computed += forest.add_branches(branches, node.path, slots, fork)
             self._branch_slots.append(slots)
-            computed += branches.size
         if fills_ahead:
-            computed += self._grow(forest, request.ahead)[1]
+            computed += self._grow(forest, ahead, root, len(ahead))[1]
         return Result(known[node, branches], computed, self._encoded - encoded_before)
 
-    def _grow(self, forest: Forest, trunk: Tokens) -> tuple[Node, int]:
-        """The node at which `trunk` ends, and how many of its tokens the cache lacked."""
+    def _grow(self, forest: Forest, trunk: Tokens, root: int, end: int) -> tuple[Node, int]:
+        """The node at which `trunk` ends, and how many of its tokens must run."""
         cache = self.cache
-        node = cache.match(trunk)
-        new = trunk[len(node.path) :]
-        self._make_room(forest, node, len(new))
-        if new:
-            node = cache.extend(node, new)
-            forest.add_run(array("i", map(self._number, new) if self.model.tower else new), node.path)
+        node = found = cache.match(trunk)
+        self._make_room(forest, found, len(trunk) - len(found.path))
+        if len(found.path) < len(trunk):
+            node = cache.extend(found, trunk[len(found.path) :])
         else:
             cache.touch(node)
+        start = cache.nearest_state(found) if self._is_hybrid else found
+        if new := trunk[len(start.path) :]:
+            course = self._course(trunk, start, len(found.path), root, end) if self._is_hybrid else None
+            forest.add_run(array("i", map(self._number, new) if self.model.tower else new), node.path, course=course)
         return node, len(new)
+
+    def _course(self, trunk: Tokens, start: Node, fork: int, root: int, end: int) -> Course:
+        """Gives states to the nodes after `start` that deserve one. Keys and values up to `fork` are written again."""
+        states, begin = self.cache.states, len(start.path)
+        load, saves = states[start], {}
+        states.spend(start)
+        shared = {root, fork} if fork - max(begin, root) >= _WORTH_A_STATE and fork < (end or len(trunk)) else {root}
+        for length in sorted(length for length in {*shared, end, len(trunk)} if begin < length <= len(trunk)):
+            node = self.cache.match(trunk[:length])
+            saves[length - begin] = states.assign(node, length in shared)
+            if length != end:
+                states.spend(node)
+        return Course(load, saves, places_of(trunk)[begin:-1])
 
     def _make_room(self, forest: Forest, keep: Node, tokens: int) -> None:
         cache = self.cache

@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import Prompt
 from riparian.kernels.protocol import Ops
 
 # Raise it when the same task would wrap an event, or turn logits into answers, in another way.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import Prompt
 from riparian.kernels.protocol import Floats
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task

@@ -18,6 +18,7 @@ class Settings:
     max_batch_tokens: int = 512
     cache_mb: float | None = None  # default: 1024 on a CPU, and what is free on a GPU
     result_seconds: float = 600
+    tensor_parallel: int = 1
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -30,3 +31,5 @@ class Settings:
             raise RiparianError(f"cache_mb must be 0 or more, not {self.cache_mb}")
         if not self.result_seconds >= 0:
             raise RiparianError(f"result_seconds must be 0 or more, not {self.result_seconds}")
+        if self.tensor_parallel < 1:
+            raise RiparianError(f"tensor_parallel must be at least 1, not {self.tensor_parallel}")

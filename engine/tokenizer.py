@@ -71,9 +71,15 @@ class Tokenizer:
         offsets = self._plain.encode(text, add_special_tokens=False).offsets
         return int(offsets[tokens][0]) if tokens < len(offsets) else len(text)
 
+    def last_text(self, tokens: Tokens) -> tuple[int, str]:
+        """Where the text after the last special token begins, and that text."""
+        special = set(self._special.values())
+        start = next((end for end in range(len(tokens), 0, -1) if tokens[end - 1] in special), 0)
+        return start, self._plain.decode(tokens[start:])
+
     def special(self, markup: str) -> Segment:
         """Of special tokens alone."""
-        segment = self._markup(markup, "")
+        segment = self.markup(markup)
         if not {*segment.tokens} <= {*self._special.values()}:
             raise self._checkpoint.error(f"its tokenizer lacks a special token of {markup}")
         return segment
@@ -89,14 +95,15 @@ class Tokenizer:
         if rendered.count(_USER) != 1:
             raise self._checkpoint.error("its chat template doesn't show the user's message exactly once")
         before, _, after = rendered.partition(_USER)
-        closing = self._markup(after, system)
+        closing = self.markup(after, system)
         special = set(self._special.values())
         end_of_turn = next((token for token in closing.tokens if token in special), None)
         if end_of_turn is None:
             end_of_turn = self._special.get(self._named_token("eos_token"))
-        return Turn(self._markup(before, system), closing, end_of_turn)
+        return Turn(self.markup(before, system), closing, end_of_turn)
 
-    def _markup(self, markup: str, system: str) -> Segment:
+    def markup(self, markup: str, system: str = "") -> Segment:
+        """Of the project's or the template's own text, in which special tokens count."""
         pattern = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True)))
         segment = Segment()
         for part in re.split(f"({pattern})", markup) if pattern else [markup]:

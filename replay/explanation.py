@@ -52,7 +52,7 @@ def explain(decider: Decider, records: Iterable[Record], mapping: Input, only_id
 def _without_fields(decider: Decider, event: Event, segment: Segment) -> Iterator[tuple[str, str, Segment]]:
     """The newest event's segment without each of its parts. Its frame comes first, and stays the one that was shown."""
     frames, state = decider.prompt.frames, event.state
-    length = frames.length if frames and frame_of(segment) else 0
+    length = frames.length_of(shown) if frames and (shown := frame_of(segment)) else 0
     frame = Segment("", segment.tokens[:length])
     if length and state is not None:
         yield "image", "(the frame)", Segment("", segment.tokens[length:])

@@ -12,7 +12,7 @@ from riparian.engine import fitted
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.engine import Request
 from riparian.engine.forest import Branches
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.replay import learning, statistics
 from riparian.replay.labels import BATCH_EVENTS, Example, Examples, judge, read_examples
 from riparian.replay.learning import Candidate
@@ -45,7 +45,7 @@ class Fitter:
     def __init__(self, task: Task, records: Iterable[Record], name: str) -> None:
         """Reads the labels, and raises RiparianError if no question has enough. It loads no weights yet."""
         self._task, self._checkpoint = task, Checkpoint(task.model)
-        self._prompt = Prompt(task, self._checkpoint)
+        self._prompt = load_prompt(task, self._checkpoint)
         self.examples: Examples = read_examples(Intake(self._prompt), records, name)
         self._rows: dict[str, list[int]] = {}
         self.left_out: dict[str, str] = {}  # by question, why
@@ -127,11 +127,14 @@ class Fitter:
         branches = {question: Branches([prompt.branches[question].segment.tokens]) for question in self._rows}
         wanted = [(question, example) for example in labelled for question in self._rows if question in example.labels]
         found: dict[str, list[Reals]] = {question: [] for question in self._rows}
+        root = len(prompt.root.tokens)
         for start in range(0, len(wanted), BATCH_EVENTS):
             some = wanted[start : start + BATCH_EVENTS]
             trunks = (prompt.trunk(e.events if prompt.branches[q].sees_window else e.events[-1:]) for q, e in some)
             with engine.in_use():
-                taps, results = engine.run([Request(t, branches[q]) for t, (q, _) in zip(trunks, some, strict=True)])
+                taps, results = engine.run(
+                    [Request(t, branches[q], root=root) for t, (q, _) in zip(trunks, some, strict=True)]
+                )
                 states = np.array([engine.model.ops.read(tap) for tap in taps], np.float64)
             for (question, example), result in zip(some, results, strict=True):
                 found[question].append(states[:, result.first_read])

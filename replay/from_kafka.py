@@ -17,7 +17,7 @@ from riparian.engine.backends import open_backend
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.fingerprint import fingerprint_parts
 from riparian.engine.fitted import read_fitted
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.engine.settings import Settings
 from riparian.replay.entries import event_entry, record_of, task_entry
 from riparian.replay.recording import Writer
@@ -58,7 +58,7 @@ class Span:
 class _Known:
     def __init__(self, task: Task, settings: Settings) -> None:
         checkpoint, ops = Checkpoint(task.model), open_backend(settings, task.model.precision)
-        prompt, fitted = Prompt(task, checkpoint), read_fitted(task)
+        prompt, fitted = load_prompt(task, checkpoint), read_fitted(task)
         self.entry = task_entry(task, ops.precision, fingerprint_parts(prompt, checkpoint, ops, fitted), fitted)
         self.window, self.intake = task.window, Intake(prompt) if prompt.frames else None
 

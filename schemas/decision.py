@@ -11,10 +11,13 @@ Action = Literal["act", "review", "abstain"]
 
 
 class ChoiceAnswer(msgspec.Struct, tag="choice", omit_defaults=True):
+    """`none_probability`, from a model that has a none check, is that of no option fitting."""
+
     choice: str
     confidence: float
     probabilities: dict[str, float]
     action: Action | None = None
+    none_probability: float | None = None
 
 
 class NoulAnswer(msgspec.Struct, tag="noul", omit_defaults=True):

@@ -25,6 +25,7 @@ class Model(Table, frozen=True, kw_only=True):
     revision: Name | None = None
     digest: Name | None = None
     precision: Literal["float32", "bfloat16", "int8"] | None = None
+    max_pixels: Annotated[int, Meta(ge=1, le=1 << 24)] | None = None  # of a frame, if the model takes any size
 
 
 class Input(Table, frozen=True, kw_only=True):
@@ -160,6 +161,7 @@ class Task(Table, frozen=True, kw_only=True):
     readout: Literal["words", "letters"] = "words"
     prior: Literal["none", "content-free"] = "none"
     overflow: Literal["error", "truncate"] = "error"
+    none_check: bool | None = None  # default: as the checkpoint's decision_config.json has it
     fitted: Name | None = None
     model: Model
     input: Input = msgspec.field(default_factory=Input)

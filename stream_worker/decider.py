@@ -5,7 +5,7 @@ import msgspec
 from riparian.engine import fitted
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.fingerprint import fingerprint, fingerprint_parts
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.engine.questionnaire import Asked, Questionnaire, Verdict
 from riparian.schemas.decision import Decision, Failure, FrameFacts, Latency, Usage
 from riparian.schemas.task import Task
@@ -24,7 +24,7 @@ class Decider:
         self.task = task
         self._batch_tokens = engines.settings.max_batch_tokens
         checkpoint = Checkpoint(task.model)
-        self.prompt = Prompt(task, checkpoint)
+        self.prompt = load_prompt(task, checkpoint)
         self.fitted_file = fitted_file or fitted.read_fitted(task)
         self.fitted = fitted.decode(self.fitted_file, self.prompt, checkpoint.digest)
         taps = taps or self.fitted.taps(self.prompt)

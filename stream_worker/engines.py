@@ -8,6 +8,7 @@ from riparian.engine.backends import PRECISIONS, choose_device, open_backend
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.config import Config
 from riparian.engine.engine import Engine, load_model
+from riparian.engine.parallel.leader import load_parallel
 from riparian.engine.settings import Settings
 
 
@@ -21,8 +22,11 @@ class Engines:
         key = checkpoint.digest, repr(config), taps, precision or PRECISIONS[choose_device(self.settings)][0]
         with self._loading:
             if (engine := self._loaded.get(key)) is None:
-                ops = open_backend(self.settings, precision, config.heads)
-                engine = self._loaded[key] = Engine(load_model(checkpoint, ops, taps), self.settings)
+                if self.settings.tensor_parallel > 1:
+                    model = load_parallel(checkpoint, config, self.settings, precision, taps)
+                else:
+                    model = load_model(checkpoint, open_backend(self.settings, precision, config), taps)
+                engine = self._loaded[key] = Engine(model, self.settings)
             return engine
 
     def loaded(self) -> list[Engine]:

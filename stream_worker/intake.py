@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 
 from riparian.engine.frames import frame_of
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import Prompt
 from riparian.engine.tokenizer import Segment
 from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Failure

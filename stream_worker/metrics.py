@@ -54,8 +54,8 @@ class Metrics:
         yield queued
         yield CounterMetricFamily("riparian_result_hits", "Events answered from memory", pipeline.results.hits)
         for name, about, value in [
-            ("cache_bytes", "Keys and values in use", sum(e.cache.used * e.page_bytes for e in engines)),
-            ("cache_budget_bytes", "Keys and values that may be kept", sum(e.budget * e.page_bytes for e in engines)),
+            ("cache_bytes", "Keys, values and states in use", sum(e.used_bytes for e in engines)),
+            ("cache_budget_bytes", "Keys, values and states that may be kept", sum(e.budget_bytes for e in engines)),
             ("weight_bytes", "The models' weights", sum(e.model.ops.weight_bytes for e in engines)),
             ("result_bytes", "Answers that are remembered", pipeline.results.bytes),
             ("engine_silent_seconds", "Since a busy engine finished a chunk", self._runner.silent_seconds()),

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, get_args
 
 from riparian.engine.settings import Settings
+from riparian.schemas.errors import EngineBroken
 from riparian.schemas.routes import Lane
 from riparian.stream_worker.engines import Engines
 from riparian.stream_worker.pipeline import Pipeline, Work
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 LANES: tuple[Lane, ...] = get_args(Lane)
 _LAST_BATCH_SECONDS = 5
+_LOOK_SECONDS = 0.5  # for an engine that has broken while it was idle
 
 
 class Runner:
@@ -46,7 +48,11 @@ class Runner:
         thread = threading.Thread(target=decide, name="riparian-engine", daemon=True)  # a stuck one can't be joined
         thread.start()
         try:
-            raise await ended.get()
+            while not (failures := [why for one in self.engines.loaded() if (why := one.model.stack.failure)]):
+                with contextlib.suppress(TimeoutError):
+                    error = await asyncio.wait_for(ended.get(), _LOOK_SECONDS)
+                    break
+            raise EngineBroken(failures[0]) if failures else error
         finally:
             is_cancelled = True
             self.pipeline.close()

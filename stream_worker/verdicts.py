@@ -20,6 +20,8 @@ def verdicts(batch: Sequence[Asked]) -> list[Verdict | Failure]:
     while True:
         try:
             return [_checked(verdict) for verdict in ask(batch)]
+        except EngineBroken:
+            raise
         except Exception as error:
             cause = _cause(error)
         log.warning("the engine failed on %d events: %s", len(batch), cause)

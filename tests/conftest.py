@@ -11,7 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB"):
+for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB", "TENSOR_PARALLEL"):
     os.environ.pop(f"RIPARIAN_{name}", None)
 os.environ["OMP_NUM_THREADS"] = "1"  # beside other tests, torch's spinning threads are a hundred times as slow
 if TRITON != "cuda":
@@ -27,6 +27,14 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def vision_model(tmp_path_factory):
     return pictures.write_idefics3(tmp_path_factory.mktemp("idefics3"))
+
+
+@pytest.fixture(scope="session")
+def hybrid_model(tmp_path_factory):
+    """With experts, and with a vision tower."""
+    from support.qwen import write_qwen
+
+    return write_qwen(tmp_path_factory.mktemp("qwen3_5_moe"), "qwen3_5_moe")
 
 
 @pytest.fixture

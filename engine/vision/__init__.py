@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.vision import idefics3
+from riparian.engine.vision import idefics3, qwen3_5
 from riparian.engine.vision.protocol import Vision
 
 # By model_type. Each takes config.json, and returns the language model's part of it too.
 FAMILIES: dict[str, Callable[[Checkpoint, dict[str, Any]], tuple[Vision, dict[str, Any]]]] = {
     "idefics3": idefics3.read,
+    "qwen3_5": qwen3_5.read,
+    "qwen3_5_moe": qwen3_5.read,
 }

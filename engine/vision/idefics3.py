@@ -1,13 +1,13 @@
 """Idefics3, the architecture of SmolVLM: a SigLIP tower, and a connector that merges squares of patches into tokens."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from riparian.engine.checkpoint import Checkpoint, Weights
-from riparian.kernels.protocol import MAX_HEAD_SIZE, Floats, Heads, Linear, Norm, Ops, Stored
+from riparian.engine.vision.encoder import EncoderLayer, layer_norm, levels, read_processor, squares, with_bias
+from riparian.kernels.protocol import MAX_HEAD_SIZE, Floats, Heads, Ops
 from riparian.kernels.resize import Pixels
 
 _Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -23,6 +23,8 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
         "<image>",
         "<fake_token_around_image>",
     )
+    template_mark: ClassVar[str] = "<image>"
+    likes_bare_questions: ClassVar[bool] = True
 
     hidden_size: _Size = 1152
     intermediate_size: _Size = 3072
@@ -37,12 +39,16 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
     rescale_factor: float = 1 / 255
 
     @property
-    def size(self) -> tuple[int, int]:
+    def token_side(self) -> int:
+        return self.patch_size * self.scale_factor
+
+    def size(self, height: int, width: int, max_pixels: int | None) -> tuple[int, int]:
         return self.image_size, self.image_size
 
-    @property
-    def tokens(self) -> int:
-        return (self.image_size // self.patch_size // self.scale_factor) ** 2
+    def most_tokens(self, max_pixels: int | None) -> int:
+        if max_pixels is not None:
+            raise ValueError(f"it takes every frame at {self.image_size} pixels a side")
+        return (self.image_size // self.token_side) ** 2
 
     @property
     def heads(self) -> Heads:
@@ -53,16 +59,9 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read(checkpoint: Checkpoint, raw: dict[str, Any]) -> tuple[Idefics3, dict[str, Any]]:
-    tower, processor = raw.get("vision_config", {}), checkpoint.json("preprocessor_config.json", required=False)
-    processor = processor or checkpoint.json("processor_config.json", required=False).get("image_processor", {})
-    for option, only in {"hidden_act": "gelu_pytorch_tanh", "num_channels": 3}.items():
-        if tower.get(option, only) != only:
-            raise ValueError(f"vision_config: {option} = {tower[option]!r:.80} is not implemented")
-    for option in ("do_rescale", "do_normalize"):
-        if not processor.get(option, True):
-            raise ValueError(f"the image processor's {option} = false is not implemented")
-    levels = {name: processor[name] for name in ("image_mean", "image_std", "rescale_factor") if processor.get(name)}
-    config = msgspec.convert(tower | levels | {"scale_factor": raw.get("scale_factor", 2)}, Idefics3)
+    tower = raw.get("vision_config", {})
+    settings = tower | read_processor(checkpoint, tower) | {"scale_factor": raw.get("scale_factor", 2)}
+    config = msgspec.convert(settings, Idefics3)
     if config.image_size % (config.patch_size * config.scale_factor):
         raise ValueError("vision_config: image_size is no multiple of patch_size times scale_factor")
     if config.hidden_size % (2 * config.num_attention_heads) or config.heads.size > MAX_HEAD_SIZE:
@@ -72,73 +71,45 @@ def read(checkpoint: Checkpoint, raw: dict[str, Any]) -> tuple[Idefics3, dict[st
     return config, text | {"tie_word_embeddings": raw.get("tie_word_embeddings", False)}
 
 
-@dataclass(frozen=True, slots=True)
-class _Layer:
-    attention_norm: Norm
-    qkv: Linear
-    out: Linear
-    mlp_norm: Norm
-    up: Linear
-    down: Linear
-
-
-def _squares(grid: Floats, side: int) -> Floats:
-    """From [height, width, depth] to a row for each square, in reading order both among and within them."""
-    height, width, depth = grid.shape
-    cut = grid.reshape(height // side, side, width // side, side, depth)
-    return cut.swapaxes(1, 2).reshape(-1, side * side * depth)
+def _load_layer(ops: Ops, config: Idefics3, weights: Weights, name: str) -> EncoderLayer:
+    load, width, inner, eps = ops.load_linear, config.hidden_size, config.intermediate_size, config.layer_norm_eps
+    qkv = (with_bias(weights, f"{name}.self_attn.{part}_proj", width, width) for part in "qkv")
+    matrices, biases = zip(*qkv, strict=True)
+    return EncoderLayer(
+        attention_norm=layer_norm(ops, weights, f"{name}.layer_norm1", width, eps),
+        qkv=load(np.concatenate(matrices), np.concatenate(biases)),
+        out=load(*with_bias(weights, f"{name}.self_attn.out_proj", width, width)),
+        mlp_norm=layer_norm(ops, weights, f"{name}.layer_norm2", width, eps),
+        up=load(*with_bias(weights, f"{name}.mlp.fc1", inner, width)),
+        down=load(*with_bias(weights, f"{name}.mlp.fc2", width, inner)),
+    )
 
 
 class _Tower:
     def __init__(self, ops: Ops, config: Idefics3, weights: Weights, text_width: int) -> None:
-        self._ops, self._config, self._weights = ops, config, weights
+        self._ops, self._config = ops, config
         width, patch = config.hidden_size, config.patch_size
-        levels = (np.arange(256)[:, None] * config.rescale_factor - config.image_mean) / config.image_std
-        self._levels: Floats = levels.astype(np.float32)
-        kernel, bias = self._take("embeddings.patch_embedding", width, 3, patch, patch)
+        self._levels = levels(config.rescale_factor, config.image_mean, config.image_std)
+        kernel, bias = with_bias(weights, f"{_PREFIX}.embeddings.patch_embedding", width, 3, patch, patch)
         places = (config.image_size // patch) ** 2
         positions = weights.take(f"{_PREFIX}.embeddings.position_embedding.weight", places, width)
         self._positions = positions.astype(np.float32) + bias.astype(np.float32)
         # The first and the last product stay float32: they are a hundredth of the work.
         self._patches = ops.load_head(kernel.transpose(0, 2, 3, 1).reshape(width, -1))
-        self._layers = [self._load_layer(f"encoder.layers.{index}") for index in range(config.num_hidden_layers)]
-        self._norm = self._load_norm("post_layernorm")
+        names = (f"{_PREFIX}.encoder.layers.{index}" for index in range(config.num_hidden_layers))
+        self._layers = [_load_layer(ops, config, weights, name) for name in names]
+        self._norm = layer_norm(ops, weights, f"{_PREFIX}.post_layernorm", width, config.layer_norm_eps)
         merged = width * config.scale_factor**2
         self._connector = ops.load_head(
             weights.take("model.connector.modality_projection.proj.weight", text_width, merged)
         )
-        del self._weights
-
-    def _take(self, name: str, *shape: int) -> tuple[Stored, Stored]:
-        take = self._weights.take
-        return take(f"{_PREFIX}.{name}.weight", *shape), take(f"{_PREFIX}.{name}.bias", shape[0])
-
-    def _load_norm(self, name: str) -> Norm:
-        weight, bias = self._take(name, self._config.hidden_size)
-        return self._ops.load_norm(weight, self._config.layer_norm_eps, bias)
-
-    def _load_layer(self, name: str) -> _Layer:
-        load, width, inner = self._ops.load_linear, self._config.hidden_size, self._config.intermediate_size
-        matrices, biases = zip(
-            *(self._take(f"{name}.self_attn.{part}_proj", width, width) for part in "qkv"), strict=True
-        )
-        return _Layer(
-            attention_norm=self._load_norm(f"{name}.layer_norm1"),
-            qkv=load(np.concatenate(matrices), np.concatenate(biases)),
-            out=load(*self._take(f"{name}.self_attn.out_proj", width, width)),
-            mlp_norm=self._load_norm(f"{name}.layer_norm2"),
-            up=load(*self._take(f"{name}.mlp.fc1", inner, width)),
-            down=load(*self._take(f"{name}.mlp.fc2", width, inner)),
-        )
 
     def encode(self, pixels: Pixels) -> Floats:
         ops, config = self._ops, self._config
-        patches = ops.write(_squares(self._levels[pixels, np.arange(3)], config.patch_size))
+        patches = ops.write(squares(self._levels[pixels, np.arange(3)], config.patch_size))
         x = ops.linear(patches, self._patches, add=ops.write(self._positions))
         for layer in self._layers:
-            attended = ops.full_attention(ops.linear(ops.norm(x, layer.attention_norm), layer.qkv), config.heads)
-            x = ops.linear(attended, layer.out, add=x)
-            x = ops.linear(ops.gelu_linear(ops.norm(x, layer.mlp_norm), layer.up), layer.down, add=x)
+            x = layer(ops, x, config.heads)
         side = config.image_size // config.patch_size
         grid = ops.read(ops.norm(x, self._norm)).reshape(side, side, -1)
-        return ops.read(ops.linear(ops.write(_squares(grid, config.scale_factor)), self._connector))
+        return ops.read(ops.linear(ops.write(squares(grid, config.scale_factor)), self._connector))

@@ -18,13 +18,17 @@ class Vision(Protocol):
     text_prefix: ClassVar[str]  # of the language model's tensors
     # Special tokens: those before a frame, the one that stands for each of its rows, and those after it.
     markup: ClassVar[tuple[str, str, str]]
+    template_mark: ClassVar[str]  # what the chat template writes for an image, if it takes only lists of parts
+    likes_bare_questions: ClassVar[bool]  # and not a text model's system message, cues and instructions
 
     @property
-    def size(self) -> tuple[int, int]:
-        """The height and width that a frame is resized to."""
+    def token_side(self) -> int:
+        """The pixels along each side of one token."""
 
-    @property
-    def tokens(self) -> int:
-        """Of one frame."""
+    def size(self, height: int, width: int, max_pixels: int | None) -> tuple[int, int]:
+        """The height and width that such a frame is resized to."""
+
+    def most_tokens(self, max_pixels: int | None) -> int:
+        """Of any one frame."""
 
     def load(self, ops: Ops, weights: Weights, text_width: int) -> Tower: ...

@@ -127,7 +127,7 @@ def test_running_out_of_memory_splits_the_batch(llama, monkeypatch):
 def test_a_cache_sized_from_free_memory_never_outgrows_it(llama, monkeypatch):
     requests = [Request((token,) * 100, Branches([(4,) * 20])) for token in range(9)]
     expected, _ = run(Engine(llama, Settings()), requests)
-    monkeypatch.setattr(llama.ops, "cache_room", lambda: 10 * llama.page_bytes)
+    monkeypatch.setattr(llama.ops, "cache_room", lambda: 10 * llama.stack.page_bytes)
     engine = Engine(llama, Settings())
     assert engine.cache.capacity == 10
     assert run(engine, requests)[0].tobytes() == expected.tobytes()

@@ -43,7 +43,7 @@ def difference(task, path, model_name, side, images):
     windows = {decision["id"]: decision["window"] for decision in json_lines(decisions)}
     assert max(window["first"] for window in windows.values()) > 0
 
-    def inputs_for(prompt):
+    def inputs_for(prompt, _):
         first, last = windows[prompt["id"]].values()
         seen = [one for one in pixels[last if prompt["question"] == "upset" else first : last + 1] if one is not None]
         return {"pixel_values": torch.stack(seen).permute(0, 3, 1, 2)[None] / 127.5 - 1} if seen else {}

@@ -11,10 +11,12 @@ from riparian.engine import selfcheck
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from support.invariance import all_settings, check_invariance, streams, texts
 from support.pictures import frame_event
+from support.qwen import MAX_PIXELS
 from support.tiny import answer_bytes, make_task
 
 GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
 GOLDEN_FRAMES = {"float32": "dc36c48e3ec5b472", "int8": "f273277a6729ffd2"}
+GOLDEN_HYBRID = {"float32": "2cb7482a7f59200c", "int8": "8088a4fea53c3e22"}
 
 frames = st.tuples(st.integers(0, 3), st.integers(0, 12), st.none() | texts).map(lambda parts: frame_event(*parts))
 videos = st.lists(
@@ -39,6 +41,23 @@ def test_nor_does_anything_else_with_frames(vision_model, precision, events, win
     check_invariance(
         make_task(vision_model, precision, window=window and window | {"still": still}), events, chosen, random
     )
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@settings(max_examples=20)
+@given(streams | videos, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
+def test_nor_with_a_hybrid_of_experts(hybrid_model, precision, events, window, layout, chosen, random):
+    task = make_task(hybrid_model, precision, MAX_PIXELS, window=window, layout=layout, prior="content-free")
+    check_invariance(task, events, chosen, random)
+
+
+@pytest.mark.parametrize("precision", GOLDEN)
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_the_golden_digest_of_a_hybrid_of_experts(hybrid_model, precision, isa):
+    task = make_task(hybrid_model, precision, MAX_PIXELS, window={"size": 3, "hop": 2})
+    events = (frame_event(n) if n % 3 else {"state": f"the card {n * 7919}"} for n in range(8))
+    answers = answer_bytes(Judge(task, Settings(isa=isa)).decide(events))
+    assert hashlib.sha256(b"".join(answers.values())).hexdigest()[:16] == GOLDEN_HYBRID[precision]
 
 
 @pytest.mark.parametrize("precision", GOLDEN)

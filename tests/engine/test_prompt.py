@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 
 from riparian import RiparianError
 from riparian.engine.checkpoint import Checkpoint
-from riparian.engine.prompt import Prompt
+from riparian.engine.prompts import load_prompt
 from riparian.schemas.errors import EventError
 from support import tiny
 
 
 def prompt_of(model, **keys):
     task = tiny.make_task(model, **keys)
-    return Prompt(task, Checkpoint(task.model))
+    return load_prompt(task, Checkpoint(task.model))
 
 
 def whole(prompt, state, question="upset"):
-    return prompt.whole(question, [prompt.event(state)[0]])
+    return prompt.whole(prompt.branches[question], [prompt.event(state)[0]])
 
 
 def choice(*options, **keys):

@@ -9,6 +9,7 @@ from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.engine import Engine, Request, load_model
 from riparian.engine.forest import Branches
 from riparian.kernels.gpu import steps
+from support import qwen
 from support.backends import TRITON, family, needs_gpu
 from support.commands import json_lines, riparian, write_lines
 from support.oracle import probabilities_of
@@ -55,6 +56,23 @@ def test_frames(vision_model, precision):
     assert answer_bytes(decide(precision, device=TRITON, max_batch_tokens=20, cache_mb=0.1)) == answer_bytes(ours)
 
 
+@each_precision
+def test_a_hybrid_of_experts_is_close_to_the_cpu_and_has_the_same_bits_in_any_batch(tmp_path, precision):
+    # Every expert is chosen, or rounding might choose others than on the CPU.
+    folder = qwen.write_qwen(tmp_path, "qwen3_5_moe", num_experts=2, **qwen.SMALL)
+    questions = {"q": {"type": "choice", "instructions": "?", "criteria": ["a", "a b"], "cue": ""}}
+
+    def decide(precision, **settings):
+        task = make_task(folder, precision, 64, window={"size": 2}, questions=questions, system="")
+        return Judge(task, Settings(**settings)).decide(["x", "y"])
+
+    ours, cpu = decide(precision, device=TRITON), decide("float32", device="cpu")
+    for one, other in zip(ours, cpu, strict=True):
+        expected = pytest.approx(other.answers["q"].probabilities, abs=TOLERANCES[precision])
+        assert one.answers["q"].probabilities == expected
+    assert answer_bytes(decide(precision, device=TRITON, max_batch_tokens=31, cache_mb=0)) == answer_bytes(ours)
+
+
 def test_a_replayed_graph_gives_the_bits_of_plain_launches(model, monkeypatch):
     """Short steps follow long ones, so the static buffers are full of stale rows, and one bucket is replayed often."""
     ops = family(TRITON, "float32")[0]
@@ -75,7 +93,7 @@ def test_a_replayed_graph_gives_the_bits_of_plain_launches(model, monkeypatch):
 @pytest.fixture
 def short_self_check(monkeypatch):
     if TRITON != "cuda":
-        monkeypatch.setattr(selfcheck, "_LONG", 210)
+        monkeypatch.setattr(selfcheck, "_LONG", 90)
         monkeypatch.setattr(selfcheck, "_WIDE", 128)
 
 
@@ -89,7 +107,7 @@ def test_the_self_check_passes(precision, short_self_check):
     [(lambda rows: 1.1, "away from the CPU's"), (lambda rows: 1 + (rows < 9) / 2**20, "depend on the size")],
 )
 def test_a_gpu_that_fails_the_self_check_is_refused(model, monkeypatch, factor, message):
-    def faulty(device, precision):
+    def faulty(device, precision, gpu):
         ops = backends.CpuOps()
         ops.arithmetic, write = "faulty", ops.write
         ops.write = lambda values: write(values * np.float32(factor(len(values))))

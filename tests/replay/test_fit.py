@@ -112,7 +112,10 @@ def test_a_head_is_its_product_with_transformers_hidden_state_and_skips_later_la
     file = fitted.Fitted({"intent": fitted.Readout(0.5, bias, head, layer=1)})
     (tmp_path / "f").write_bytes(fitted.encode(file, decider.prompt, decider.fingerprint_parts["weights"]))
     judge = Judge(tiny.make_task(model, questions=questions, fitted=str(tmp_path / "f")), Settings())
-    reference, tokens = oracle.load(model), decider.prompt.whole("intent", [decider.prompt.event("hello")[0]]).tokens
+    reference, tokens = (
+        oracle.load(model),
+        decider.prompt.whole(decider.prompt.branches["intent"], [decider.prompt.event("hello")[0]]).tokens,
+    )
     with torch.inference_mode():
         hidden = reference.model.norm(reference(torch.tensor([tokens]), output_hidden_states=True).hidden_states[1])
     expected = torch.tensor(0.5 * head @ hidden[0, -1].numpy() + bias).softmax(0)

@@ -40,3 +40,18 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return value
+
+
+def followers_of(pid):
+    """The tensor-parallel ranks that a process has started."""
+    children = (
+        int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+    )
+    return {child for child in children if b"follower" in Path(f"/proc/{child}/cmdline").read_bytes()}
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False

@@ -19,7 +19,7 @@ all_settings = st.builds(
     isa=st.sampled_from(instruction_sets()),
     threads=st.integers(1, 4),
     max_batch_tokens=st.sampled_from([1, 7, 16, 61, 512, 4096]),
-    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 64]),  # a page is 0.023 MB in float32
+    cache_mb=st.sampled_from([0, 0.03, 0.2, 0.5, 1, 64]),  # in float32 a page is 0.023 MB, and a state 0.07
 )
 
 
@@ -41,6 +41,6 @@ def check_invariance(task, events, chosen, random):
         decisions += judge.decide(left[:count])
         del left[:count]
         engine.cache.check()
-        assert engine.cache.used * engine.page_bytes <= chosen.cache_mb * 2**20
+        assert engine.used_bytes <= chosen.cache_mb * 2**20
     assert answer_bytes(decisions) == expected
     assert judge.fingerprint == plain.fingerprint

@@ -65,8 +65,8 @@ def image_bytes(image, form="PNG", **options):
     return file.getvalue()
 
 
-def frame_event(seed, brighter=0, state=None):
-    return {"image": base64.b64encode(image_bytes(scene(seed, brighter))).decode(), "state": state}
+def frame_event(seed, brighter=0, state=None, size=(60, 40)):
+    return {"image": base64.b64encode(image_bytes(scene(seed, brighter, *size))).decode(), "state": state}
 
 
 def write_video(path, frames, seconds=None, rate=10, codec="h264", rotation=0, **options):

@@ -5,6 +5,7 @@ import json
 import msgspec
 import numpy as np
 import tokenizers
+import tomlkit
 from safetensors.numpy import save_file
 from tokenizers import models, pre_tokenizers
 
@@ -30,16 +31,22 @@ QUESTIONS = {
 }
 
 
-def write_tokenizer(folder, template=CHATML, special=()):
+def write_tokenizer(folder, template=CHATML, special=(), words=WORDS, pattern=None):
     vocabulary = {byte: index for index, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
     merges = []
-    for word in WORDS:
+    for word in words:
         for end in range(2, len(word) + 1):
             if word[:end] not in vocabulary:
                 vocabulary[word[:end]] = len(vocabulary)
                 merges.append((word[: end - 1], word[end - 1]))
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    if pattern:
+        split, to_bytes = (
+            pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        )
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", *special])
     tokenizer.add_tokens(["<think>"])
@@ -89,8 +96,9 @@ def write_llama(folder, edit=None, **options):
     return folder
 
 
-def make_task(model, precision="float32", **keys):
-    table = {"name": "tiny", "model": {"path": str(model), "precision": precision}, "questions": QUESTIONS}
+def make_task(model, precision="float32", max_pixels=None, **keys):
+    own = {"path": str(model), "precision": precision, "max_pixels": max_pixels}
+    table = {"name": "tiny", "model": own, "questions": QUESTIONS}
     return msgspec.convert(table | keys, Task)
 
 
@@ -101,6 +109,18 @@ def write_task(path, model, more="", precision="float32"):
         '[questions.upset]\ntype = "noul"\ninstructions = "Upset?"\nscope = "event"\n'
         '[questions.urgency]\ntype = "score"\ninstructions = "Urgent?"\ncriteria = ["low", "high"]\n'
     )
+    return path
+
+
+def save_task(path, task):
+    def without_nulls(value):
+        return {k: without_nulls(v) for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+    table = msgspec.to_builtins(task)
+    for question in table["questions"].values():
+        if question["type"] == "choice" and isinstance(question["criteria"], dict):
+            question["criteria"] = {name: about or "" for name, about in question["criteria"].items()}
+    path.write_text(tomlkit.dumps(without_nulls(table)))
     return path
 
 

@@ -60,6 +60,7 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
     branches = ", ".join(f"{name} {len(branch.segment.tokens)}" for name, branch in prompt.branches.items())
     layers = f"{decider.engine.model.taps[-1]} of {config.num_hidden_layers} layers"
     ops, token_bytes = decider.engine.model.ops, decider.engine.page_bytes // PAGE
+    states, state_bytes = decider.engine.cache.states, decider.engine.model.stack.state_bytes
     return {
         "task": f"{task.name}, version {task.version}",
         "model": f"{task.model.path} ({config.model_type}, {layers}, {ops.precision})",
@@ -68,9 +69,10 @@ def _task_facts(decider: "Decider") -> dict[str, str]:
         "fingerprint": decider.fingerprint,
         "shared tokens": f"{len(prompt.root.tokens)}, computed once",
         "tokens per event": f"its own and {decider.questionnaire.branch_tokens} for the questions ({branches})",
-        **({"tokens per frame": str(prompt.frames.length)} if prompt.frames else {}),
+        **({"tokens per frame": f"at most {prompt.frames.longest}"} if prompt.frames else {}),
         "room for events": f"{prompt.room:,} of the context's {config.max_position_embeddings:,} tokens",
         "cache": f"{decider.engine.budget * PAGE:,} tokens of {token_bytes:,} bytes",
+        **({"recurrent states": f"{states.budget:,} of {state_bytes:,} bytes"} if state_bytes else {}),
     }
 
 

@@ -68,13 +68,14 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     """Show what the model sees: a JSON line per event and question."""
     from riparian.cli.inputs import open_input
     from riparian.engine.checkpoint import Checkpoint
-    from riparian.engine.prompt import Prompt
+    from riparian.engine.prompts import load_prompt
     from riparian.stream_worker.intake import Intake
     from riparian.stream_worker.windows import Windows
 
     task = Task.load(task_file)
     records = open_input(input_file, task.input, fps, key)
-    template = Prompt(task, Checkpoint(task.model))
+    template = load_prompt(task, Checkpoint(task.model))
+    rounds = [(name, branch) for name in template.branches for branch in template.rounds(name)]
     intake, windows, failed = Intake(template), Windows(), False
     with open_output() as file:
         for job in (intake.admit(record, windows) for record in records):
@@ -82,8 +83,8 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
                 failed = True
                 log.error("%s: %s", job.record.place, job.failure and job.failure.message)
                 continue
-            for name, branch in template.branches.items():
-                whole = template.whole(name, job.view.events)
+            for name, branch in rounds:
+                whole = template.whole(branch, job.view.events)
                 line = {"id": job.event.id, "question": name, "text": whole.text, "tokens": whole.tokens}
                 write_json(file, line | {"options": branch.options})
             file.flush()

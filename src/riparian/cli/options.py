@@ -96,6 +96,7 @@ with_engine_flags = with_flags(
     max_batch_tokens=("N", "Tokens in one pass through the model."),
     cache_mb=("N", "Kept between batches; 0 keeps nothing. Default: 1024, or what a GPU has free."),
     result_seconds=("N", "How long a window's answers are remembered, for when it comes again."),
+    tensor_parallel=("N", "Split the model among N processes, on a GPU each. All numbers give the same bits."),
 )
 with_cluster_flags = with_flags(
     "cluster",

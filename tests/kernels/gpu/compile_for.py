@@ -84,12 +84,14 @@ def main(capability):
             ops.read = lambda x, ops=ops: np.zeros((len(ops.join([x]).data), x.width), np.float32)
             with tempfile.TemporaryDirectory() as folder:
                 model = random_model(ops, write_config(shape, Path(folder), layers=2))
-            layers, head = model.with_pages(64), ops.load_head(model.output_rows([1, 2]))
+            layers, head = model.stack.with_memory(64, 2), ops.load_head(model.output_rows([1, 2]))
             if model.tower:
-                model.tower.encode(np.zeros((*model.config.vision.size, 3), np.uint8))
+                model.tower.encode(np.zeros((*model.config.vision.size(256, 256, None), 3), np.uint8))
             for count in (20, 1, 513, 640):
                 rows = np.arange(count, dtype=np.int32)
-                ops.linear(model.forward(Step(rows, rows, 0 * rows, rows, rows[-17:]), layers)[0], head)
+                ops.linear(
+                    model.forward(Step(rows, rows, 0 * rows, rows, rows[-17:], 0 * rows, 0 * rows), layers)[0], head
+                )
                 device.context["rows"] = count  # from here on nothing should be new
 
 

@@ -1,0 +1,1 @@
+"""A language model's layers, as plain arithmetic on the kernel protocol."""

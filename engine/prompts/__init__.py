@@ -1,0 +1,15 @@
+"""What the model sees: a root, the events of a window, and a branch for each question."""
+
+from riparian.engine.checkpoint import Checkpoint
+from riparian.engine.config import read_config
+from riparian.engine.prompts.base import NONE_OPTION, Branch, Prompt
+from riparian.engine.prompts.plain import PlainPrompt
+from riparian.engine.prompts.startlux import StartLuxPrompt
+from riparian.schemas.task import Task
+
+__all__ = ["NONE_OPTION", "Branch", "Prompt", "load_prompt"]
+
+
+def load_prompt(task: Task, checkpoint: Checkpoint) -> Prompt:
+    config = read_config(checkpoint)
+    return (StartLuxPrompt if config.decision else PlainPrompt)(task, checkpoint, config)
