@@ -111,6 +111,11 @@ class Engine:
         node = self.cache.match(trunk)
         return len((self.cache.nearest_state(node) if self._is_hybrid else node).path)
 
+    def probe(self) -> None:
+        """Raises if it can't run even the shortest prompt."""
+        with self.in_use():
+            self.model.ops.read(self.run([Request((0,), Branches([(0,)]))])[0][0])
+
     def run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
         """For each of the model's taps the hidden state at every read, and where each request's reads begin."""
         while True:

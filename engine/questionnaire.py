@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from math import fsum, isfinite
 from typing import NamedTuple, TypeAlias
@@ -18,7 +19,7 @@ from riparian.engine.prompts import NONE_OPTION, Branch, Prompt
 from riparian.engine.prompts.startlux import StartLuxPrompt
 from riparian.engine.tokenizer import Tokens
 from riparian.kernels.elementary import exp, log_softmax, softmax
-from riparian.kernels.protocol import Floats
+from riparian.kernels.protocol import Floats, Linear
 from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Answer, Usage
 from riparian.schemas.errors import RiparianError
@@ -75,32 +76,35 @@ class Questionnaire:
         self._none_checked = prompt.none_checked.intersection(self._worded)
         self._wide = [name for name in self._worded if len(prompt.rounds(name)) > 1]
         self._questions = {name: readout.answerer(question) for name, question in prompt.task.questions.items()}
-        self._forks = self._load_heads()
+        self._forks = self._lay_out_heads()
         self._groups = [_group(prompt, forks) for forks in self._grouped_forks()]
         self.branch_tokens = sum(group.branches.size for group in self._groups)
         self._rounds = [branch for name in prompt.branches for branch in prompt.rounds(name)]
         self._fixed_tokens = sum(len(prompt.root.tokens) + len(branch.segment.tokens) for branch in self._rounds)
         self._window_rounds = sum(branch.sees_window for branch in self._rounds)
         self._biases = {name: one.bias.tolist() for name, one in readouts.items()}
-        self._priors = self._content_free_priors() if prompt.task.prior == "content-free" else {}
 
-    def _load_heads(self) -> dict[str, list[_Fork]]:
+    def _lay_out_heads(self) -> dict[str, list[_Fork]]:
         """One matrix for each tap: the rows of the options' tokens, and the fitted heads. Returns how each is read."""
         prompt, model, last = self._prompt, self.engine.model, len(self.engine.model.taps) - 1
         self._columns: dict[int, int] = {}  # by token
         found = {name: [f for one in prompt.rounds(name) for f in self._forks_of(name, one)] for name in self._worded}
         if self._wide and isinstance(prompt, StartLuxPrompt):  # a final round may have more letters than any group
             self._columns_of(letter for (letter,) in prompt.letters)
-        rows = {last: list(model.output_rows(list(self._columns)))} if self._columns else {}
+        self._rows = rows = {last: list(model.output_rows(list(self._columns)))} if self._columns else {}
         for name, one in self._readouts.items():
             if one.head is not None:
                 own, options = rows.setdefault(tap := model.taps.index(one.layer), []), range(len(one.head))
                 sequence = prompt.branches[name].segment.tokens
                 found[name] = [_Fork(name, tap, sequence, [len(own) + k for k in options], [[k] for k in options])]
                 own.extend(one.head)
-        with self.engine.in_use():
-            self._heads = {tap: model.ops.load_head(np.array(some, np.float32)) for tap, some in rows.items()}
         return found
+
+    @cached_property
+    def _heads(self) -> dict[int, Linear]:
+        """By tap. Like the priors they wait for their first use, so that making a questionnaire needs no engine."""
+        load = self.engine.model.ops.load_head
+        return {tap: load(np.array(rows, np.float32), is_lasting=False) for tap, rows in self._rows.items()}
 
     def _columns_of(self, tokens: Iterable[int]) -> list[int]:
         return [self._columns.setdefault(token, len(self._columns)) for token in tokens]
@@ -128,8 +132,11 @@ class Questionnaire:
             if forks:
                 yield forks
 
-    def _content_free_priors(self) -> Scores:
+    @cached_property
+    def priors(self) -> Scores:
         """Each option's mean log-probability when there is nothing to judge."""
+        if self._prompt.task.prior == "none":
+            return {}
         empty = [self._alone(state) for state in _EMPTY_STATES]
         runs = [scores for scores, _ in _scores(empty) if scores is not None]
         if len(runs) < len(empty):
@@ -141,10 +148,6 @@ class Questionnaire:
 
     def _alone(self, state: str, pixels: Pixels | None = None) -> Asked:
         return Asked(self, [self._prompt.event(state, pixels)[0].tokens])
-
-    def probe(self) -> None:
-        """Raises if the engine can't judge even an empty event."""
-        ask([self._alone(_EMPTY_STATES[-1])])
 
     def warm_up(self) -> None:
         """Runs every kernel once, so that the first event waits for no compiler and no page of weights."""
@@ -172,7 +175,7 @@ class Questionnaire:
 
     def answers(self, scores: Scores) -> dict[str, Answer]:
         nones = {name: exp(scores[name].pop()) for name in self._none_checked}
-        for name, prior in self._priors.items():
+        for name, prior in self.priors.items():
             scores[name] = [score - expected for score, expected in zip(scores[name], prior, strict=False)]
         for name, bias in self._biases.items():
             scale = self._readouts[name].scale

@@ -128,8 +128,8 @@ class Ops(Protocol):
     def load_table(self, table: Stored) -> Stored:
         """A table of which only a few rows are used at a time, in the form to keep it in."""
 
-    def load_head(self, weight: Stored) -> Linear:
-        """A small matrix that stays float32 in every precision."""
+    def load_head(self, weight: Stored, is_lasting: bool = True) -> Linear:
+        """A small matrix that stays float32 in every precision. One that isn't lasting gives its memory back."""
 
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> Linear:
         """`weight` is [outputs, inputs]. The sum is cut before each input in `slices`, and its parts added in order."""

@@ -43,7 +43,7 @@ class ReferenceOps:
     def load_table(self, table: Stored) -> Stored:
         return table
 
-    def load_head(self, weight: Stored) -> _Linear:
+    def load_head(self, weight: Stored, is_lasting: bool = True) -> _Linear:
         return self.load_linear(weight)
 
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:

@@ -1,5 +1,8 @@
 """A task with its model loaded: it admits records, and words their decisions."""
 
+import copy
+from collections.abc import Mapping
+
 import msgspec
 
 from riparian.engine import fitted
@@ -8,7 +11,8 @@ from riparian.engine.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.prompts import load_prompt
 from riparian.engine.questionnaire import Asked, Questionnaire, Verdict
 from riparian.schemas.decision import Decision, Failure, FrameFacts, Latency, Usage
-from riparian.schemas.task import Task
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.task import Input, Question, Task
 from riparian.stream_worker.engines import Engines
 from riparian.stream_worker.intake import Intake, Job
 from riparian.stream_worker.windows import View
@@ -23,16 +27,38 @@ class Decider:
         """`fitted_file` stands in for the one that the task names, and `taps` for the layers that it reads."""
         self.task = task
         self._batch_tokens = engines.settings.max_batch_tokens
-        checkpoint = Checkpoint(task.model)
+        self._checkpoint = checkpoint = Checkpoint(task.model)
         self.prompt = load_prompt(task, checkpoint)
         self.fitted_file = fitted_file or fitted.read_fitted(task)
         self.fitted = fitted.decode(self.fitted_file, self.prompt, checkpoint.digest)
         taps = taps or self.fitted.taps(self.prompt)
         self.engine = engines.open(checkpoint, self.prompt.config, task.model.precision, taps)
-        self.fingerprint_parts = fingerprint_parts(self.prompt, checkpoint, self.engine.model.ops, self.fitted_file)
+        self._ready(self.fitted.readouts)
+        self.questionnaire.priors  # noqa: B018  (now, so that a model whose output is not finite can't start)
+
+    def _ready(self, readouts: Mapping[str, fitted.Readout]) -> None:
+        ops = self.engine.model.ops
+        self.fingerprint_parts = fingerprint_parts(self.prompt, self._checkpoint, ops, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)
-        self.questionnaire = Questionnaire(self.prompt, self.engine, self.fitted.readouts)
+        self.questionnaire = Questionnaire(self.prompt, self.engine, readouts)
         self.intake = Intake(self.prompt, self.fingerprint)
+
+    def asking(self, questions: dict[str, Question], none_check: bool | None) -> "Decider":
+        """The same task with other questions. Its own keep what was fitted to them, if they stand alone."""
+        own, other = self.task, copy.copy(self)
+        kept = [
+            name for name in questions if own.layout == "evidence-first" and own.questions.get(name) == questions[name]
+        ]
+        readouts = {name: one for name, one in self.fitted.readouts.items() if name in kept}
+        needs_last_layer = any(name not in readouts or readouts[name].head is None for name in questions)
+        if needs_last_layer and self.engine.model.taps[-1] < self.prompt.config.num_hidden_layers:
+            raise RiparianError(
+                f"task {own.name} was fitted to run only the model's first layers, so it answers only its own questions"
+            )
+        other.task = msgspec.structs.replace(own, questions=questions, input=Input(), none_check=none_check)
+        other.prompt, other.fitted_file = self.prompt.asking(other.task), self.fitted_file if readouts else None
+        other._ready(readouts)
+        return other
 
     def cost(self, job: Job) -> int:
         """About how many tokens the job computes if its window is cached. A bulky record counts for its memory."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from riparian.engine.frames import frame_of
+from riparian.engine.frames import FrameToken
 from riparian.engine.settings import Settings
 from riparian.engine.tokenizer import Segment
 from riparian.schemas.decision import Answer
@@ -18,7 +18,8 @@ _DECODER = msgspec.json.Decoder(dict[str, Answer])
 
 
 def content_key(fingerprint: str, events: Sequence[Segment], has_frames: bool) -> bytes:
-    frames = [frame and frame.digest for frame in map(frame_of, events)] if has_frames else None
+    tokens = enumerate(token for event in events for token in event.tokens) if has_frames else ()
+    frames = [(at, token.frame.digest) for at, token in tokens if isinstance(token, FrameToken) and token.row == 0]
     return hashlib.sha256(msgspec.msgpack.encode((fingerprint, [event.text for event in events], frames))).digest()
 
 

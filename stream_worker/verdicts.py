@@ -31,7 +31,7 @@ def verdicts(batch: Sequence[Asked]) -> list[Verdict | Failure]:
             break
         time.sleep(pause)
     try:
-        batch[0].questionnaire.probe()
+        batch[0].questionnaire.engine.probe()
     except Exception as error:
         raise EngineBroken(f"the engine fails whatever it is given: {_cause(error)}") from None
     return [Failure("engine_failure", f"the engine fails on this event, and not on others: {cause}")]

@@ -1,9 +1,11 @@
 """What every kind of prompt does with events. A subclass chooses the words."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Self
 
 from riparian.engine.checkpoint import Checkpoint
 from riparian.engine.config import Config
@@ -45,11 +47,17 @@ class Prompt(ABC):
         self._prepare(task, checkpoint)
         self._ask(task)
 
+    def asking(self, task: Task) -> Self:
+        """For a task that differs in its questions alone. The two share their tokenizer and their frames."""
+        other = copy.copy(self)
+        other._ask(task)
+        return other
+
     def _ask(self, task: Task) -> None:
         self.task = task
         context, longest = self.config.max_position_embeddings, self._word_questions()
         self.room = context - len(self.root.tokens) - longest - self.unsettled  # for events
-        least = len(self.tokenizer.text("".join(self._word_state("(none)", False))).tokens)
+        least = len(self.tokenizer.text("".join(self.word_state("(none)", False))).tokens)
         if self.room < least + (self.frames.longest if self.frames else 0):
             raise RiparianError(
                 f"task {task.name}: its questions take {context - self.room} tokens, "
@@ -65,7 +73,7 @@ class Prompt(ABC):
         """Sets the root and the branches. Returns the most tokens that can follow a window."""
 
     @abstractmethod
-    def _word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
+    def word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
         """What comes before its text, that text, and what comes after. The state of a bare frame is None."""
 
     def rounds(self, question: str) -> list[Branch]:
@@ -79,10 +87,10 @@ class Prompt(ABC):
     def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
         """An event's segment, and whether it was truncated. A frame comes before the text beside it."""
         if pixels is None:
-            return self._text(*self._word_state(state, False), self.room)
+            return self._text(*self.word_state(state, False), self.room)
         assert self.frames is not None
         frame = self.frames.segment(pixels)
-        text, truncated = self._text(*self._word_state(state, True), self.room - len(frame.tokens))
+        text, truncated = self._text(*self.word_state(state, True), self.room - len(frame.tokens))
         return frame + text, truncated
 
     def _text(self, before: str, body: str, after: str, room: int) -> tuple[Segment, bool]:

@@ -45,7 +45,7 @@ class PlainPrompt(Prompt):
         }
         return max(len(b.segment.tokens) + max(map(len, b.options.values())) for b in self.branches.values())
 
-    def _word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
+    def word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
         if isinstance(state, str):
             return 'Message: "', state, '"\n'
         return ("", "", "") if state is None else ("Message: ", json.dumps(state, ensure_ascii=False), "\n")

@@ -93,7 +93,7 @@ class StartLuxPrompt(Prompt):
         letters = dict(zip([*options, *extra], self.letters, strict=False))
         return Branch(self.tokenizer.text(words) + self._after, letters, question.scope == "window")
 
-    def _word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
+    def word_state(self, state: object, follows_frame: bool) -> tuple[str, str, str]:
         if state is None and follows_frame:
             return "", "", "\n"
         text = (

@@ -155,8 +155,8 @@ class CpuOps:
         padded_bias = None if bias is None else _padded(bias)
         return self._pack([_padded(weight)], padded_bias, len(weight), slices, self._is_int8)
 
-    def load_head(self, weight: Stored) -> _Linear:
-        return self._pack([_padded(weight)], None, len(weight), (), False)
+    def load_head(self, weight: Stored, is_lasting: bool = True) -> _Linear:
+        return self._pack([_padded(weight)], None, len(weight), (), False, is_lasting=is_lasting)
 
     def load_gated(self, gate: Stored, up: Stored, biases: tuple[Stored, Stored] | None = None) -> _Linear:
         bias = None if biases is None else _interleaved(*biases).reshape(-1)
@@ -174,13 +174,14 @@ class CpuOps:
         slices: Sequence[int],
         as_int8: bool,
         count: int = 1,
+        is_lasting: bool = True,
     ) -> _Linear:
         """`count` matrices of one shape, end to end."""
         for index, weight in enumerate(each):
             (columns, stride), size = weight.shape, weight.size if as_int8 else weight.nbytes
             if index == 0:
                 scales = self._arena.take(4 * columns * count) if as_int8 else None
-                packed = self._arena.take(size * count)
+                packed = (self._arena.take if is_lasting else reserve)(size * count)
             self._queue.pack(weight, packed[index * size :], scales and scales[4 * index * columns :], columns, stride)
             self._queue.run()
         return _Linear(packed, scales, None if bias is None else bias.data, width, columns, (*slices, stride))

@@ -143,8 +143,10 @@ class TritonOps:
     def load_table(self, table: Stored) -> Stored:
         return table  # on the host: a step's few rows go over with its plan
 
-    def load_head(self, weight: Stored) -> _Linear:
-        return self._pack(self._load(weight), None, len(weight), (), torch.float32)
+    def load_head(self, weight: Stored, is_lasting: bool = True) -> _Linear:
+        head = self._pack(self._load(weight), None, len(weight), (), torch.float32)
+        self.weight_bytes -= 0 if is_lasting else head.weights.nbytes
+        return head
 
     def load_linear(self, weight: Stored, bias: Stored | None = None, slices: Sequence[int] = ()) -> _Linear:
         loaded = None if bias is None else self._load(bias)
