@@ -10,6 +10,7 @@ ErrorCode = Literal[
     "invalid_json",
     "invalid_image",
     "invalid_row",
+    "invalid_record",
     "invalid_field",
     "missing_field",
     "overflow",

@@ -1,7 +1,7 @@
 """The task file: everything that can change an answer."""
 
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -39,8 +39,12 @@ class Input(Table, frozen=True, kw_only=True):
     time: Name | None = None
     image: Name | None = None
     labels: dict[str, Name] = {}
+    decoder: Name | None = None  # a plugin, which reads each record's bytes first
+    decoder_options: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        if self.decoder_options is not None and self.decoder is None:
+            raise ValueError("decoder_options need a decoder")
         try:
             b"\xff".decode(self.encoding or "utf-8", "backslashreplace")
         except (LookupError, ValueError):

@@ -14,10 +14,12 @@ from riparian.schemas.limits import MAX_JSON_DEPTH, MAX_NAME_BYTES, MAX_RECORD_B
 from riparian.schemas.task import Input
 from riparian.stream_worker.fields import locate, lookup, remove
 from riparian.stream_worker.media.signatures import IMAGE, IMAGE_AS_TEXT
+from riparian.stream_worker.plugins import decoded
 from riparian.stream_worker.record import Record
 
 TOO_LARGE = f"the record is larger than {MAX_RECORD_BYTES >> 20} MiB"
-_NO_IMAGES = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
+TEXT_ONLY = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
+NO_IMAGE = "the image is no JPEG, PNG or WebP file in base64. A URL or a path is never opened."
 _IF_A_FIELD = ' If "image" is an ordinary field, set [input] state.'
 
 
@@ -31,7 +33,7 @@ def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Ev
         content = _parse(record.value, mapping)
         if isinstance(content, bytes):
             if not sees_images:
-                raise EventError("image_unsupported", _NO_IMAGES)
+                raise EventError("image_unsupported", TEXT_ONLY)
             event.image = content
         elif isinstance(content, dict):
             _fill(event, content, mapping, sees_images)
@@ -39,7 +41,7 @@ def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Ev
             event.state = content
         if isinstance(event.state, str):
             event.state = event.state.strip()
-        if _is_empty(event.state):
+        if is_empty(event.state):
             if event.image is None:
                 raise EventError("empty", "the event's state is empty")
             event.state = None
@@ -48,11 +50,13 @@ def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Ev
     return event, None
 
 
-def _is_empty(state: object) -> bool:
+def is_empty(state: object) -> bool:
     return state is None or (isinstance(state, (str, list, dict)) and not state)
 
 
 def _parse(value: bytes, mapping: Input) -> Any:
+    if mapping.decoder and 0 < len(value) <= MAX_RECORD_BYTES:
+        value = decoded(value, mapping)
     if len(value) > MAX_RECORD_BYTES:
         raise EventError("too_large", TOO_LARGE)
     if IMAGE.match(value):
@@ -71,7 +75,7 @@ def _parse(value: bytes, mapping: Input) -> Any:
         return text
     try:
         content = msgspec.json.decode(text)
-        too_deep = text.count("[") + text.count("{") > MAX_JSON_DEPTH and _is_too_deep(content)
+        too_deep = text.count("[") + text.count("{") > MAX_JSON_DEPTH and is_too_deep(content)
     except msgspec.DecodeError as error:
         advice = "" if text.startswith("{") else ", and the task's [input] expects JSON"
         raise EventError("invalid_json", f"the record is not valid JSON ({error}){advice}") from None
@@ -84,7 +88,7 @@ def _parse(value: bytes, mapping: Input) -> Any:
     return content
 
 
-def _is_too_deep(content: Any) -> bool:
+def is_too_deep(content: Any) -> bool:
     level = [content] if isinstance(content, dict | list) else []
     for _ in range(MAX_JSON_DEPTH):
         inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
@@ -104,13 +108,13 @@ def _fill(event: Event, content: dict[str, Any], mapping: Input, sees_images: bo
         event.state = _required(content, mapping.state)
     elif mapping.state is not None:
         fields = {path: _required(content, path) for path in mapping.state}
-        event.state = None if all(map(_is_empty, fields.values())) else fields
+        event.state = None if all(map(is_empty, fields.values())) else fields
     elif "state" in content:
         event.state = content["state"]
     elif event.image is None:
         for path in (mapping.id or "id", mapping.key or "key", mapping.time or "time", mapping.image or "image"):
             remove(content, path)
-        event.state = None if all(map(_is_empty, content.values())) else content
+        event.state = None if all(map(is_empty, content.values())) else content
 
 
 def _image(content: dict[str, Any], mapping: Input, sees_images: bool) -> bytes | None:
@@ -122,14 +126,19 @@ def _image(content: dict[str, Any], mapping: Input, sees_images: bool) -> bytes 
         return None  # one more of the user's own fields, such as a container's image
     advice = _IF_A_FIELD * (mapping.image is None and not looks_like_one)
     if not sees_images:
-        raise EventError("image_unsupported", _NO_IMAGES + advice)
-    if isinstance(text, str):
-        packed = "".join(re.sub(r"\Adata:[^,]*,", "", text).split()).replace("-", "+").replace("_", "/")
-        with contextlib.suppress(ValueError):
-            if IMAGE.match(data := binascii.a2b_base64(packed + "==")):
-                return data
-    message = "the image is no JPEG, PNG or WebP file in base64. A URL or a path is never opened."
-    raise EventError("invalid_image", message + advice)
+        raise EventError("image_unsupported", TEXT_ONLY + advice)
+    if isinstance(text, str) and (data := image_of_text(text)):
+        return data
+    raise EventError("invalid_image", NO_IMAGE + advice)
+
+
+def image_of_text(text: str) -> bytes | None:
+    """From base64 or a data URL."""
+    packed = "".join(re.sub(r"\Adata:[^,]*,", "", text).split()).replace("-", "+").replace("_", "/")
+    with contextlib.suppress(ValueError):
+        if IMAGE.match(data := binascii.a2b_base64(packed + "==")):
+            return data
+    return None
 
 
 def _remove_labels(content: dict[str, Any], mapping: Input) -> dict[str, Any]:

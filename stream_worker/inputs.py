@@ -13,6 +13,7 @@ from riparian.schemas.task import Input
 from riparian.stream_worker.files.reader import text_records
 from riparian.stream_worker.files.streams import open_bytes
 from riparian.stream_worker.media import signatures
+from riparian.stream_worker.plugins import source_records
 from riparian.stream_worker.record import Record
 
 
@@ -24,6 +25,10 @@ def read_records(path: str, mapping: Input, follow: bool = False, fps: Fraction 
         from riparian.stream_worker.media.live import live_records
 
         return live_records(path, fps)
+    if (records := source_records(path)) is not None:
+        if follow or fps is not None:
+            raise RiparianError(f"{name}: --follow and --fps are not for a plugin's source")
+        return records
     if os.path.isdir(path):
         from riparian.stream_worker.media.folder import folder_records
 

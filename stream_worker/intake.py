@@ -13,6 +13,7 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.decoding import decode
+from riparian.stream_worker.plugins import decoder_of
 from riparian.stream_worker.record import Record
 from riparian.stream_worker.times import epoch_ms
 from riparian.stream_worker.windows import Content, Rule, View, Windows
@@ -35,6 +36,7 @@ class Job:
 class Intake:
     def __init__(self, prompt: Prompt, fingerprint: str = "") -> None:
         self.prompt = prompt
+        decoder_of(prompt.task.input)  # one that is missing stops the command, and is no event's fault
         window = prompt.task.window
         self._rule = Rule(window, prompt.room, fingerprint, lambda seen: _segment(prompt, seen)[0]) if window else None
         self._unseen_key = prompt.task.input.key  # to warn about, once: it may be misspelt

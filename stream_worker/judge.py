@@ -5,16 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import msgspec
-
 from riparian.engine.settings import Settings
-from riparian.schemas.decision import Decision, Failure, Source
+from riparian.schemas.decision import Decision
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.decider import Decider
 from riparian.stream_worker.engines import Engines
 from riparian.stream_worker.pipeline import Pipeline, Work
-from riparian.stream_worker.record import Record
+from riparian.stream_worker.record import record_of_value
 from riparian.stream_worker.windows import Windows
 
 _UNMAPPED = Input()
@@ -46,33 +44,12 @@ class Judge:
                     pipeline.step()
                 self._count += 1
                 mapping = _UNMAPPED if isinstance(event, Event) else None
-                works.append(Work(decider, decider.intake.admit(_record(event, self._count), self._windows, mapping)))
+                works.append(
+                    Work(decider, decider.intake.admit(record_of_value(event, self._count), self._windows, mapping))
+                )
                 pipeline.put(works[-1])
                 while works and works[0].decision:  # a work holds its whole window
                     decisions.append(works.popleft().decision)
             while pipeline.batcher.cost():
                 pipeline.step()
         return [decision for decision in (*decisions, *(work.decision for work in works)) if decision]
-
-
-def _record(event: object, item: int) -> Record:
-    record = Record(value=b"", source=Source(item=item), id=str(item))
-    if isinstance(event, bytes):
-        record.value = event
-    elif isinstance(event, str):
-        record.value = event.encode(errors="surrogatepass")
-    else:
-        try:
-            is_record = isinstance(event, Event | Mapping)
-            record.value = msgspec.json.encode(event if is_record else {"state": event}, enc_hook=_as_dict)
-        except RecursionError:
-            record.failure = Failure("too_deep", "the event is nested too deeply")
-        except (TypeError, ValueError, OverflowError) as error:
-            record.failure = Failure("invalid_json", f"the event can't be written as JSON ({error})")
-    return record
-
-
-def _as_dict(value: object) -> dict[Any, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"it holds a {type(value).__name__}")

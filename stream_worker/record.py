@@ -1,11 +1,13 @@
 """What every transport hands to the pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
+from typing import Any
 
 import msgspec
 
 from riparian.schemas.decision import Failure, FrameFacts, Source
+from riparian.schemas.event import Event
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -36,3 +38,27 @@ def frame_record(number: int, facts: FrameFacts, content: bytes | Failure) -> Re
 
 def video_time_ms(facts: FrameFacts | None) -> int | None:
     return None if facts is None or facts.seconds is None else round(1000 * facts.seconds)
+
+
+def record_of_value(event: object, item: int) -> Record:
+    """From what Python code hands over."""
+    record = Record(value=b"", source=Source(item=item), id=str(item))
+    if isinstance(event, bytes):
+        record.value = event
+    elif isinstance(event, str):
+        record.value = event.encode(errors="surrogatepass")
+    else:
+        try:
+            is_record = isinstance(event, Event | Mapping)
+            record.value = msgspec.json.encode(event if is_record else {"state": event}, enc_hook=_as_dict)
+        except RecursionError:
+            record.failure = Failure("too_deep", "the event is nested too deeply")
+        except (TypeError, ValueError, OverflowError) as error:
+            record.failure = Failure("invalid_json", f"the event can't be written as JSON ({error})")
+    return record
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a {type(value).__name__}")

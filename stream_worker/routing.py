@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from riparian.schemas.decision import Failure
 from riparian.schemas.durations import duration_ms
-from riparian.schemas.errors import RiparianError
+from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.routes import Route, Routes, When
 from riparian.schemas.task import Task
 from riparian.stream_worker.decider import Decider
@@ -19,6 +19,7 @@ from riparian.stream_worker.decoding import decode
 from riparian.stream_worker.engines import Engines
 from riparian.stream_worker.fields import lookup
 from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.plugins import decoded
 from riparian.stream_worker.record import Record
 from riparian.stream_worker.windows import Windows
 
@@ -64,7 +65,7 @@ class Routing:
 
     def admit(self, record: Record, windows: PartitionWindows) -> Routed:
         routes = self.by_input[record.source.topic or ""]
-        route = next((route for route in routes if route.when is None or _matches(route.when, record)), None)
+        route = next((route for route in routes if _matches(route.when, record, self.deciders[route.task].task)), None)
         if route is None:
             route = replace(routes[0], canary=None, shadow=None)
             record.failure = record.failure or Failure("no_route", "no route's `when` matches the record")
@@ -82,13 +83,15 @@ class Routing:
         return Routed(route, main, work(shadow.task, True) if shadow and place < shadow.share else None)
 
 
-def _matches(when: When, record: Record) -> bool:
+def _matches(when: When | None, record: Record, task: Task) -> bool:
+    if when is None:
+        return True
     value = None
     if when.header is not None:
         value = next((v.decode(errors="replace") for k, v in reversed(record.headers) if k == when.header and v), None)
     else:
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            value = lookup(msgspec.json.decode(record.value), when.field or "")
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, EventError):
+            value = lookup(msgspec.json.decode(decoded(record.value, task.input)), when.field or "")
     wanted = when.equals if isinstance(when.equals, list) else [when.equals]
     return value is not None and _as_text(value) in map(_as_text, wanted)
 
