@@ -18,7 +18,7 @@ _LIVE_EVENTS = 150
 _BACKLOG = 1_000_000
 
 
-def _metric(log: Path, name: str) -> float:
+def metric(log: Path, name: str) -> float:
     with urllib.request.urlopen(re.search(r"http://[\d.:]+/metrics", log.read_text())[0]) as reply:
         return sum(map(float, re.findall(rf"^{name}\S* (\S+)$", reply.read().decode(), re.MULTILINE)))
 
@@ -40,9 +40,9 @@ def lanes(model: str, scratch: Path) -> str:
                 if title == "Full":  # every fiftieth is a long document
                     bulk = [" ".join(islice(tickets, 1 if n % 50 else 40)) for n in range(5000)]
                     await _fill(client, f"{client.topic}.bulk", [{"state": state} for state in bulk])
-                before = _metric(task.with_suffix(".log"), "riparian_events_total")
+                before = metric(task.with_suffix(".log"), "riparian_events_total")
                 due, arrived = await client.exchange([pick.expovariate(rate) for _ in range(_LIVE_EVENTS)])
-                bulk_events = _metric(task.with_suffix(".log"), "riparian_events_total") - before - _LIVE_EVENTS
+                bulk_events = metric(task.with_suffix(".log"), "riparian_events_total") - before - _LIVE_EVENTS
                 latencies = (f"{1000 * seconds:,.0f}" for seconds in np.percentile(arrived - due, [50, 99]))
                 rows.append([title, f"{rate:.1f}", *latencies, f"{max(0, bulk_events) / (arrived.max() - due[0]):.1f}"])
             return rows
@@ -66,7 +66,7 @@ def backlog(tiny_model: Path, scratch: Path) -> str:
             rows = []
             for _ in range(4):
                 await asyncio.sleep(10)
-                done, memory = _metric(log, "riparian_events_total"), _metric(log, "process_resident_memory_bytes")
+                done, memory = metric(log, "riparian_events_total"), metric(log, "process_resident_memory_bytes")
                 rows.append([f"{done:,.0f}", f"{_BACKLOG - done:,.0f}", f"{memory / 2**20:,.0f}"])
             return rows
 

@@ -12,6 +12,7 @@ import machine
 import overhead
 import overload as overloading
 import report
+import through_http
 import through_kafka
 from race import load_peers, race
 from tiny_model import write_tiny_model
@@ -66,6 +67,10 @@ def kafka(options: argparse.Namespace, scratch: Path) -> str:
     return through_kafka.latencies(options.models, scratch)
 
 
+def http(options: argparse.Namespace, scratch: Path) -> str:
+    return through_http.table(options.models[0], scratch)
+
+
 def pipeline(options: argparse.Namespace, scratch: Path) -> str:
     return overhead.tables(write_tiny_model(_folder(options.models[0]), scratch / "tiny"), scratch)
 
@@ -75,7 +80,7 @@ def overload(options: argparse.Namespace, scratch: Path) -> str:
     return f"{overloading.lanes(options.models[0], scratch)}\n\n{overloading.backlog(tiny, scratch)}"
 
 
-SECTIONS = {section.__name__: section for section in (peers, video, hybrid, kafka, overload, pipeline)}
+SECTIONS = {section.__name__: section for section in (peers, video, hybrid, kafka, overload, http, pipeline)}
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ _SECONDS = 40  # at each load
 
 
 @contextlib.contextmanager
-def _running(command: Sequence[object], log: Path, ready: str) -> Iterator[None]:
+def running(command: Sequence[object], log: Path, ready: str) -> Iterator[None]:
     with log.open("w") as file, subprocess.Popen(list(map(str, command)), stderr=file) as process:
         try:
             while ready not in log.read_text():
@@ -46,7 +46,7 @@ def local_kafka(scratch: Path) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [ROOT / "deploy/local-kafka", "--port", port, "--data", scratch / "kafka"]
-    with _running(command, scratch / "kafka.log", " is at "):
+    with running(command, scratch / "kafka.log", " is at "):
         yield f"127.0.0.1:{port}"
 
 
@@ -94,7 +94,7 @@ async def worker(brokers: str, task: Path, *flags: object, has_bulk_lane: bool =
             await topics.ensure_topic(admin, route["input"], 1)
     (config := task.with_name("worker.toml")).write_text(tomlkit.dumps({"group": events, "routes": routes}))
     command = [*RIPARIAN, "worker", "--config", config, "--brokers", brokers, "--metrics-port", 0, *flags]
-    with _running(command, task.with_suffix(".log"), "ready"):
+    with running(command, task.with_suffix(".log"), "ready"):
         async with clients.producer(Cluster(brokers)) as producer, clients.consumer(Cluster(brokers)) as consumer:
             consumer.subscribe([decisions])
             yield Client(producer, consumer, events)

@@ -26,8 +26,9 @@ class _Queue(Generic[Item]):
     """Streams take turns. In its turn a stream gives as many items as fit, because neighbours in it share a window."""
 
     def __init__(self) -> None:
-        self.streams: OrderedDict[Hashable, deque[tuple[Item, int]]] = OrderedDict()
+        self.streams: OrderedDict[Hashable, deque[tuple[Item, int, bool]]] = OrderedDict()
         self.cost = 0
+        self.bounded_cost = 0  # of the items that waited for room
 
     def take(self, room: int) -> list[Item]:
         items: list[Item] = []
@@ -35,10 +36,11 @@ class _Queue(Generic[Item]):
             stream, queue = next(iter(self.streams.items()))
             before = len(items)
             while queue and (queue[0][1] <= room or not items):
-                item, cost = queue.popleft()
+                item, cost, waited = queue.popleft()
                 items.append(item)
                 room -= cost
                 self.cost -= cost
+                self.bounded_cost -= cost * waited
             if queue:
                 if len(items) > before:  # a stream that got nothing keeps its turn
                     self.streams.move_to_end(stream)
@@ -70,18 +72,22 @@ class MicroBatcher(Generic[Item]):
         return (self._live if lane == "live" else self._bulk).cost
 
     def is_full(self, lane: Lane = "live") -> bool:
-        return self.cost(lane) >= _QUEUED_BATCHES * self._budget
+        return (self._live if lane == "live" else self._bulk).bounded_cost >= _QUEUED_BATCHES * self._budget
 
     def put(self, item: Item, stream: Hashable, cost: int, lane: Lane = "live", waits: bool = True) -> bool:
-        """Waits for room, unless the caller has bounds of its own. Returns False once the batcher is closed."""
+        """Returns False once the batcher is closed.
+
+        A caller with bounds of its own needn't wait for room. Its items then take none, or others could starve.
+        """
         with self._changed:
             while waits and self.is_full(lane) and not self._closed:
                 self._changed.wait()
             if self._closed:
                 return False
             queue, cost = self._live if lane == "live" else self._bulk, max(1, cost)
-            queue.streams.setdefault(stream, deque()).append((item, cost))
+            queue.streams.setdefault(stream, deque()).append((item, cost, waits))
             queue.cost += cost
+            queue.bounded_cost += cost * waits
             self._changed.notify_all()
             return True
 
@@ -105,7 +111,9 @@ class MicroBatcher(Generic[Item]):
             else:
                 queue, batch = bulk, Batch(self._unfinished or bulk.take(room), "bulk", room)
                 self._unfinished, self._overtaken = [], max(0, self._overtaken - _LIVE_PER_BULK * room)
-            if 2 * queue.cost <= _QUEUED_BATCHES * self._budget:  # waking the other thread for each batch costs more
+            if (
+                2 * queue.bounded_cost <= _QUEUED_BATCHES * self._budget
+            ):  # waking the other thread for each batch costs more
                 self._changed.notify_all()
             return batch
 

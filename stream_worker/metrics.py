@@ -40,6 +40,7 @@ class Metrics:
         self._latency = {lane: [latency.labels(stage, lane) for stage in _STAGES] for lane in LANES}
         self.lag = gauge("lag_records", "Offsets that are not committed yet", ["topic", "partition", "lane"])
         self.restarts = counter("partition_restarts", "Times that a partition was read again after a failure")
+        self.http_calls = counter("http_calls", "Calls that were answered or refused", ["route", "status"])
         # A series that first appears at 1 shows no increase.
         for status in ("ok", "skipped", "error"):
             self._events.labels(status)

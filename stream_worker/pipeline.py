@@ -40,9 +40,9 @@ class Pipeline:
         self.batcher: MicroBatcher[Work] = MicroBatcher(settings.max_batch_tokens)
         self.results = Results(settings)
 
-    def put(self, work: Work, lane: Lane = "live", owner: Hashable = None) -> bool:
-        """Order is kept within an owner's key. Waits while the lane is full. Returns False once it is closed."""
-        return self.batcher.put(work, (owner, work.job.event.key), work.decider.cost(work.job), lane)
+    def put(self, work: Work, lane: Lane = "live", owner: Hashable = None, waits: bool = True) -> bool:
+        """Order is kept within an owner's key. Otherwise as `MicroBatcher.put`."""
+        return self.batcher.put(work, (owner, work.job.event.key), work.decider.cost(work.job), lane, waits)
 
     def step(self) -> list[Work] | None:
         """Waits for work, and returns what one turn has decided. None at the end."""

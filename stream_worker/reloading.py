@@ -56,7 +56,7 @@ class Reloader:
                 message = "task %s, version %d, fingerprint %s"
                 log.info(message, task.name, task.version, decider.fingerprint, extra={"facts": facts})
 
-    async def watch(self, prepare: Callable[[Routing], Awaitable[None]]) -> None:
+    async def watch(self, prepare: Callable[[Routing], Awaitable[None]] | None) -> None:
         """`prepare` gets a new routing before any record does, and may refuse it."""
         last = self._seen
         while True:
@@ -70,7 +70,7 @@ class Reloader:
                 await self._reload(cause, prepare)
             last = now
 
-    async def _reload(self, cause: str, prepare: Callable[[Routing], Awaitable[None]]) -> None:
+    async def _reload(self, cause: str, prepare: Callable[[Routing], Awaitable[None]] | None) -> None:
         old = self.routing
         try:
             new = await asyncio.to_thread(self._load)
@@ -78,7 +78,8 @@ class Reloader:
                 raise RiparianError(
                     "the input topics and the group, whose default has the task's name, need a restart to change"
                 )
-            await prepare(new)  # it waits for a broker that is away
+            if prepare is not None:
+                await prepare(new)  # it waits for a broker that is away
         except Exception as error:  # whatever a new task does, the old one is still good
             self._metrics.reloaded(accepted=False)
             facts = {"audit": "refused", "cause": cause}

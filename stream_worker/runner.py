@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, get_args
 
 from riparian.engine.settings import Settings
+from riparian.schemas.decision import Decision
 from riparian.schemas.errors import EngineBroken
 from riparian.schemas.routes import Lane
 from riparian.stream_worker.engines import Engines
@@ -25,6 +26,7 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self.engines = Engines(settings)
         self.pipeline = Pipeline(settings)
+        self.watchers: set[Callable[[Decision], None]] = set()  # each is called on the loop with every decision
         self._intakes = {lane: ThreadPoolExecutor(1, f"riparian-{lane}-intake") for lane in LANES}
 
     async def intake(self, lane: Lane, admit: Callable[[], Result]) -> Result:
@@ -41,7 +43,7 @@ class Runner:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 try:
                     while not is_cancelled and (works := self.pipeline.step()) is not None:
-                        loop.call_soon_threadsafe(_tell, works)
+                        loop.call_soon_threadsafe(self._tell, works)
                 except Exception as error:
                     loop.call_soon_threadsafe(ended.put_nowait, error)
 
@@ -63,8 +65,10 @@ class Runner:
         beats = [beat for engine in self.engines.loaded() if (beat := engine.last_beat) is not None]
         return time.monotonic() - min(beats) if beats else 0.0
 
-
-def _tell(works: list[Work]) -> None:
-    for on_done in dict.fromkeys(work.on_done for work in works):
-        if on_done is not None:
-            on_done()
+    def _tell(self, works: list[Work]) -> None:
+        for watch in self.watchers:
+            for decision in filter(None, (work.decision for work in works)):
+                watch(decision)
+        for on_done in dict.fromkeys(work.on_done for work in works):
+            if on_done is not None:
+                on_done()

@@ -69,3 +69,14 @@ def test_bulk_batches_shrink_to_the_size_of_a_live_event_while_there_are_any():
         while batcher.take().lane != "live":
             pass
     assert len(batcher.take().items) == 3
+
+
+def test_work_that_does_not_wait_for_room_takes_none():
+    batcher = MicroBatcher(10)
+    for _ in range(100):
+        batcher.put("call", "caller", 10, waits=False)
+    assert not batcher.is_full()
+    batcher.put("record", "partition", 40)
+    assert batcher.is_full()
+    assert [batcher.take().items for _ in range(2)] == [["call"], ["record"]]
+    assert not batcher.is_full()

@@ -42,11 +42,13 @@ class LocalKafka:
 
 
 class Worker(subprocess.Popen):
+    command = "worker"
+
     def __init__(self, arguments, log, fault=None):
         self.log = log
         with log.open("w") as file:
             program = [sys.executable, "-P", ROOT / "tests/support/faulty.py", fault] if fault else RIPARIAN
-            super().__init__([*program, "worker", *map(str, arguments)], stderr=file)
+            super().__init__([*program, self.command, *map(str, arguments)], stderr=file)
 
     def wait_for(self, pattern):
         found = wait_until(lambda: re.search(pattern, self.log.read_text()) or self.poll() is not None)
@@ -54,7 +56,7 @@ class Worker(subprocess.Popen):
         return found
 
     def lines(self):
-        return json_lines(self.log.read_text())
+        return json_lines(self.log.read_text().rpartition("\n")[0])
 
     def get(self, path):
         try:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli import doctor, files, kafka, logs, quality, recordings, worker
+from riparian.cli import doctor, files, kafka, logs, quality, recordings, serve, worker
 from riparian.schemas.errors import EngineBroken, RiparianError
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(files.run, files.prompt, worker.worker, kafka.send, kafka.resend, kafka.watch),
+    *(files.run, files.prompt, serve.serve, worker.worker, kafka.send, kafka.resend, kafka.watch),
     *(recordings.record, recordings.replay, recordings.compare, quality.fit, quality.explain),
     *(doctor.doctor, doctor.schema),
 ):

@@ -13,6 +13,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from riparian.engine.settings import DEVICES, Settings
+from riparian.stream_worker.http.listening import KEYS_VARIABLE, Listening
 from riparian.stream_worker.kafka.cluster import MECHANISMS, PASSWORD_VARIABLE, Cluster
 
 
@@ -32,7 +33,7 @@ InputFile = Annotated[
     typer.Argument(
         metavar="INPUT",
         help="JSON Lines, a JSON array, CSV, TSV, text or a log, gzipped or not; a video, a folder of images, a "
-        "stream's URL or a camera; a recording; - for standard input.",
+        "stream's URL or a camera; a recording; PLUGIN:ADDRESS; - for standard input.",
         show_default=False,
     ),
 ]
@@ -57,27 +58,30 @@ Force = Annotated[bool, typer.Option("--force", help="Overwrite files that exist
 Command = Callable[..., None]
 
 
-def with_flags(name: str, kind: Any, **flags: tuple[str, str]) -> Callable[[Command], Command]:
+def with_flags(
+    name: str, kind: Any, prefix: str = "", shows_prefix: bool = True, /, **flags: tuple[str, str]
+) -> Callable[[Command], Command]:
     """Replaces a command's parameter `name` with a flag, and an environment variable, for each field of a dataclass.
 
-    `flags` has each field's metavar and help.
+    `flags` has each field's metavar and help. The variables always have the prefix.
     """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         parameters = [parameter for parameter in signature.parameters.values() if parameter.name != name]
         for field in dataclasses.fields(kind):
-            (metavar, text), flag = flags[field.name], "--" + field.name.replace("_", "-")
-            option = typer.Option(flag, metavar=metavar or None, envvar=f"RIPARIAN_{field.name.upper()}", help=text)
+            (metavar, text), full = flags[field.name], prefix + field.name
+            flag = "--" + (full if shows_prefix else field.name).replace("_", "-")
+            option = typer.Option(flag, metavar=metavar or None, envvar=f"RIPARIAN_{full.upper()}", help=text)
             default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
             annotation: Any = Annotated[field.type, option]
             parameters.append(
-                inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+                inspect.Parameter(full, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
             )
 
         @functools.wraps(command)
         def gathered(**arguments: Any) -> None:
-            value = kind(**{field: arguments.pop(field) for field in flags})
+            value = kind(**{field: arguments.pop(prefix + field) for field in flags})
             command(**arguments, **{name: value})
 
         gathered.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -110,3 +114,23 @@ with_cluster_flags = with_flags(
     sasl_user=("NAME", "Who."),
     sasl_password_file=("FILE", f"Or set {PASSWORD_VARIABLE}."),
 )
+
+
+def with_http_flags(shows_prefix: bool, about_port: str) -> Callable[[Command], Command]:
+    return with_flags(
+        "listening",
+        Listening,
+        "http_",
+        shows_prefix,
+        port=("N", about_port),
+        host=("HOST", "Where HTTP listens. Beyond loopback it needs API keys."),
+        keys_file=("FILE", f"API keys, one on each line, followed while it runs. Or set {KEYS_VARIABLE}."),
+        allow_no_keys=("", "Let anyone who can reach the host call it."),
+        tls_cert=("FILE", "Serve HTTPS with this certificate."),
+        tls_key=("FILE", "Its key, unless the certificate's file holds that."),
+        rate=("N", "Calls, or events of a stream, a second for each API key. Default: any."),
+        max_requests=("N", "Calls and streams at a time. More get 529."),
+        max_connections=("N", "Open connections. More get 529."),
+        max_body_mb=("N", "Of a body, before and after decompression, and of a stream's message."),
+        timeout=("SECONDS", "For a call from start to end, and for an idle connection."),
+    )

@@ -1,5 +1,6 @@
 """The `worker` command."""
 
+import contextlib
 import logging
 import re
 import signal
@@ -9,12 +10,13 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli.options import with_cluster_flags, with_engine_flags
+from riparian.cli.options import with_cluster_flags, with_engine_flags, with_http_flags
 from riparian.cli.service import Watching, run_until_signal, running, with_watching_flags
 from riparian.engine.settings import Settings
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.routes import Route, Routes, read_routes
 from riparian.schemas.task import Task
+from riparian.stream_worker.http.listening import Listening
 from riparian.stream_worker.kafka.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ def _one_route(
 
 
 @with_watching_flags
+@with_http_flags(True, "Answer over HTTP too, with the same engine. 0: on any free port.")
 @with_engine_flags
 @with_cluster_flags
 def worker(
@@ -63,11 +66,13 @@ def worker(
     *,
     cluster: Cluster,
     settings: Settings,
+    listening: Listening,
     watching: Watching,
 ) -> None:
     """Judge the events on Kafka topics, and publish each one's decision exactly once."""
     import asyncio
 
+    from riparian.stream_worker.http.server import Server
     from riparian.stream_worker.kafka import clients, topics
     from riparian.stream_worker.kafka.partition import Member
     from riparian.stream_worker.kafka.worker import WorkerFailed, serve
@@ -90,6 +95,7 @@ def worker(
     if not (group := group or routes.group):
         raise RiparianError(f'{config}: name the consumer group, as in group = "risk"')
     member = Member(cluster, group, delivery is Delivery.exactly_once, group_timeout)
+    server = None if listening.port is None else Server(listening)
 
     async def main() -> None:
         hang_up = asyncio.Event()
@@ -100,7 +106,8 @@ def worker(
             runner, metrics, monitor = service
             reloader = await asyncio.to_thread(Reloader, read, config, runner.engines, metrics, hang_up)
             log.info("group %s, %s", member.group, delivery)
-            await serve(member, runner, reloader, metrics, monitor, service.stop_on_signal())
+            async with server.serving(runner, reloader, metrics) if server else contextlib.nullcontext():
+                await serve(member, runner, reloader, metrics, monitor, service.stop_on_signal())
 
     try:
         run_until_signal(main())

@@ -1,0 +1,61 @@
+"""The real server below its capacity and far above it: what it answers, how fast it refuses, and its memory."""
+
+import asyncio
+import random
+import re
+import time
+from pathlib import Path
+
+import aiohttp
+import numpy as np
+import report
+import uvloop
+from overload import metric
+from through_kafka import RIPARIAN, running
+from workloads import TICKET_QUESTIONS, made_up_tickets, write_task
+
+_SECONDS = 40  # at each load
+_AT_A_TIME = 16
+
+
+def table(model: str, scratch: Path) -> str:
+    task, tickets, pick = (
+        write_task(scratch, model, "int8", {"questions": TICKET_QUESTIONS}),
+        made_up_tickets(),
+        random.Random(0),
+    )
+    log = scratch / "serve.log"
+
+    async def call(session: aiohttp.ClientSession, due: float) -> tuple[int, float]:
+        await asyncio.sleep(due - time.perf_counter())
+        async with session.post("/v1/systemone", json={"state": next(tickets)}) as response:
+            await response.read()
+        return response.status, 1000 * (time.perf_counter() - due)
+
+    async def load(session: aiohttp.ClientSession, rate: float) -> list[str]:
+        began, gaps = time.perf_counter(), [pick.expovariate(rate) for _ in range(round(rate * _SECONDS))]
+        results = await asyncio.gather(*(call(session, began + due) for due in np.cumsum(gaps)))
+        answered, refused = ([ms for status, ms in results if status == wanted] for wanted in (200, 529))
+        assert len(answered) + len(refused) == len(results)
+        return [
+            f"{len(answered) / (time.perf_counter() - began):.1f}",
+            *(f"{ms:,.0f}" for ms in np.percentile(answered, [50, 99])),
+            f"{len(refused) / len(results):.0%}",
+            f"{np.percentile(refused, 99):.0f}" if refused else "",
+            f"{metric(log, 'process_resident_memory_bytes') / 2**20:,.0f}",
+        ]
+
+    async def measure(url: str) -> list[list[str]]:
+        async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session:
+            began = time.perf_counter()
+            for _ in range(4):
+                await asyncio.gather(*(call(session, 0) for _ in range(_AT_A_TIME)))
+            capacity = 4 * _AT_A_TIME / (time.perf_counter() - began)
+            return [[f"{share:.0%}", *await load(session, share * capacity)] for share in (0.5, 3, 3)]
+
+    flags = ["--port", 0, "--metrics-port", 0, "--cache-mb", 16, "--max-requests", _AT_A_TIME]
+    with running([*RIPARIAN, "serve", task, *flags], log, "serving at"):
+        rows = uvloop.run(measure(re.search(r'serving at ([^"]+)', log.read_text())[1]))
+    return report.table(
+        ["Load", "Answers a second", "p50 ms", "p99 ms", "Refused", "A refusal's p99 ms", "Memory, MB"], rows
+    )

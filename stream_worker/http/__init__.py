@@ -1,0 +1,1 @@
+"""HTTP and WebSocket, as a transport of the pipeline."""

@@ -1,0 +1,99 @@
+"""`/v1/systemone` and `/v1/models`."""
+
+import asyncio
+from datetime import UTC, datetime
+from functools import partial
+
+from aiohttp import web
+
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, ScoreAnswer, Source
+from riparian.schemas.event import Event
+from riparian.schemas.systemone import (
+    AskedQuestion,
+    LevelsAnswer,
+    Reply,
+    ScoreQuestion,
+    ServedTask,
+    ServedTasks,
+    Tokens,
+)
+from riparian.stream_worker.http.bodies import parse_call, read_body
+from riparian.stream_worker.http.desk import Desk
+from riparian.stream_worker.http.evidence import evidence
+from riparian.stream_worker.http.guard import FACTS
+from riparian.stream_worker.http.questions import Askers, as_asked
+from riparian.stream_worker.http.refusal import Refusal, json_response
+from riparian.stream_worker.intake import Job
+from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.record import Record
+from riparian.stream_worker.windows import View
+
+
+class Calls:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._askers = desk, Askers()
+        self._started = datetime.now(UTC).date().isoformat()
+
+    async def models(self, _: web.Request) -> web.Response:
+        served = [
+            ServedTask(
+                name,
+                f"Version {one.task.version} of a Riparian task, with the fingerprint {one.fingerprint}",
+                self._started,
+                {key: as_asked(question) for key, question in one.task.questions.items()},
+                one.prompt.frames is not None,
+            )
+            for name, one in self._desk.tasks().items()
+        ]
+        return json_response(ServedTasks(served))
+
+    async def decide(self, request: web.Request) -> web.Response:
+        desk, facts, seconds = self._desk, request[FACTS], self._desk.listening.timeout
+        late = Refusal(408, "timeout", f"the body didn't arrive within {seconds:g} s")
+        with desk.place():
+            try:
+                async with asyncio.timeout(seconds):
+                    body = await read_body(request, desk.listening.max_body_bytes)
+                    late = Refusal(504, "timeout", f"there was no answer within {seconds:g} s")
+                    record = Record(value=b"", source=Source(), id=facts["request"])
+                    work, asked = await desk.prepare(partial(self._work, request, body, record))
+                    del body
+                    decision = await desk.submit(work, record.id)
+            except TimeoutError:
+                raise late from None
+        facts |= {
+            "task": decision.task,
+            "fingerprint": decision.fingerprint,
+            "input_tokens": decision.usage.input_tokens,
+        }
+        return _response(decision, asked)
+
+    def _work(self, request: web.Request, body: bytes, record: Record) -> tuple[Work, dict[str, AskedQuestion]]:
+        call, parts = parse_call(body, request.headers, self._desk.listening.max_body_bytes)
+        decider = self._askers.decider(self._desk.task(call.model), call)
+        segment, truncated = evidence(decider.prompt, call, parts)
+        # The segment has all that the model needs, so the queue needn't hold the state or the images.
+        event = Event(id=record.id, image=b"" if call.images or call.assets else None)
+        return Work(decider, Job(record, event, View((segment,)), truncated=truncated)), call.questions or {}
+
+
+def _answer(answer: Answer, asked: AskedQuestion | None) -> ChoiceAnswer | NoulAnswer | LevelsAnswer:
+    if not isinstance(answer, ScoreAnswer):
+        return answer
+    levels = asked.criteria if isinstance(asked, ScoreQuestion) else answer.legend.values()
+    legend = dict(zip(answer.legend, levels, strict=True))
+    return LevelsAnswer(answer.score, answer.confidence, legend, answer.probabilities, answer.action)
+
+
+def _response(decision: Decision, asked: dict[str, AskedQuestion]) -> web.Response:
+    if decision.error is not None:
+        raise Refusal(500, decision.error.code, decision.error.message.removeprefix(": "))
+    reply = Reply(
+        model=decision.task,
+        answers={name: _answer(answer, asked.get(name)) for name, answer in (decision.answers or {}).items()},
+        usage=Tokens(decision.usage.input_tokens, 0),
+        fingerprint=decision.fingerprint,
+        truncated=decision.truncated,
+    )
+    timing = f"queue;dur={decision.latency.queue_ms}, compute;dur={decision.latency.compute_ms}"
+    return json_response(reply, headers={"Server-Timing": timing})

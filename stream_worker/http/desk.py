@@ -1,0 +1,79 @@
+"""Where calls and streams meet the pipeline."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from riparian.schemas.decision import Decision
+from riparian.stream_worker.decider import Decider
+from riparian.stream_worker.http.listening import Listening
+from riparian.stream_worker.http.refusal import overloaded
+from riparian.stream_worker.metrics import Metrics
+from riparian.stream_worker.pipeline import Work
+from riparian.stream_worker.reloading import Reloader
+from riparian.stream_worker.runner import Runner
+
+Result = TypeVar("Result")
+
+
+class Desk:
+    def __init__(self, listening: Listening, runner: Runner, reloader: Reloader, metrics: Metrics) -> None:
+        self.listening, self.runner, self._reloader, self._metrics = listening, runner, reloader, metrics
+        self.busy = 0  # calls and streams that have a place
+        self.stopping = asyncio.Event()
+        # Not the live lane's thread, on which Kafka's records may be waiting for room.
+        self._intake = ThreadPoolExecutor(1, "riparian-http-intake")
+
+    def tasks(self) -> dict[str, Decider]:
+        """By name, in the order of their routes."""
+        routing, tasks = self._reloader.routing, dict[str, Decider]()
+        for decider in (routing.deciders[route.task] for route in routing.config.routes):
+            tasks.setdefault(decider.task.name, decider)
+        return tasks
+
+    def task(self, name: str | None) -> Decider:
+        """Clients send their own service's name by default, so a name that is unknown gets the first."""
+        tasks = self.tasks()
+        return tasks.get(name or "") or next(iter(tasks.values()))
+
+    @contextlib.contextmanager
+    def place(self) -> Iterator[None]:
+        if self.stopping.is_set():
+            raise overloaded("the server is stopping")
+        if self.busy >= self.listening.max_requests:
+            raise overloaded(f"the server already has {self.busy} calls and streams in hand")
+        self.busy += 1
+        try:
+            yield
+        finally:
+            self.busy -= 1
+
+    async def prepare(self, job: Callable[[], Result]) -> Result:
+        """Parsing and tokenising stay off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._intake, job)
+
+    def submit(self, work: Work, owner: Hashable) -> "asyncio.Future[Decision]":
+        """Cancelling the future drops the work."""
+        future: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
+
+        def on_done() -> None:
+            if not future.done() and work.decision is not None:
+                future.set_result(work.decision)
+                self._observe(work, work.decision)
+
+        def on_end(_: object) -> None:
+            work.is_dropped, work.on_done = future.cancelled(), None  # or the two would keep each other alive
+
+        work.on_done = on_done
+        future.add_done_callback(on_end)
+        self.runner.pipeline.put(work, "live", owner, waits=False)
+        return future
+
+    def _observe(self, work: Work, decision: Decision) -> None:
+        since_made = time.perf_counter() - work.job.record.received - decision.latency.total_ms / 1000
+        self._metrics.observe([decision], "live", [max(0, since_made)])
+        if work.decider in self._reloader.routing.deciders.values():  # callers' own questions would be endless labels
+            self._metrics.observe_answers([decision])

@@ -1,0 +1,101 @@
+"""API keys, and each one's rate limit."""
+
+import hashlib
+import hmac
+import logging
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from riparian.schemas.errors import RiparianError
+from riparian.stream_worker.http.listening import KEYS_VARIABLE, Listening
+
+log = logging.getLogger(__name__)
+
+_LEAST_LENGTH = 16
+
+
+@dataclass(eq=False)
+class Caller:
+    """Whoever has one key. It may use a second's worth of its rate at once."""
+
+    name: str
+    rate: float | None
+    is_revoked: bool = False
+    _busy_until: float = 0.0  # when its calls so far would have ended, had they come at exactly its rate
+
+    def wait(self) -> float:
+        """Counts a call and returns 0, or returns the seconds until one is allowed."""
+        if self.rate is None:
+            return 0
+        now = time.monotonic()
+        if (early := self._busy_until - now - max(0, 1 - 1 / self.rate)) > 0:
+            return early
+        self._busy_until = max(self._busy_until, now) + 1 / self.rate
+        return 0
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+
+
+def _parse(entries: list[str], place: str) -> dict[bytes, str]:
+    """Names by digest. An entry is a key, after a name if it has one."""
+    names = {}
+    for number, entry in enumerate(entries, 1):
+        if (words := entry.split()) and not words[0].startswith("#"):
+            key = words[-1]
+            if len(words) > 2 or len(key) < _LEAST_LENGTH or not (key.isascii() and key.isprintable()):
+                raise RiparianError(
+                    f"{place} {number}: write KEY or NAME KEY, with {_LEAST_LENGTH} or more ASCII characters"
+                )
+            names[_digest(key)] = words[0] if len(words) == 2 else _digest(key).hex()[:8]
+    return names
+
+
+class Keys:
+    def __init__(self, listening: Listening) -> None:
+        self._listening = listening
+        self._anyone = None if listening.has_keys else Caller("anyone", listening.rate)
+        self._callers: dict[bytes, Caller] = {}
+        self._complaint = ""
+        self._adopt(self._read())
+        if listening.has_keys and not self._callers:
+            raise RiparianError(f"{listening.keys_file or KEYS_VARIABLE} holds no API key")
+
+    def _read(self) -> dict[bytes, str]:
+        names, file = (
+            _parse(os.environ.get(KEYS_VARIABLE, "").split(","), f"{KEYS_VARIABLE}, entry"),
+            self._listening.keys_file,
+        )
+        try:
+            return names | (
+                _parse(Path(file).read_text("utf-8-sig", "replace").splitlines(), f"{file}, line") if file else {}
+            )
+        except OSError as error:
+            raise RiparianError(f"{file}: {error.strerror}") from None
+
+    def _adopt(self, names: dict[bytes, str]) -> None:
+        for digest in self._callers.keys() - names.keys():
+            self._callers.pop(digest).is_revoked = True
+        for digest, name in names.items():
+            self._callers.setdefault(digest, Caller(name, self._listening.rate)).name = name
+
+    def refresh(self) -> None:
+        """Follows the file. One that can't be used changes nothing."""
+        try:
+            names, self._complaint = self._read(), ""
+        except RiparianError as error:
+            if str(error) != self._complaint:
+                log.error("the old API keys go on: %s", error)
+            self._complaint = str(error)
+            return
+        if names.keys() != self._callers.keys():
+            log.info("the API keys are now %s", ", ".join(names.values()) or "none", extra={"facts": {"audit": "keys"}})
+        self._adopt(names)
+
+    def caller(self, key: str) -> Caller | None:
+        digest = _digest(key)
+        found = [caller for known, caller in self._callers.items() if hmac.compare_digest(known, digest)]
+        return found[0] if found else self._anyone

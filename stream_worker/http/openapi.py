@@ -1,0 +1,66 @@
+"""The OpenAPI document, made from the types."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from riparian.schemas.systemone import Call, Problems, Reply, ServedTasks
+
+_ANY_CALL = {
+    401: "There is no valid API key",
+    403: "It came from a page of another origin",
+    429: "The key's rate is used up. See Retry-After",
+    529: "The server is overloaded or stopping. See Retry-After",
+}
+_WITH_A_BODY = {
+    400: "The body's chunks are damaged",
+    408: "The body came too slowly",
+    413: "The body, the questions or an image is too large",
+    415: "The Content-Encoding is neither zstd nor gzip",
+    422: "The field at `loc` is wrong",
+    500: "The model failed on this call",
+    504: "There was no answer in time",
+}
+_ABOUT = (
+    "A probability for every allowed answer. There are also two WebSockets: /v1/stream takes an event in each message "
+    "and returns their decisions in order, and /v1/live shows the decisions that this process makes."
+)
+
+
+def document(has_keys: bool) -> dict[str, Any]:
+    (call, reply, tasks, problems), schemas = msgspec.json.schema_components(
+        [Call, Reply, ServedTasks, Problems], ref_template="#/components/schemas/{name}"
+    )
+
+    def responses(success: dict[str, Any], failures: dict[int, str]) -> dict[str, Any]:
+        every = {200: ("Done", success)} | {status: (text, problems) for status, text in sorted(failures.items())}
+        return {
+            str(status): {"description": text, "content": {"application/json": {"schema": schema}}}
+            for status, (text, schema) in every.items()
+        }
+
+    parts = {
+        "type": "object",
+        "required": ["request"],
+        "properties": {"request": call},
+        "additionalProperties": {"type": "string", "contentMediaType": "application/octet-stream"},
+    }
+    bodies = {
+        "application/json": {"schema": call, "example": {"state": "My card has not arrived."}},
+        "multipart/form-data": {"schema": parts, "encoding": {"request": {"contentType": "application/json"}}},
+    }
+    decide = {
+        "summary": "Answer questions about a state",
+        "requestBody": {"required": True, "content": bodies},
+        "responses": responses(reply, _ANY_CALL | _WITH_A_BODY),
+    }
+    models = {"summary": "The tasks that are served", "operationId": "models", "responses": responses(tasks, _ANY_CALL)}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Riparian", "version": version("riparian"), "description": _ABOUT},
+        "paths": {f"/v1/{name}": {"post": decide | {"operationId": name}} for name in ("systemone", "decide")}
+        | {"/v1/models": {"get": models}},
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "security": [{"key": []}] if has_keys else [],
+    }

@@ -1,0 +1,18 @@
+import pytest
+
+from support.server import KEY, Server
+from support.tiny import write_task
+
+
+@pytest.fixture(scope="module")
+def served_task(tmp_path_factory, vision_model):
+    return write_task(tmp_path_factory.mktemp("served") / "task.toml", vision_model, 'prior = "content-free"')
+
+
+@pytest.fixture(scope="module")
+def server(served_task):
+    keys = served_task.with_name("keys")
+    keys.write_text(f"tester {KEY}\n")
+    with Server(served_task, "--keys-file", keys, "--max-body-mb", 1) as server:
+        yield server
+        server.stop()
