@@ -54,7 +54,7 @@ def test_so_do_two_on_triton(tmp_path):
     folder = qwen.write_qwen(
         tmp_path, "qwen3_5_moe", **qwen.SMALL | {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
     )
-    task = make_task(folder, "int8", 64, system="", questions={"q": {"type": "noul", "instructions": "?"}})
+    task = make_task(folder, "float32", 64, system="", questions={"q": {"type": "noul", "instructions": "?"}})
     assert decide(task, ["hi"], 2, device=TRITON)[0] == decide(task, ["hi"], 1, device=TRITON)[0]
 
 

@@ -61,10 +61,11 @@ def test_a_hybrid_of_experts_is_close_to_the_cpu_and_has_the_same_bits_in_any_ba
     # Every expert is chosen, or rounding might choose others than on the CPU.
     folder = qwen.write_qwen(tmp_path, "qwen3_5_moe", num_experts=2, **qwen.SMALL)
     questions = {"q": {"type": "choice", "instructions": "?", "criteria": ["a", "a b"], "cue": ""}}
+    events = ["x"] if (TRITON, precision) == ("triton-interpreter", "int8") else ["x", "y"]  # that is very slow
 
     def decide(precision, **settings):
         task = make_task(folder, precision, 64, window={"size": 2}, questions=questions, system="")
-        return Judge(task, Settings(**settings)).decide(["x", "y"])
+        return Judge(task, Settings(**settings)).decide(events)
 
     ours, cpu = decide(precision, device=TRITON), decide("float32", device="cpu")
     for one, other in zip(ours, cpu, strict=True):

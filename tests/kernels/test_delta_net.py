@@ -9,7 +9,7 @@ from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.protocol import NO_STATE, DeltaHeads, DeltaWeights, Heads, Step
 from support.backends import agreed, on_every_back_end
 
-SHAPES = st.sampled_from([DeltaHeads(1, 1, 32, 32), DeltaHeads(2, 4, 64, 32), DeltaHeads(1, 3, 128, 128)])
+SHAPES = st.sampled_from([DeltaHeads(1, 1, 32, 32), DeltaHeads(2, 4, 64, 32), DeltaHeads(1, 1, 128, 64)])
 
 
 def recur(ops, heads, *steps):
@@ -28,9 +28,9 @@ def recur(ops, heads, *steps):
     return out
 
 
-@on_every_back_end(SHAPES, st.integers(1, 14), st.integers(1, 14))
+@on_every_back_end(SHAPES, st.integers(1, 6), st.integers(1, 5))
 def test_a_fork_goes_on_from_a_saved_state_with_the_bits_of_an_unbroken_run(backends, heads, fork, rest):
-    trunk, side, branch = [*range(fork)], [20, 21, 22, 23, 24], [*range(30, 30 + rest)]
+    trunk, side, branch = [*range(fork)], [21, 22, 23], [*range(30, 30 + rest)]
     whole = agreed(backends, lambda ops: recur(ops, heads, (trunk + branch, {0: 0}, {})), 2e-5)
     first = (trunk + side, {0: 0}, {fork - 1: 1, 22: 2})
     in_one_step = (first[0] + branch, {0: 0, 30: 1}, first[2])

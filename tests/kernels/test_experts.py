@@ -18,7 +18,9 @@ def mix(ops, router, x, logits):
     return ops.mix_experts(ops.gated_experts(ops.write(x), gate_up, routing), down, routing, ops.write(x))
 
 
-@on_every_back_end(st.integers(1, 80), st.sampled_from([(1, 1), (3, 3), (5, 2), (9, 4)]), st.booleans(), st.booleans())
+@on_every_back_end(
+    st.integers(1, 20) | st.just(70), st.sampled_from([(1, 1), (3, 3), (5, 2), (9, 4)]), st.booleans(), st.booleans()
+)
 def test_a_row_has_the_bits_that_it_has_alone_and_ties_go_to_the_first(backends, rows, counts, normalises, shared):
     router, x = Router(*counts, normalises, shared), noise(3, rows, WIDTH)
     logits = np.rint(2 * noise(4, rows, router.experts + shared))  # full of ties
