@@ -10,6 +10,7 @@ from riparian.kernels.protocol import PAGE
 
 _HOST_CACHE_BYTES = 1 << 30
 _MAX_PAGES = (2**31 - 1) // PAGE - 1  # slots are 32-bit
+_LONG_REQUEST = 1 << 16  # tokens
 _MAX_STATES = 1 << 16
 _STATES_SHARE = 0.75  # a key's two states are about three times as large as the keys and values of two short windows
 
@@ -40,5 +41,10 @@ def budget_for(model: Model, settings: Settings) -> Budget:
     wanted = min(available, _HOST_CACHE_BYTES // max(1, feature_bytes)) if asked is None else asked // page_bytes
     working = pages_for(4 * max(settings.max_batch_tokens, 256))
     # One request is a trunk, a question and its options, each at most a context.
-    capacity = min(wanted + working + pages_for(3 * model.config.max_position_embeddings + 2048), available)
+    request = pages_for(3 * model.config.max_position_embeddings + 2048)
+    if (
+        room is not None and asked is not None
+    ):  # a device's memory is taken at once, and the flag is there to leave some
+        request = min(request, pages_for(_LONG_REQUEST))
+    capacity = min(wanted + working + request, available)
     return Budget(page_bytes, max(0, min(wanted, capacity - working)), working, capacity, states)

@@ -22,7 +22,7 @@ from riparian.engine.settings import Settings
 from riparian.engine.states import RESERVED
 from riparian.engine.tokenizer import Tokens
 from riparian.kernels.protocol import PAGE, Floats, Ops, Step, Tensor
-from riparian.schemas.errors import RiparianError
+from riparian.schemas.errors import EngineBroken, RiparianError
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +91,8 @@ class Engine:
             self.last_beat = time.monotonic()
             try:
                 yield
+                if failure := self.model.stack.failure:  # a GPU's queued work may have ended with garbage, and no error
+                    raise EngineBroken(failure)
             finally:
                 self.last_beat = None
 
@@ -183,7 +185,8 @@ class Engine:
         """Gives states to the nodes after `start` that deserve one. Keys and values up to `fork` are written again."""
         states, begin = self.cache.states, len(start.path)
         load, saves = states[start], {}
-        states.spend(start)
+        if begin != end:
+            states.spend(start)
         shared = {root, fork} if fork - max(begin, root) >= _WORTH_A_STATE and fork < (end or len(trunk)) else {root}
         for length in sorted(length for length in {*shared, end, len(trunk)} if begin < length <= len(trunk)):
             node = self.cache.match(trunk[:length])

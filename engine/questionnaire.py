@@ -64,6 +64,7 @@ class Questionnaire:
         return {
             name: [fsum(option) / len(runs) for option in zip(*(run[name] for run in runs), strict=True)]
             for name in self.reads.worded
+            if name not in self.reads.wide  # there it would undo the rounds, and bring back what they left out
         }
 
     def _alone(self, state: str, pixels: Pixels | None = None) -> Asked:

@@ -52,7 +52,7 @@ class Reads:
         self._prompt, self._model, self._readouts = prompt, model, readouts
         self.worded = [name for name in prompt.branches if name not in readouts or readouts[name].head is None]
         self.none_checked = prompt.none_checked.intersection(self.worded)
-        self._wide = [name for name in self.worded if len(prompt.rounds(name)) > 1]
+        self.wide = [name for name in self.worded if len(prompt.rounds(name)) > 1]
         self._forks = self._lay_out_heads()
         self.groups = [_group(prompt, forks) for forks in self._grouped_forks()]
 
@@ -61,7 +61,7 @@ class Reads:
         prompt, model, last = self._prompt, self._model, len(self._model.taps) - 1
         self._columns: dict[int, int] = {}  # by token
         found = {name: [f for one in prompt.rounds(name) for f in self._forks_of(name, one)] for name in self.worded}
-        if self._wide and isinstance(prompt, StartLuxPrompt):  # a final round may have more letters than any group
+        if self.wide and isinstance(prompt, StartLuxPrompt):  # a final round may have more letters than any group
             self._columns_of(letter for (letter,) in prompt.letters)
         self._rows = rows = {last: list(model.output_rows(list(self._columns)))} if self._columns else {}
         for name, one in self._readouts.items():
@@ -129,7 +129,7 @@ class Reads:
     def finals(self, scores: Scores) -> list[Group]:
         """The last round of each question whose options are more than the letters."""
         prompt, groups = self._prompt, []
-        for name in self._wide:
+        for name in self.wide:
             assert isinstance(prompt, StartLuxPrompt) and prompt.config.decision
             names = list(prompt.branches[name].options)
             heats = [list(map(names.index, one.options)) for one in prompt.rounds(name)]

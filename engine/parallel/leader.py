@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,8 @@ from riparian.engine.settings import Settings
 from riparian.kernels.cpu.backend import usable_cores
 from riparian.kernels.protocol import Floats, Ops, Step, Stepper, Stored, Tensor
 from riparian.schemas.errors import EngineBroken, RiparianError
+
+_SEND_SECONDS = 120  # for a rank that is frozen
 
 
 def load_parallel(
@@ -56,6 +59,7 @@ class _Followers:
 
     def start(self, orders: object) -> None:
         ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _SEND_SECONDS, 0))
         self.connections.append(Connection(ours.detach()))
         command = [sys.executable, "-P", "-m", "riparian.engine.parallel.follower", str(theirs.fileno())]
         with theirs:

@@ -24,6 +24,7 @@ class Desk:
         self.listening, self.runner, self._reloader, self._metrics = listening, runner, reloader, metrics
         self.busy = 0  # calls and streams that have a place
         self.stopping = asyncio.Event()
+        self._waiting: set[asyncio.Future[Decision]] = set()
         # Not the live lane's thread, on which Kafka's records may be waiting for room.
         self._intake = ThreadPoolExecutor(1, "riparian-http-intake")
 
@@ -65,12 +66,21 @@ class Desk:
                 self._observe(work, work.decision)
 
         def on_end(_: object) -> None:
+            self._waiting.remove(future)
             work.is_dropped, work.on_done = future.cancelled(), None  # or the two would keep each other alive
 
         work.on_done = on_done
+        self._waiting.add(future)
         future.add_done_callback(on_end)
         self.runner.pipeline.put(work, "live", owner, waits=False)
         return future
+
+    def give_up(self) -> None:
+        """Tells whoever still waits to try again."""
+        self.stopping.set()
+        for future in self._waiting:
+            if not future.done():
+                future.set_exception(overloaded("the server is stopping"))
 
     def _observe(self, work: Work, decision: Decision) -> None:
         since_made = time.perf_counter() - work.job.record.received - decision.latency.total_ms / 1000

@@ -112,6 +112,7 @@ class Server:
 
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(app.cleanup)
+            stack.callback(desk.give_up)
             try:
                 loop, host = asyncio.get_running_loop(), listening.host
                 socket = await loop.create_server(connect, host, listening.port, ssl=self._tls, backlog=1024)

@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -122,6 +123,12 @@ def test_running_out_of_memory_splits_the_batch(llama, monkeypatch):
     assert run(engine, requests)[0].tobytes() == expected.tobytes()
     assert sizes[:4] == [279, 139, 69, 34]
     engine.cache.check()
+
+
+def test_a_cache_of_a_given_size_leaves_a_device_its_memory_whatever_the_context(llama, monkeypatch):
+    monkeypatch.setattr(llama.ops, "cache_room", lambda: 1 << 40)
+    monkeypatch.setattr(llama, "config", msgspec.structs.replace(llama.config, max_position_embeddings=262_144))
+    assert 65_536 < 16 * Engine(llama, Settings(cache_mb=1)).cache.capacity < 70_000
 
 
 def test_a_cache_sized_from_free_memory_never_outgrows_it(llama, monkeypatch):

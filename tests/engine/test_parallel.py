@@ -73,6 +73,13 @@ def test_a_dead_rank_breaks_the_engine_and_blames_no_event(model):
     assert not is_running(first)
 
 
+def test_what_was_computed_while_a_rank_died_is_not_believed(model, monkeypatch):
+    judge = Judge(make_task(model))
+    monkeypatch.setattr(type(judge._decider.engine.model.stack), "failure", "a rank failed")
+    with pytest.raises(RiparianError, match="a rank failed"):
+        judge.decide(["hello"])
+
+
 def test_ranks_end_with_their_engine(model):
     before = followers_of(os.getpid())
     judge = Judge(make_task(model), Settings(tensor_parallel=2, device="cpu"))

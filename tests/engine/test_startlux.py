@@ -21,6 +21,7 @@ from support.invariance import all_settings, check_invariance, streams
 from support.pictures import scene
 from support.tiny import make_task, save_task
 
+WIDE = {"type": "choice", "instructions": "?", "criteria": [str(n) for n in range(27)]}
 CHAT = (
     "<|im_start|>system\nApply the criterion to the evidence. Choose exactly one listed option. Answer with its letter "
     "only.<|im_end|>\n<|im_start|>user\nEvidence:\n{}\n\nQuestion: {}\nOptions:\n{}<|im_end|>\n"
@@ -132,7 +133,7 @@ def test_answers_have_the_temperatures_the_bias_and_the_none_check(startlux, rea
 def test_more_options_than_letters_go_through_rounds(startlux, read, tmp_path, count, none_check, sizes):
     names = [f"n{number}" for number in range(count)]
     question = {"type": "choice", "instructions": "Which?", "criteria": names}
-    task = make_task(startlux, questions={"q": question}, none_check=none_check)
+    task = make_task(startlux, questions={"q": question}, none_check=none_check, prior="content-free")
     first, finalists = {}, []
     for group in np.split(np.array(names), np.cumsum(sizes)[:-1]):
         first |= dict(zip(group, read("hi", "Which?", group, 2), strict=True))
@@ -161,9 +162,20 @@ def test_an_event_costs_only_its_own_tokens(startlux):
     assert costs[1:] == [33 + judge._decider.questionnaire.branch_tokens] * 5
 
 
+def test_a_final_round_leaves_each_key_its_state(startlux):
+    task = make_task(startlux, window={"size": 6}, questions={"wide": WIDE})
+
+    def cost(states):
+        judge = Judge(task)
+        judge._decider.engine.cache.states.budget = states
+        events = ({"key": str(n % 4), "state": f"{n}{'x' * 30}."} for n in range(40))
+        return sum(judge.decide([event])[0].usage.computed_tokens for event in events)
+
+    assert cost(9) <= cost(1000) + 2 * 40  # the blank line may run twice
+
+
 def test_nothing_but_the_window_changes_an_answer(startlux):
-    wide = {"type": "choice", "instructions": "?", "criteria": [str(n) for n in range(27)]}
-    task = make_task(startlux, window={"size": 2}, questions={"wide": wide, "upset": tiny.QUESTIONS["upset"]})
+    task = make_task(startlux, window={"size": 2}, questions={"wide": WIDE, "upset": tiny.QUESTIONS["upset"]})
     settings(max_examples=10)(
         given(streams, all_settings, st.randoms())(lambda a, b, c: check_invariance(task, a, b, c))
     )()

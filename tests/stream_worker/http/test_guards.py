@@ -1,5 +1,7 @@
 """Keys, origins, limits and TLS."""
 
+import os
+import signal
 import socket
 import ssl
 import urllib.request
@@ -11,7 +13,7 @@ import trustme
 import typesafe_sdk as sdk
 
 from riparian.stream_worker.http import keys
-from support.commands import riparian, wait_until
+from support.commands import followers_of, riparian, wait_until
 from support.server import KEY, Server, call
 
 OTHER_KEY = "the-second-key-0123456789"
@@ -148,3 +150,11 @@ def test_a_changed_task_is_served_and_a_stop_answers_what_it_has_taken(task_file
         wait_until(lambda: server.metrics()["riparian_engine_silent_seconds"] > 0)
         server.stop()
         assert "haste" in reply.result()[1]["answers"]
+
+
+def test_a_broken_engine_tells_its_callers_to_try_again(task_file):
+    with Server(task_file, "--tensor-parallel", 2, fault="slow=2") as server, ThreadPoolExecutor() as pool:
+        reply = pool.submit(call, server.url, {"state": "x"})
+        wait_until(lambda: server.metrics()["riparian_engine_silent_seconds"] > 0)
+        os.kill(*followers_of(server.pid), signal.SIGKILL)
+        assert (reply.result()[0], server.wait(30)) == (529, 1)
