@@ -50,7 +50,7 @@ class Calls:
     async def decide(self, request: web.Request) -> web.Response:
         desk, facts, seconds = self._desk, request[FACTS], self._desk.listening.timeout
         late = Refusal(408, "timeout", f"the body didn't arrive within {seconds:g} s")
-        with desk.place():
+        with desk.place("calls"):
             try:
                 async with asyncio.timeout(seconds):
                     body = await read_body(request, desk.listening.max_body_bytes)

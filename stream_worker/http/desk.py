@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from riparian.schemas.decision import Decision
 from riparian.stream_worker.decider import Decider
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 class Desk:
     def __init__(self, listening: Listening, runner: Runner, reloader: Reloader, metrics: Metrics) -> None:
         self.listening, self.runner, self._reloader, self._metrics = listening, runner, reloader, metrics
-        self.busy = 0  # calls and streams that have a place
+        self.busy = Counter[str]()  # apart, so that idle streams keep no call out
         self.stopping = asyncio.Event()
         self._waiting: set[asyncio.Future[Decision]] = set()
         # Not the live lane's thread, on which Kafka's records may be waiting for room.
@@ -41,16 +42,16 @@ class Desk:
         return tasks.get(name or "") or next(iter(tasks.values()))
 
     @contextlib.contextmanager
-    def place(self) -> Iterator[None]:
+    def place(self, kind: Literal["calls", "streams"]) -> Iterator[None]:
         if self.stopping.is_set():
             raise overloaded("the server is stopping")
-        if self.busy >= self.listening.max_requests:
-            raise overloaded(f"the server already has {self.busy} calls and streams in hand")
-        self.busy += 1
+        if self.busy[kind] >= self.listening.max_requests:
+            raise overloaded(f"the server already has {self.busy[kind]} {kind} in hand")
+        self.busy[kind] += 1
         try:
             yield
         finally:
-            self.busy -= 1
+            self.busy[kind] -= 1
 
     async def prepare(self, job: Callable[[], Result]) -> Result:
         """Parsing and tokenising stay off the event loop."""

@@ -77,7 +77,7 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 def guard(listening: Listening, keys: Keys, metrics: Metrics) -> Middleware:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        resource, began, status = request.match_info.route.resource, time.perf_counter(), _GONE
+        resource, began = request.match_info.route.resource, time.perf_counter()
         route = resource.canonical if resource else "other"
         facts = request[FACTS] = {"audit": "call", "request": uuid.uuid4().hex, "peer": request.remote, "route": route}
         try:
@@ -96,10 +96,10 @@ def guard(listening: Listening, keys: Keys, metrics: Metrics) -> Middleware:
             except Exception as fault:
                 facts["cause"] = type(fault).__name__
                 response = Refusal(500, "fault", "the server failed on this call").response()
-            status = response.status
+            facts["status"] = response.status
             return response
         finally:
-            facts |= {"status": status, "ms": round(1000 * (time.perf_counter() - began), 1)}
+            status, facts["ms"] = facts.setdefault("status", _GONE), round(1000 * (time.perf_counter() - began), 1)
             metrics.http_calls.labels(route, status).inc()
             words = route, status, facts.get("caller", "-"), facts["ms"], facts["request"]
             log.info("%s %d, caller %s, %.0f ms, request %s", *words, extra={"facts": facts})

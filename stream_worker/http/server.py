@@ -127,5 +127,5 @@ class Server:
             desk.stopping.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(listening.timeout):
-                    while desk.busy:  # noqa: ASYNC110
+                    while desk.busy.total():  # noqa: ASYNC110
                         await asyncio.sleep(0.02)

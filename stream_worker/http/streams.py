@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sized
 from functools import partial
 from itertools import count
 from typing import Any
@@ -22,6 +22,7 @@ from riparian.stream_worker.windows import Windows
 _AHEAD = 16  # events of a stream that may be waiting for their decisions
 _BEHIND = 100  # decisions that a watcher may lag by, before it misses the oldest
 _LOOK_SECONDS = 0.25
+_MESSAGE_BYTES = 200  # what holding one costs, beside its content
 
 
 class _Socket:
@@ -37,17 +38,17 @@ class _Socket:
             await self.raw.send_frame(msgspec.json.encode(decision), WSMsgType.TEXT)
         self._request[FACTS]["decisions"] += 1
 
-    async def run(
-        self, receive: Coroutine[Any, Any, None], send: Coroutine[Any, Any, None], owed: "deque[Any]"
-    ) -> None:
-        """Until either ends, or the key is revoked. A server that stops first sends what is `owed`."""
+    async def run(self, send: Coroutine[Any, Any, None], *receive: Coroutine[Any, Any, None], owed: Sized = ()) -> None:
+        """Until one of them ends, or the key is revoked. A server that stops first sends what is `owed`."""
         await self.raw.prepare(self._request)
-        receiving, sending = tasks = asyncio.create_task(receive), asyncio.create_task(send)
+        self._request[FACTS]["status"] = self.raw.status
+        sending, *receiving = tasks = [asyncio.create_task(one) for one in (send, *receive)]
         caller, stopping = self._request[CALLER], self._desk.stopping
         try:
-            while not (receiving.done() or sending.done() or caller.is_revoked or stopping.is_set()):
+            while not (any(task.done() for task in tasks) or caller.is_revoked or stopping.is_set()):
                 await asyncio.wait(tasks, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            receiving.cancel()
+            for task in receiving:
+                task.cancel()
             while stopping.is_set() and owed and not (sending.done() or self.raw.closed):
                 await asyncio.wait([sending], timeout=0.02)
         finally:
@@ -71,18 +72,30 @@ class _Stream:
         self._windows = Windows()
         self.owed: deque[tuple[asyncio.Future[Decision], int]] = deque()  # in order, each with the room that it holds
         self._arrivals, self._room = asyncio.Semaphore(0), asyncio.Semaphore(_AHEAD)
+        self._unopened, self._unopened_bytes, self._opened = asyncio.Queue[bytes](), 0, asyncio.Event()
 
     def _work(self, record: Record) -> Work:
         decider = self._desk.task(self._query.get("model"))
         return Work(decider, decider.intake.admit(record, self._windows))
 
     async def receive(self) -> None:
-        """While there is no room it reads nothing, and so TCP holds the client back."""
-        for item in count(1):
-            message = await self.socket.raw.receive()
-            if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
-                return
+        """Reads ahead of the model, because a client's ping is answered only after the messages before it.
+
+        With a body's worth in hand it reads nothing, and so TCP holds the client back.
+        """
+        while (message := await self.socket.raw.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             value = message.data.encode() if isinstance(message.data, str) else bytes(message.data)
+            self._unopened.put_nowait(value)
+            self._unopened_bytes += len(value) + _MESSAGE_BYTES
+            while self._unopened_bytes > self._desk.listening.max_body_bytes:
+                self._opened.clear()
+                await self._opened.wait()
+
+    async def admit(self) -> None:
+        for item in count(1):
+            value = await self._unopened.get()
+            self._unopened_bytes -= len(value) + _MESSAGE_BYTES
+            self._opened.set()
             size = min(_AHEAD, 1 + _AHEAD * len(value) // self._desk.listening.max_body_bytes)
             for _ in range(size):
                 await self._room.acquire()
@@ -102,10 +115,10 @@ class _Stream:
 
 
 async def stream(desk: Desk, request: web.Request) -> web.WebSocketResponse:
-    with desk.place():
+    with desk.place("streams"):
         one = _Stream(desk, request)
         try:
-            await one.socket.run(one.receive(), one.send(), one.owed)
+            await one.socket.run(one.send(), one.receive(), one.admit(), owed=one.owed)
         finally:
             for decision, _ in one.owed:
                 decision.cancel()
@@ -130,7 +143,7 @@ async def live(desk: Desk, request: web.Request) -> web.WebSocketResponse:
 
     desk.runner.watchers.add(watch)
     try:
-        await socket.run(receive(), send(), deque())
+        await socket.run(send(), receive())
     finally:
         desk.runner.watchers.remove(watch)
     return socket.raw

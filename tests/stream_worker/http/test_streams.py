@@ -9,7 +9,7 @@ import pytest
 from support.commands import json_lines, riparian, wait_until, write_lines
 from support.kafka import essence, events
 from support.pictures import frame_event, image_bytes, scene
-from support.server import KEY, Server
+from support.server import KEY, Server, call
 from support.tiny import write_task
 
 
@@ -73,7 +73,32 @@ def test_a_stream_that_leaves_frees_its_place_and_its_work(task_file):
         talk(server, conversation)
         wait_until(lambda: server.calls() and not server.metrics()['riparian_queued_tokens{lane="live"}'])
         assert server.decided() < 6
+        assert server.calls()[0]["status"] == 101
         talk(server, conversation)
+
+
+@pytest.mark.parametrize(("megabytes", "is_held_back"), [(1, False), (0.01, True)])
+def test_a_ping_overtakes_a_backlog_of_up_to_a_bodys_size(task_file, megabytes, is_held_back):
+    async def conversation(socket):
+        for number in range(200):
+            await socket.send_str(f"event {number}")
+        await socket.ping()
+        decided = 0
+        while (await socket.receive()).type != aiohttp.WSMsgType.PONG:
+            decided += 1
+        return decided
+
+    with Server(task_file, "--max-body-mb", megabytes, fault="slow=0.1") as server:
+        (decided,) = talk(server, conversation, autoping=False)
+    assert (decided > 100) == is_held_back
+
+
+def test_streams_are_counted_apart_from_calls(task_file):
+    async def conversation(_):
+        return [call(server.url, {"state": "x"})[0], call(server.url, path="/v1/stream")[0]]
+
+    with Server(task_file, "--max-requests", 1) as server:
+        assert talk(server, conversation) == [[200, 529]]
 
 
 def test_keys_and_sizes(task_file, tmp_path):
