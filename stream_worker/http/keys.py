@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from riparian.schemas.errors import RiparianError
@@ -40,18 +41,26 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
 
 
-def _parse(entries: list[str], place: str) -> dict[bytes, str]:
-    """Names by digest. An entry is a key, after a name if it has one."""
-    names = {}
-    for number, entry in enumerate(entries, 1):
-        if (words := entry.split()) and not words[0].startswith("#"):
+def _parse(entries: dict[str, str]) -> tuple[dict[bytes, str], list[str]]:
+    """From entries by their places: names by digest, and what is wrong. An entry is a key, after its name if any."""
+    names, faults = {}, []
+    for place, entry in entries.items():
+        if words := list(takewhile(lambda word: not word.startswith("#"), entry.split())):
             key = words[-1]
             if len(words) > 2 or len(key) < _LEAST_LENGTH or not (key.isascii() and key.isprintable()):
-                raise RiparianError(
-                    f"{place} {number}: write KEY or NAME KEY, with {_LEAST_LENGTH} or more ASCII characters"
-                )
-            names[_digest(key)] = words[0] if len(words) == 2 else _digest(key).hex()[:8]
-    return names
+                faults.append(f"{place}: write KEY or NAME KEY, with {_LEAST_LENGTH} or more ASCII characters")
+            else:
+                names[_digest(key)] = words[0] if len(words) == 2 else _digest(key).hex()[:8]
+    return names, faults
+
+
+def _entries(file: str | None) -> dict[str, str]:
+    try:
+        lines = Path(file).read_text("utf-8-sig", "replace").splitlines() if file else []
+    except OSError as error:
+        raise RiparianError(f"{file}: {error.strerror}") from None
+    sources = {f"{KEYS_VARIABLE}, entry": os.environ.get(KEYS_VARIABLE, "").split(","), f"{file}, line": lines}
+    return {f"{name} {number}": entry for name, entries in sources.items() for number, entry in enumerate(entries, 1)}
 
 
 class Keys:
@@ -60,21 +69,12 @@ class Keys:
         self._anyone = None if listening.has_keys else Caller("anyone", listening.rate)
         self._callers: dict[bytes, Caller] = {}
         self._complaint = ""
-        self._adopt(self._read())
-        if listening.has_keys and not self._callers:
+        names, faults = _parse(_entries(listening.keys_file))
+        if faults:
+            raise RiparianError(faults[0])
+        if listening.has_keys and not names:
             raise RiparianError(f"{listening.keys_file or KEYS_VARIABLE} holds no API key")
-
-    def _read(self) -> dict[bytes, str]:
-        names, file = (
-            _parse(os.environ.get(KEYS_VARIABLE, "").split(","), f"{KEYS_VARIABLE}, entry"),
-            self._listening.keys_file,
-        )
-        try:
-            return names | (
-                _parse(Path(file).read_text("utf-8-sig", "replace").splitlines(), f"{file}, line") if file else {}
-            )
-        except OSError as error:
-            raise RiparianError(f"{file}: {error.strerror}") from None
+        self._adopt(names)
 
     def _adopt(self, names: dict[bytes, str]) -> None:
         for digest in self._callers.keys() - names.keys():
@@ -82,15 +82,19 @@ class Keys:
         for digest, name in names.items():
             self._callers.setdefault(digest, Caller(name, self._listening.rate)).name = name
 
+    def _complain(self, complaint: str) -> None:
+        if complaint not in ("", self._complaint):
+            log.error("%s", complaint)
+        self._complaint = complaint
+
     def refresh(self) -> None:
-        """Follows the file. One that can't be used changes nothing."""
+        """Follows the file. A bad line is skipped, or it would keep a key that was taken out alive."""
         try:
-            names, self._complaint = self._read(), ""
+            names, faults = _parse(_entries(self._listening.keys_file))
         except RiparianError as error:
-            if str(error) != self._complaint:
-                log.error("the old API keys go on: %s", error)
-            self._complaint = str(error)
+            self._complain(f"the old API keys go on: {error}")
             return
+        self._complain(f"skipped {faults[0]}" if faults else "")
         if names.keys() != self._callers.keys():
             log.info("the API keys are now %s", ", ".join(names.values()) or "none", extra={"facts": {"audit": "keys"}})
         self._adopt(names)

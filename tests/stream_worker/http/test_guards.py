@@ -30,7 +30,7 @@ def post(connection, body, length=None):
 
 
 def test_keys_rotate_without_a_restart_and_each_has_its_own_rate(task_file, tmp_path, monkeypatch):
-    (file := tmp_path / "keys").write_text(f"# the teams\n\nrisk {KEY}\n")
+    (file := tmp_path / "keys").write_text(f"# the teams\n\nrisk {KEY}  # since May\n")
     monkeypatch.setenv("RIPARIAN_API_KEYS", "ops from-the-environment")
     with Server(task_file, "--keys-file", file, "--rate", 0.001) as server:
 
@@ -50,12 +50,13 @@ def test_keys_rotate_without_a_restart_and_each_has_its_own_rate(task_file, tmp_
         with real, pytest.raises(sdk.TypeSafeRateLimitError) as caught:
             real.system_one("x", QUESTION)
         assert caught.value.retry_after_ms > 900_000
-        file.write_text("short\n")
-        server.wait_for("the old API keys go on: .*keys, line 1")
+        file.unlink()
+        server.wait_for("the old API keys go on: .*keys: No such file")
         assert status(KEY) == 429
-        file.write_text(f"{OTHER_KEY}\n")
-        wait_until(lambda: status(KEY) == 401)
+        file.write_text(f"short\n{OTHER_KEY}\n")
         wait_until(lambda: status(OTHER_KEY) == 200)
+        assert status(KEY) == 401
+        server.wait_for("skipped .*keys, line 1")
         server.stop()
     assert [(one.get("caller"), one["status"]) for one in server.calls()[2:6]] == [
         (None, 401),
@@ -92,6 +93,7 @@ def test_other_origins_and_rebound_names_are_refused(task_file):
     [
         (["--host", "0.0.0.0"], "there are no API keys"),
         (["--keys-file", "/dev/null"], "holds no API key"),
+        (["--keys-file", __file__], "test_guards.py, line 1: write KEY"),
         (["--keys-file", "nowhere"], "nowhere: No such file"),
         (["--tls-cert", "/dev/null"], "no PEM certificate"),
         (["--timeout", 0], "must be more than 0"),
