@@ -1,4 +1,4 @@
-"""The HTTP protocol of decision models. Fields that aren't named here are ignored."""
+"""The HTTP protocol of decision models. A call's unknown fields are ignored, and a question's are refused."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -12,7 +12,11 @@ from riparian.schemas.task import Name
 Content: TypeAlias = str | dict[str, Any] | list[Any]
 
 
-class ChoiceQuestion(msgspec.Struct, tag="choice", kw_only=True, omit_defaults=True):
+class _Strict(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A misspelt field would silently ask another question."""
+
+
+class ChoiceQuestion(_Strict, tag="choice", kw_only=True):
     """One of several options: a table of their names and descriptions, or a list of names."""
 
     instructions: Content | None = None
@@ -22,19 +26,21 @@ class ChoiceQuestion(msgspec.Struct, tag="choice", kw_only=True, omit_defaults=T
     )
 
 
-class Outcomes(msgspec.Struct, omit_defaults=True):
+class Outcomes(_Strict):
+    """What yes and no mean."""
+
     true: Content | None = None
     false: Content | None = None
 
 
-class NoulQuestion(msgspec.Struct, tag="noul", kw_only=True, omit_defaults=True):
+class NoulQuestion(_Strict, tag="noul", kw_only=True):
     """Yes or no."""
 
     instructions: Content | None = None
     criteria: Outcomes | None = None
 
 
-class ScoreQuestion(msgspec.Struct, tag="score", kw_only=True, omit_defaults=True):
+class ScoreQuestion(_Strict, tag="score", kw_only=True):
     """One of a few levels, lowest first."""
 
     instructions: Content | None = None

@@ -60,7 +60,7 @@ class Prompt(ABC):
         least = len(self.tokenizer.text("".join(self.word_state("(none)", False))).tokens)
         if self.room < least + (self.frames.longest if self.frames else 0):
             raise RiparianError(
-                f"task {task.name}: its questions take {context - self.room} tokens, "
+                f"task {task.name}: the questions take {context - self.room} tokens, "
                 f"which leaves no room for an event in the model's context of {context}"
             )
 

@@ -19,7 +19,8 @@ _NOT_TEXT = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive. Save it as CSV, or unpack it",
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....(WEBP|AVI )|\0...ftyp|\x1a\x45\xdf\xa3": "an image or a video, not text",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, but not with gzip. Unpack it into a pipe, and read -",
-    rb"%PDF-|PAR1\x15|Obj\x01|SQLite format 3\0": "a binary file. Export it as JSON Lines or CSV",
+    rb"Obj\x01": "an Avro container. Put avro: before its name",
+    rb"%PDF-|PAR1\x15|SQLite format 3\0": "a binary file. Export it as JSON Lines or CSV",
 }
 # Bytes that Windows-1252 lacks, NUL, a stray UTF-16 mark, and longer runs of accents than Western text has.
 _NOT_WINDOWS = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|\xff\xfe|\xfe\xff|[\xc0-\xff]{5}|\xff\xff")

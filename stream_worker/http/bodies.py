@@ -80,6 +80,10 @@ def _converted(value: object, kind: Any, *place: str) -> Any:
         steps: list[str | int] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)]", path)]
         if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
             raise Refusal(422, "missing", "this field is required", *place, *steps, missing[1]) from None
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+            raise Refusal(422, "unknown_field", "there is no such field", *place, *steps, unknown[1][:100]) from None
+        if kind is AskedQuestion and steps == ["type"]:
+            message = "the type must be choice, noul or score"
         raise Refusal(422, "invalid_field", message[:300], *place, *steps) from None
 
 

@@ -75,7 +75,7 @@ def _illustrated(prompt: Prompt, state: object, images: list[_Image]) -> tuple[S
     pieces = re.split(f"({'|'.join(map(re.escape, marks))})", text, maxsplit=MAX_IMAGES + 1)
     found, listed = pieces[1::2], [image for image in images if image.mark == _MARK]
     if found.count(_MARK) not in (0, len(listed)):
-        raise EventError("invalid_field", f"the state has {found.count(_MARK)} {_MARK} marks for {len(listed)} images")
+        raise EventError("invalid_field", f"the state has {text.count(_MARK)} {_MARK} marks for {len(listed)} images")
     named = {written(image.mark): image for image in images}
     placed = [listed.pop(0) if mark == _MARK else named[mark] for mark in found]
     first = [image for image in images if written(image.mark) not in found]

@@ -57,6 +57,7 @@ def test_a_container_file_is_a_source(model, tmp_path):
     assert essence(whole) == essence(expected[: len(whole)]) != {}
     assert "nothing after this was read" in last["error"]["message"]
     assert "no Avro container" in riparian("run", task, f"avro:{task}", status=2).stderr
+    assert "Put avro: before its name" in riparian("run", task, path, status=2).stderr
 
 
 def test_another_package_adds_its_own(model, tmp_path):

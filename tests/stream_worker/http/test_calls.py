@@ -123,6 +123,8 @@ def asking(**question):
         ({"state": "x" * 5000}, 422, ["state"], "overflow"),
         ({"state": "x", "questions": {}}, 422, ["questions"], "invalid_field"),
         (asking(type="choice"), 422, ["questions", "q.1", "criteria"], "missing"),
+        (asking(type="noul", instruction="Spam?"), 422, ["questions", "q.1", "instruction"], "unknown_field"),
+        (asking(type="noul", criteria={"yes": "a"}), 422, ["questions", "q.1", "criteria", "yes"], "unknown_field"),
         (asking(type="rank"), 422, ["questions", "q.1", "type"], "invalid_field"),
         (asking(type="score", criteria=["a", 5]), 422, ["questions", "q.1", "criteria", 1], "invalid_field"),
         (asking(type="score", criteria=["a", "a"]), 422, ["questions", "q.1", "criteria"], "invalid_field"),
@@ -141,6 +143,14 @@ def asking(**question):
 def test_a_bad_call_is_told_its_place(server, body, status, place, kind):
     got, reply, _ = call(server.url, body, key=KEY)
     assert (got, reply["detail"][0]["loc"], reply["detail"][0]["type"]) == (status, ["body", *place], kind)
+
+
+def test_a_refusal_says_what_would_be_right(server):
+    def message(body):
+        return call(server.url, body, key=KEY)[1]["detail"][0]["msg"]
+
+    assert message(asking(type="rank")) == "the type must be choice, noul or score"
+    assert message({"state": "a <image>" * 20, "images": [IMAGE]}) == "the state has 20 <image> marks for 1 images"
 
 
 def test_bodies_are_decompressed_within_the_limit(server):
