@@ -25,6 +25,7 @@ def test_every_metric_that_is_named_exists_and_every_one_is_documented(model):
     metrics.show_tasks([judge._decider])
     metrics.observe_answers(judge.decide(["x"]))
     metrics.lag.labels("topic", 0, "live")
+    metrics.http_calls.labels("route", 200)
     served = set(re.findall(r"^(\w+)[ {]", generate_latest(metrics.registry).decode(), re.MULTILINE))
     text = "".join(path.read_text() for path in MONITORING.iterdir())
     named = set(re.findall(r"\b(?:riparian|process)_\w+", text))
