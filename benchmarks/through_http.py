@@ -45,12 +45,21 @@ def table(model: str, scratch: Path) -> str:
             f"{metric(log, 'process_resident_memory_bytes') / 2**20:,.0f}",
         ]
 
+    async def saturated(session: aiohttp.ClientSession, calls: int) -> float:
+        """Answers a second, with a new call for each that ends."""
+
+        async def client() -> None:
+            for _ in range(calls):
+                assert (await call(session, 0))[0] == 200
+
+        began = time.perf_counter()
+        await asyncio.gather(*(client() for _ in range(_AT_A_TIME)))
+        return calls * _AT_A_TIME / (time.perf_counter() - began)
+
     async def measure(url: str) -> list[list[str]]:
         async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session:
-            began = time.perf_counter()
-            for _ in range(4):
-                await asyncio.gather(*(call(session, 0) for _ in range(_AT_A_TIME)))
-            capacity = 4 * _AT_A_TIME / (time.perf_counter() - began)
+            await saturated(session, 4)  # to warm up
+            capacity = await saturated(session, 16)
             return [[f"{share:.0%}", *await load(session, share * capacity)] for share in (0.5, 3, 3)]
 
     flags = ["--port", 0, "--metrics-port", 0, "--cache-mb", 16, "--max-requests", _AT_A_TIME]
