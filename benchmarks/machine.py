@@ -19,7 +19,8 @@ def processor() -> str:
 def peaks(isa: str, threads: int, scratch: Path) -> dict[str, float]:
     """Operations a second, a multiply-add being two."""
     kernels, program = ROOT / "kernels/cpu/isa" / f"{isa.replace('-', '_')}.c", scratch / "peak"
-    source = Path(__file__).with_name("peak.c")
-    subprocess.run(["cc", "-O2", "-include", kernels, source, "-o", program, "-lm", "-lpthread"], check=True)
+    objects, link = scratch / "peak.o", [ROOT / "kernels/cpu/elementary.c", "-lm", "-lpthread"]
+    subprocess.run(["cc", "-O2", "-include", kernels, "-c", ROOT / "benchmarks/peak.c", "-o", objects], check=True)
+    subprocess.run(["cc", objects, *link, "-o", program], check=True)
     rates = subprocess.check_output([program, str(threads)]).split()
     return dict(zip(("float32", "int16", "int8"), map(float, rates), strict=True))

@@ -1,7 +1,6 @@
 """Mixtures of experts on each back end, against the torch reference and for the same bits in any company."""
 
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 
 from riparian.engine.selfcheck import integer_noise as noise

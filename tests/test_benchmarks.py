@@ -1,0 +1,13 @@
+"""The benchmarks reach into the package, so they can break without any other test noticing."""
+
+import subprocess
+import sys
+
+from support.commands import ROOT
+
+
+def test_they_import_and_the_peak_builds_on_the_kernels(tmp_path):
+    script = """import pathlib, sys, int8_quality, large, machine, quality, run
+print(*machine.peaks(run.CpuOps().isa, 1, pathlib.Path(sys.argv[1])))"""
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=ROOT / "benchmarks", text=True)
+    assert printed.split() == ["float32", "int16", "int8"]
