@@ -141,7 +141,7 @@ def test_time_and_connections_are_limited(task_file):
             assert call(server.url, path="/v1/models")[0] == 529
             assert slow.recv(100).startswith(b"HTTP/1.1 408")
             assert silent.recv(100) == b""
-        assert call(server.url, {"state": "x"})[0] == 504
+        wait_until(lambda: call(server.url, {"state": "x"})[0] == 504)  # 529, until it has seen those two close
 
 
 def test_a_changed_task_is_served_and_a_stop_answers_what_it_has_taken(task_file):
