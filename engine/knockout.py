@@ -1,16 +1,14 @@
 """A choice with more options than letters: groups are read first, and the best of each meet in a final round."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
+from riparian.engine.splits import even_ranges
 from riparian.kernels.elementary import log, log_softmax
 
 
 def groups(count: int, most: int) -> list[range]:
     """As few and as even as can be, the larger ones first."""
-    number = -(-count // most)
-    sizes = (count // number + (index < count % number) for index in range(number))
-    return [range(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+    return even_ranges(count, -(-count // most))
 
 
 def finalists(scores: Sequence[float], heats: Sequence[Sequence[int]], keep: int, most: int) -> list[int]:

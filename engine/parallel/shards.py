@@ -1,11 +1,12 @@
 """Which rows of each tensor a rank owns."""
 
 import re
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 from riparian.engine.checkpoint import Part, Weights
 from riparian.engine.config import Config
+from riparian.engine.splits import even_ranges
 from riparian.kernels.protocol import Stored
 
 
@@ -15,8 +16,8 @@ class Shard(NamedTuple):
 
     def cuts(self, size: int, units: int) -> list[slice]:
         """Each rank's share of `size` things that come in `units` equal pieces. None is larger than the first."""
-        counts = (units // self.ranks + (rank < units % self.ranks) for rank in range(self.ranks))
-        return [slice(size // units * a, size // units * b) for a, b in pairwise(accumulate(counts, initial=0))]
+        piece = size // units
+        return [slice(piece * own.start, piece * own.stop) for own in even_ranges(units, self.ranks)]
 
     def share(self, size: int, units: int) -> int:
         own = self.cuts(size, units)[self.rank]
