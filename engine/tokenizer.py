@@ -56,7 +56,8 @@ class Tokenizer:
         except Exception as error:  # tokenizers raises the bare class
             raise checkpoint.error(f"tokenizer.json: {error}") from None
         vocabulary = self._plain.get_vocab()
-        self.largest_token: int = max(*vocabulary.values(), *self._special.values())
+        self._special_tokens = set(self._special.values())
+        self.largest_token: int = max(*vocabulary.values(), *self._special_tokens)
         self.longest_token = max(map(len, vocabulary))  # in characters
         # Windows hold many tokens for a long time. Sharing the int objects makes each a pointer and no more.
         self._numbers = list(range(self.largest_token + 1))
@@ -73,14 +74,13 @@ class Tokenizer:
 
     def last_text(self, tokens: Tokens) -> tuple[int, str]:
         """Where the text after the last special token begins, and that text."""
-        special = set(self._special.values())
-        start = next((end for end in range(len(tokens), 0, -1) if tokens[end - 1] in special), 0)
+        start = next((end for end in range(len(tokens), 0, -1) if tokens[end - 1] in self._special_tokens), 0)
         return start, self._plain.decode(tokens[start:])
 
     def special(self, markup: str) -> Segment:
         """Of special tokens alone."""
         segment = self.markup(markup)
-        if not {*segment.tokens} <= {*self._special.values()}:
+        if not {*segment.tokens} <= self._special_tokens:
             raise self._checkpoint.error(f"its tokenizer lacks a special token of {markup}")
         return segment
 
@@ -96,8 +96,7 @@ class Tokenizer:
             raise self._checkpoint.error("its chat template doesn't show the user's message exactly once")
         before, _, after = rendered.partition(_USER)
         closing = self.markup(after, system)
-        special = set(self._special.values())
-        end_of_turn = next((token for token in closing.tokens if token in special), None)
+        end_of_turn = next((token for token in closing.tokens if token in self._special_tokens), None)
         if end_of_turn is None:
             end_of_turn = self._special.get(self._named_token("eos_token"))
         return Turn(self.markup(before, system), closing, end_of_turn)
