@@ -42,9 +42,8 @@ def budget_for(model: Model, settings: Settings) -> Budget:
     working = pages_for(4 * max(settings.max_batch_tokens, 256))
     # One request is a trunk, a question and its options, each at most a context.
     request = pages_for(3 * model.config.max_position_embeddings + 2048)
-    if (
-        room is not None and asked is not None
-    ):  # a device's memory is taken at once, and the flag is there to leave some
+    # A device's memory is taken at once, and the flag is there to leave some.
+    if room is not None and asked is not None:
         request = min(request, pages_for(_LONG_REQUEST))
     capacity = min(wanted + working + request, available)
     return Budget(page_bytes, max(0, min(wanted, capacity - working)), working, capacity, states)

@@ -111,9 +111,8 @@ class MicroBatcher(Generic[Item]):
             else:
                 queue, batch = bulk, Batch(self._unfinished or bulk.take(room), "bulk", room)
                 self._unfinished, self._overtaken = [], max(0, self._overtaken - _LIVE_PER_BULK * room)
-            if (
-                2 * queue.bounded_cost <= _QUEUED_BATCHES * self._budget
-            ):  # waking the other thread for each batch costs more
+            # Waking the other thread for each batch costs more.
+            if 2 * queue.bounded_cost <= _QUEUED_BATCHES * self._budget:
                 self._changed.notify_all()
             return batch
 

@@ -296,10 +296,8 @@ class CpuOps:
         return self._multiply_pairs(hidden, experts, routing, add, gated=False)
 
     def _multiply_pairs(self, x: Tensor, by: _Linear, routing: _Routing, out: Tensor, gated: bool) -> Tensor:
-        room, pairs = (
-            self._room_for_int8(routing.pairs, x, by),
-            self._tensor(routing.pairs, (x if gated else out).width),
-        )
+        room = self._room_for_int8(routing.pairs, x, by)
+        pairs = self._tensor(routing.pairs, (x if gated else out).width)
         buffers = (x.memory, by.weights, by.scales, room.memory if room else None, pairs.memory, out.memory)
         self._queue.experts(*buffers, routing.native, x.stride, by.columns, gated)
         return out
