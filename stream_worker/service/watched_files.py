@@ -66,13 +66,25 @@ class WatchedFiles:
             stamps = later_stamps
 
     async def _wait_for_new_stamps(self, stamps: _Stamps) -> None:
-        while await self._stamps() == stamps:
+        # The watcher waits in a thread, which a cancel doesn't wake. So it is shielded, and stopped by its event.
+        stop = asyncio.Event()
+        watching = asyncio.create_task(self._watch(stamps, stop))
+        try:
+            await asyncio.shield(watching)
+        finally:
+            stop.set()
+            await watching
+
+    async def _watch(self, stamps: _Stamps, stop: asyncio.Event) -> None:
+        """Returns once the files have other stamps, or `stop` is set."""
+        while not stop.is_set() and await self._stamps() == stamps:
             # No event is filtered out by name: a ConfigMap changes by the swap of a link named `..data`.
             wake_ups = awatch(
                 *await asyncio.to_thread(self._folders),
                 watch_filter=None,
                 recursive=False,
                 debounce=_BUSY_FOLDER_MS,
+                stop_event=stop,
                 rust_timeout=_RECHECK_MS,
                 yield_on_timeout=True,
             )
@@ -85,7 +97,8 @@ class WatchedFiles:
                 # A folder is missing, no watches are left, or a name in the folder is not UTF-8. Some of these come
                 # as an ExceptionGroup. None stops reloading, because this loop compares the stamps by itself.
                 log.debug("can't watch the tasks' folders for now: %r", error)
-                await asyncio.sleep(_RECHECK_MS / 1000)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), _RECHECK_MS / 1000)
 
     def _folders(self) -> set[str]:
         """Returns the folders of the files and of their links' targets. A watch on a file would end with a rename."""
