@@ -76,6 +76,9 @@ class TriggerState(msgspec.Struct, frozen=True, omit_defaults=True):
     is_on: bool = False
     streak: int = 0  # the latest events in a row that lead to the next change
     since_ms: int | None = None  # the time at which that streak began, while the trigger is on
+    alarm_ms: tuple[int, ...] = ()  # the two latest times of the events that fired it or kept it on, in order
+    late_streak: int = 0  # the latest events in a row that would clear it, and are earlier than the last of those
+    late_since_ms: int | None = None
 
 
 TriggerStates = dict[str, TriggerState]  # by the trigger's name; one that is off and has no streak is left out
