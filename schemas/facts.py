@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.limits import MAX_HISTORY
-from riparian.schemas.table import Name, Table
+from riparian.schemas.table import Count, Name, Table
 
 Op = Literal["value", "count", "sum", "mean", "min", "max", "distinct", "since_last", "is_new", "ratio_to_median"]
 FactValues: TypeAlias = dict[str, bool | int | float | None]
@@ -16,10 +16,17 @@ _WITH_WITHIN = ("count", "sum", "mean", "min", "max", "distinct")
 
 
 class History(Table, frozen=True, kw_only=True):
-    """How many of a key's last events facts look at. With `dedupe`, an event whose id is among them is skipped."""
+    """What is remembered of each key's events.
 
-    size: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 100
-    dedupe: bool = False
+    With `size`, facts look only at that many of the last ones, and otherwise at as many as they need. An event is a
+    duplicate if one of them had its id and its content. With `dedupe = true` the id is enough, and with `false` nothing
+    is. `one_key` says that the records without a key all belong together. `max_keys` also limits triggers' states.
+    """
+
+    size: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] | None = None
+    dedupe: bool | None = None
+    one_key: bool | None = None
+    max_keys: Count | None = None
 
 
 class Fact(Table, frozen=True, kw_only=True):

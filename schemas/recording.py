@@ -3,8 +3,11 @@
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from riparian.schemas.decision import Failure, FrameFacts, Source
+from riparian.schemas.defaults import with_defaults_of
+from riparian.schemas.task import Task
 from riparian.schemas.triggers import TriggerStates
 
 
@@ -18,6 +21,8 @@ class KeptTask(msgspec.Struct, kw_only=True):
     parts: dict[str, str]  # The fingerprint was made from these.
     task: bytes  # The task is stored as JSON, with the precision that ran.
     fitted: bytes | None  # These are the contents of the task's fitted file.
+    defaults: int = 1  # the version of the defaults with which it ran
+    release: str | None = None  # that ran it
 
 
 class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
@@ -31,6 +36,22 @@ class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
     # Without this, a key's window began again whenever another fingerprint judged it.
     windows_outlast_tasks: bool = False
     edition: str = ""  # of its [triggers] and [output]
+    defaults: int = 1  # the version of the defaults with which it ran
+    release: str | None = None  # that ran it
+
+    @property
+    def made_by(self) -> str:
+        """The name of the release that ran it. The first two didn't store theirs."""
+        return self.release or ("0.1.0 (2ab6674)" if self.windows_outlast_tasks else "0.1.0 (ec09cb6)")
+
+
+def stored_task(stored: KeptTask | TaskEntry) -> Task:
+    """Returns a stored task, with the defaults that it ran with. Its fitted file's path is left out, and never opened.
+
+    Raises msgspec.DecodeError or UnicodeDecodeError if it can't be read.
+    """
+    task = replace(msgspec.json.decode(stored.task, type=Task), fitted=None)
+    return with_defaults_of(stored.defaults, task)
 
 
 class EventEntry(msgspec.Struct, kw_only=True, omit_defaults=True, tag="event"):

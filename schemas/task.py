@@ -27,12 +27,15 @@ __all__ = [
     "Name",
     "Noul",
     "NoulCriteria",
+    "Prior",
     "Question",
     "Score",
     "Task",
     "Window",
     "doubts_about",
 ]
+
+Prior = Literal["none", "content-free"]
 
 
 class ModelSpec(Table, frozen=True, kw_only=True):
@@ -55,7 +58,8 @@ class Escalate(Table, frozen=True, kw_only=True):
     """A second model, which is asked only what the first is unsure of.
 
     An answer is unsure if its likeliest option has a probability under `below`. That is one number, or a table by
-    question, in which case the questions that it leaves out are never escalated. The other keys default to the task's.
+    question, in which case the questions that it leaves out are never escalated. Until `fit` has weighed the two
+    models, the second may change the likeliest option only with `overrule`. The other keys default to the task's.
     """
 
     below: Share | dict[Name, Share] = 0.9
@@ -63,7 +67,8 @@ class Escalate(Table, frozen=True, kw_only=True):
     system: str | None = None
     layout: Literal["evidence-first", "questions-first"] | None = None
     readout: Literal["words", "letters"] | None = None
-    prior: Literal["none", "content-free"] | None = None
+    prior: Prior | None = None
+    overrule: bool | None = None
 
 
 class Window(Table, frozen=True, kw_only=True):
@@ -102,7 +107,7 @@ class Task(Table, frozen=True, kw_only=True):
     system: str | None = None
     layout: Literal["evidence-first", "questions-first"] = "evidence-first"
     readout: Literal["words", "letters"] = "words"
-    prior: Literal["none", "content-free"] = "none"
+    prior: Prior | None = None  # None leaves it to the kind of model.
     overflow: Literal["error", "truncate"] = "error"
     none_check: bool | None = None  # None leaves it to the checkpoint's decision_config.json.
     fitted: Name | None = None
@@ -161,7 +166,9 @@ class Task(Table, frozen=True, kw_only=True):
 
     @property
     def max_keys(self) -> int:
-        """The most keys of one stream for which a window, a history or a trigger's state is kept."""
+        """The most keys of one stream for which a history or a trigger's state is kept."""
+        if self.history is not None and self.history.max_keys is not None:
+            return self.history.max_keys
         return DEFAULT_MAX_KEYS if self.window is None else self.window.max_keys
 
     @property
@@ -170,8 +177,11 @@ class Task(Table, frozen=True, kw_only=True):
 
     @property
     def keeps_history(self) -> bool:
-        is_deduplicated = self.history is not None and self.history.dedupe
-        return is_deduplicated or any(fact.op != "value" for fact in (self.facts or {}).values())
+        return self.facts_look_back or (self.history is not None and self.history.dedupe is True)
+
+    @property
+    def facts_look_back(self) -> bool:
+        return any(fact.op != "value" for fact in (self.facts or {}).values())
 
     @property
     def looks_back(self) -> bool:

@@ -27,7 +27,7 @@ class Answerer:
         """Holds each option's mean log-probability when there is nothing to judge. Its first use runs the model."""
         scorer = self._scorer
         task = scorer.prompt.task
-        if task.prior == "none" or not scorer.takes_prior:
+        if scorer.prompt.prior == "none" or not scorer.takes_prior:
             return {}
         queries = [Query(scorer, [scorer.prompt.event(state)[0]]) for state in _EMPTY_STATES]
         runs = [scored.scores for scored in scorer.score(queries) if scored.scores is not None]

@@ -147,7 +147,7 @@ class DecoderPrompt(Prompt):
 
     def question_wording(self, question: str) -> object:
         branch = self.branches[question]
-        return self.root.tokens, branch.segment.tokens, branch.options, branch.sees_window, self.task.prior
+        return self.root.tokens, branch.segment.tokens, branch.options, branch.sees_window, self.prior
 
     def head_width(self, question: str) -> int:
         return self.config.hidden_size

@@ -8,6 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from riparian.engine.scoring.prompt import ModelFiles
+from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
+from riparian.schemas.facts import History
 from riparian.schemas.input import MASK_VERSION
 from riparian.schemas.task import ModelSpec, Task
 
@@ -16,8 +18,8 @@ SECOND_STAGE = "escalate."  # begins the names of the second model's parts
 
 def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None) -> dict[str, str]:
     """Returns a digest of each part. They cover no path, so the same weights in another place give the same parts."""
-    task = replace(models[0].prompt.task.for_answers(), fitted=None).with_models(_without_place)
-    parts = {"task": _digest(_without_unset(task))}
+    task = _with_priors(models)
+    parts = {"task": _task_digest(task)}
     for prefix, (checkpoint, prompt), arithmetic in zip(("", SECOND_STAGE), models, arithmetics, strict=False):
         tag, config = _without_unset(prompt.config)
         config |= _without_unset(dict(prompt.checkpoint_settings))
@@ -31,6 +33,31 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
     if fitted is not None:
         parts["fitted"] = hashlib.sha256(fitted).hexdigest()
     return parts
+
+
+def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
+    """Returns the fingerprint that a task with these parts had under the first defaults and the first mask."""
+    first_parts = parts | {"task": _task_digest(with_defaults_of(1, task))}
+    if "mask" in parts:
+        first_parts["mask"] = "log-1"
+    return fingerprint(first_parts)
+
+
+def _with_priors(models: Sequence[ModelFiles]) -> Task:
+    """Returns the task with the priors that it leaves to its models written out."""
+    first = models[0].prompt
+    task = replace(first.task, prior=first.prior)
+    if task.escalate is not None and task.escalate.prior is None and models[1].prompt.prior != first.prior:
+        task = replace(task, escalate=replace(task.escalate, prior=models[1].prompt.prior))
+    return task
+
+
+def _task_digest(task: Task) -> str:
+    history = task.history or (History() if task.keeps_history else None)
+    if history == History(**FIRST_DEFAULTS[History]):
+        history = None  # That is what a task without the table first meant.
+    task = replace(task.for_answers(), fitted=None, history=history)
+    return _digest(_without_unset(task.with_models(_without_place)))
 
 
 def _without_place(model: ModelSpec) -> ModelSpec:
@@ -63,14 +90,18 @@ def _digest(value: object) -> str:
 
 
 def _without_unset(value: object) -> Any:
-    """Leaves out each field that has its default, so that a key which a later release adds changes no fingerprint."""
+    """Leaves out each field that has its first default.
+
+    So a key that a later release adds changes no fingerprint, and a default that it changes does.
+    """
     if isinstance(value, dict):
         return {key: _without_unset(item) for key, item in value.items()}
     if not isinstance(value, msgspec.Struct):
         return value
+    first_defaults = FIRST_DEFAULTS.get(type(value), {})
     fields = {}
     for field in msgspec.structs.fields(value):
         item = getattr(value, field.name)
-        if item != field.default:
+        if item != first_defaults.get(field.name, field.default):
             fields[field.encode_name] = _without_unset(item)
     return [value.__struct_config__.tag, fields]

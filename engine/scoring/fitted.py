@@ -1,7 +1,6 @@
 """Holds what `riparian fit` learns. Its file is safetensors, with one JSON entry of metadata."""
 
 import hashlib
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,18 +8,20 @@ from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.kernels.elementary import log_softmax
 from riparian.kernels.protocol import Floats
+from riparian.schemas.defaults import DEFAULTS_VERSION, with_defaults_of
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import History
 from riparian.schemas.task import Task
-
-log = logging.getLogger(__name__)
 
 VERSION = 1
 TREE_DEPTH = 3
@@ -96,6 +97,7 @@ class Fitted:
     second_readouts: dict[str, Readout] = field(default_factory=dict)
     blends: dict[str, Blend] = field(default_factory=dict)
     trees: dict[str, Trees] = field(default_factory=dict)
+    defaults: int = DEFAULTS_VERSION  # the version of the defaults with which it was learnt
 
     @property
     def questions(self) -> set[str]:
@@ -147,6 +149,7 @@ class _Metadata(_Version, omit_defaults=True):
     questions: dict[str, _Question]
     escalate: _SecondStage | None = None
     trees: dict[str, _StoredTrees] = {}
+    defaults: int = 1
 
 
 class _Header(msgspec.Struct):
@@ -160,11 +163,35 @@ def read_fitted(task: Task) -> bytes | None:
         raise RiparianError(f"task {task.name}: its fitted file {task.fitted}: {error.strerror}") from None
 
 
+def with_its_defaults(task: Task, data: bytes | None) -> Task:
+    """Returns the task with the defaults that its fit was made with written out.
+
+    A table that the fit knows nothing of may have been added since, and keeps today's defaults.
+    """
+    if data is None:
+        return task
+    try:
+        metadata = _read_metadata(data, f"task {task.name}: its fitted file")
+    except (msgspec.DecodeError, KeyError, ValueError):
+        return task  # `decode` says what is wrong with it.
+    as_fitted = with_defaults_of(metadata.defaults, task)
+    if metadata.escalate is None:
+        as_fitted = replace(as_fitted, escalate=task.escalate)
+    if as_fitted.history != task.history and not metadata.trees and _has_only_encoders(task):
+        as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
+    return as_fitted
+
+
+def _has_only_encoders(task: Task) -> bool:
+    return all(read_encoder_config(Checkpoint(stage.model)) is not None for stage in task.stages())
+
+
 def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     """Returns the fitted file of a task whose stages have these models."""
     tensors: _Tensors = {"seen": fitted.seen}
     first = models[0]
     metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
+    metadata.defaults = fitted.defaults
     if len(models) > 1:
         second = models[1]
         questions = _store(fitted.second_readouts, second.prompt, tensors, _SECOND)
@@ -187,6 +214,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
         tensors = load(data)
         metadata = _read_metadata(data, place)
         fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", place), tensors["seen"])
+        fitted.defaults = metadata.defaults
         if len(models) > 1 and metadata.escalate is not None:
             second_place = f"{place}, for the second model,"
             fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_place)
@@ -196,14 +224,6 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
                 fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, place)
     except (SafetensorError, msgspec.DecodeError, KeyError, ValueError) as error:
         raise RiparianError(f"{place} is damaged, or not from `riparian fit` ({error})") from None
-    for name, below in task.escalation_thresholds().items():
-        if below > 0 and name in fitted.readouts and name not in fitted.blends:
-            log.warning(
-                'task %s: "%s" was fitted without escalating, so the second model alone answers where the first is '
-                "unsure. Run `riparian fit` again.",
-                task.name,
-                name,
-            )
     return fitted
 
 

@@ -14,7 +14,7 @@ from riparian.engine.models.config import Config
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
-from riparian.schemas.task import Task
+from riparian.schemas.task import Prior, Task
 
 TEXT_ONLY = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
 
@@ -44,9 +44,14 @@ class Prompt(ABC):
     sees_frames: bool
     reads_text = True
     reads_facts = False  # An encoder doesn't, so that equal texts still have one vector.
+    default_prior: Prior = "none"
     offers_none_check = False
     takes_empty_state = False
     checkpoint_settings: Mapping[str, object] = {}  # beside config.json, which the fingerprint must cover too
+
+    @property
+    def prior(self) -> Prior:
+        return self.task.prior or self.default_prior
 
     def asking(self, task: Task) -> Self:
         """Returns the prompt of a task that differs in its questions alone. The two share a tokenizer and frames."""

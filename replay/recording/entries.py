@@ -24,6 +24,8 @@ def task_entry(kept: KeptTask, tensors: dict[str, int]) -> TaskEntry:
         fitted=kept.fitted,
         tensors=tensors,
         windows_outlast_tasks=True,
+        defaults=kept.defaults,
+        release=kept.release,
     )
 
 

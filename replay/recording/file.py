@@ -18,7 +18,7 @@ import msgspec
 
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.recording import End, Entry, EventEntry, TaskEntry
+from riparian.schemas.recording import End, Entry, EventEntry, TaskEntry, stored_task
 from riparian.schemas.task import Task
 
 MAGIC = b"\x89RIPARIAN\r\n\x1a\n"
@@ -133,8 +133,7 @@ class Recording:
 
     def task(self, entry: TaskEntry) -> Task:
         try:
-            # Its fitted file is in the entry. A path from a recording is never opened.
-            return msgspec.structs.replace(msgspec.json.decode(entry.task, type=Task), fitted=None)
+            return stored_task(entry)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise self.damaged(f"its task {entry.fingerprint} can't be read ({error})") from None
 

@@ -208,7 +208,7 @@ def _events_in_window(row: _Row, known: KnownTask) -> int:
 
 def _events_in_history(row: _Row, known: KnownTask) -> int:
     """Returns how many earlier events the facts of a decision's whole window depend on."""
-    size = (known.task.history or History()).size
+    size = (known.task.history or History()).size or 100
     return min(row.history or 0, _events_in_window(row, known) + size)
 
 

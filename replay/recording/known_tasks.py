@@ -9,12 +9,12 @@ import msgspec
 from riparian.engine.runtime.backends import open_backend
 from riparian.engine.runtime.settings import Settings
 from riparian.engine.scoring.fingerprint import fingerprint_parts
-from riparian.engine.scoring.fitted import read_fitted
+from riparian.engine.scoring.fitted import read_fitted, with_its_defaults
 from riparian.engine.scoring.kinds import open_models
 from riparian.replay.recording.entries import task_entry, tensor_checksums
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.recording import KeptTask, TaskEntry
+from riparian.schemas.recording import KeptTask, TaskEntry, stored_task
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.windows import window_start
 from riparian.stream_worker.pipeline.intake import Intake
@@ -39,9 +39,10 @@ class KnownTasks:
     def __init__(self, given: Sequence[Task], settings: Settings) -> None:
         self._kept: dict[tuple[str, str], KeptTask] = {}
         self.used: dict[tuple[str, str], KnownTask] = {}
-        for task in given:
+        for written in given:
+            fitted = read_fitted(written)
+            task = with_its_defaults(written, fitted)
             backends = [open_backend(settings, stage.model.precision) for stage in task.stages()]
-            fitted = read_fitted(task)
             parts = fingerprint_parts(open_models(task), [ops.arithmetic for ops in backends], fitted)
             # A file may have gained its [triggers] and [output] since it decided.
             for variant in (task, task.for_answers()):
@@ -63,7 +64,7 @@ class KnownTasks:
 
 def _opened(kept: KeptTask) -> KnownTask:
     try:
-        task = msgspec.json.decode(kept.task, type=Task)
+        task = stored_task(kept)
     except msgspec.DecodeError as error:
         raise RiparianError(
             f"the kept task {kept.fingerprint} can't be read ({error}). Is this release too old?"

@@ -88,8 +88,8 @@ class FactRule:
     def __init__(self, task: Task) -> None:
         facts = task.facts or {}
         history = task.history or History()
-        self.size = history.size
-        self.dedupe = history.dedupe
+        self.size = history.size or 100
+        self.dedupe = bool(history.dedupe)
         self.max_keys = task.max_keys
         self.keeps_history = task.keeps_history
         self.paths = list(dict.fromkeys(fact.field for fact in facts.values() if fact.field is not None))

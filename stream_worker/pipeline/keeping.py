@@ -1,11 +1,13 @@
 """Puts a task into the form in which topics and recordings keep it."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 
 import msgspec
 from msgspec.structs import replace
 
 from riparian.engine.scoring.fingerprint import edition, fingerprint, window_basis
+from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.recording import KeptTask
 from riparian.schemas.task import Task
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -24,6 +26,8 @@ def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitt
         parts=parts,
         task=msgspec.json.encode(as_it_ran),
         fitted=fitted,
+        defaults=DEFAULTS_VERSION,
+        release=version("riparian"),
     )
 
 

@@ -25,10 +25,10 @@ class LoadedTask:
 
     def __init__(self, task: Task, engines: EnginePool, fitted_file: bytes | None = None) -> None:
         """`fitted_file` stands in for the one that the task names."""
-        self.task = task
-        self._models = open_models(task)
-        self._remembers = engines.settings.remembers_answers
         self.fitted_file = fitted_file or fitted.read_fitted(task)
+        self.task = fitted.with_its_defaults(task, self.fitted_file)
+        self._models = open_models(self.task)
+        self._remembers = engines.settings.remembers_answers
         self.fitted = fitted.decode(self.fitted_file, self._models)
         self.stages = _load_stages(self._models, self.fitted.readouts_by_stage, engines)
         self._assemble(self.fitted.blends, self.fitted.trees)

@@ -16,6 +16,8 @@ _SYSTEM = "You classify messages."
 
 
 class PlainPrompt(DecoderPrompt):
+    default_prior = "content-free"  # A model that wasn't trained to decide favours some options whatever it reads.
+
     def _prepare(self, task: Task, checkpoint: Checkpoint) -> None:
         if task.none_check:
             raise RiparianError(f"task {task.name}: none_check needs a checkpoint with a decision_config.json")

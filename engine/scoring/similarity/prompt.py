@@ -116,7 +116,7 @@ class SimilarityPrompt(Prompt):
         # The model never reads the instructions, but they say what the labels of a fit meant.
         instructions = self.task.questions[question].instructions
         vectors = self._prefix, self.config.vector_settings
-        return _METHOD, vectors, instructions, self.options[question], self.sees_window(question), self.task.prior
+        return _METHOD, vectors, instructions, self.options[question], self.sees_window(question), self.prior
 
     def head_width(self, question: str) -> int:
         return self.config.vector_size * (2 if self.sees_window(question) else 1)

@@ -80,6 +80,7 @@ def run(
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
     """Show what the model sees: a JSON line per event, question and model."""
     from riparian.cli.inputs import open_input
+    from riparian.engine.scoring.fitted import read_fitted, with_its_defaults
     from riparian.engine.scoring.kinds import open_models
     from riparian.stream_worker.events.decoding import is_skipped
     from riparian.stream_worker.events.items import each_item
@@ -88,6 +89,7 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     from riparian.stream_worker.pipeline.intake import Intake
 
     task = Task.load(task_file)
+    task = with_its_defaults(task, read_fitted(task))
     records = open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields)
     prompts = [model.prompt for model in open_models(task)]
     intake = Intake(prompts[0])
