@@ -15,6 +15,7 @@ from riparian.stream_worker.events.windows import Original
 from riparian.stream_worker.pipeline.intake import tokenise
 
 _SECOND_ALONE = Blend(first=0.0, second=1.0)
+_LEAST_LEAD = 1e-9  # in logits; under it, rounding could change which option is the likeliest
 
 
 class SecondQuery(NamedTuple):
@@ -28,6 +29,7 @@ class Escalation:
         self.stage = stage
         self._blends = blends
         self._thresholds = task.escalation_thresholds()
+        self._may_overrule = task.escalate is not None and bool(task.escalate.overrule)
 
     def unsure_questions(self, answers: Mapping[str, Answer]) -> frozenset[str]:
         return frozenset(name for name, below in self._thresholds.items() if likeliest(answers[name])[1] < below)
@@ -39,17 +41,38 @@ class Escalation:
         return SecondQuery(query, window[-1].truncated, shortened=len(events) < len(window))
 
     def answers(self, first_logits: Scores, scored: Scored, questions: frozenset[str]) -> dict[str, Answer]:
-        """Returns the answers to the escalated questions: the second model's, or the blend that `fit` has learnt."""
+        """Returns the answers to the escalated questions, each from a blend of both models' logits."""
         answerer = self.stage.answerer
         second_logits = answerer.logits(scored)
         blended = {}
         for name in questions:
-            blend = self._blends.get(name, _SECOND_ALONE)
-            blended[name] = blend.logits(first_logits[name], second_logits[name])
+            first, second = first_logits[name], second_logits[name]
+            blend = self._blends.get(name) or (_SECOND_ALONE if self._may_overrule else second_opinion(first, second))
+            blended[name] = blend.logits(first, second)
         answers = answerer.answers(blended, scored.none_probabilities)
         for answer in answers.values():
             answer.escalated = True
         return answers
+
+
+def second_opinion(first: list[float], second: list[float]) -> Blend:
+    """Returns the blend for a second model that no fit has measured, and that may be the worse of the two.
+
+    It counts as much as the first, or so much less that the first's likeliest option keeps half of its lead over each
+    other one. So it makes an answer more or less sure, and never changes it.
+    """
+    likeliest_option = first.index(max(first))
+    weight = 0.5
+    for option in range(len(first)):
+        if option == likeliest_option:
+            continue
+        first_lead = first[likeliest_option] - first[option]
+        second_lead = second[likeliest_option] - second[option]
+        if first_lead < _LEAST_LEAD:
+            weight = 0.0
+        elif second_lead < 0:
+            weight = min(weight, first_lead / (first_lead - second_lead) / 2)
+    return Blend(first=1 - weight, second=weight)
 
 
 def second_window(prompt: Prompt, window: Sequence[Original]) -> list[Segment]:
