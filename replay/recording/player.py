@@ -114,7 +114,7 @@ class Player:
         if self._choices.escalate_model and task.escalate is not None:
             second_model = replace(task.escalate.model, path=self._choices.escalate_model, revision=None)
             task = replace(task, escalate=replace(task.escalate, model=second_model))
-        return LoadedTask(task, self._engines, fitted)
+        return LoadedTask(task, self._engines, fitted, is_recorded=self._choices.task is None)
 
     def play(self) -> Iterator[Played]:
         """Yields the chosen events once they are decided, in the recording's order unless they are shuffled."""

@@ -23,13 +23,21 @@ class LoadedTask:
     Last, `fact_answerer` gives the answers that were fitted to facts, if there are any.
     """
 
-    def __init__(self, task: Task, engines: EnginePool, fitted_file: bytes | None = None) -> None:
-        """`fitted_file` stands in for the one that the task names."""
+    def __init__(
+        self, task: Task, engines: EnginePool, fitted_file: bytes | None = None, is_recorded: bool = False
+    ) -> None:
+        """`fitted_file` stands in for the one that the task names.
+
+        A task that `is_recorded` has run already, so its questions aren't refused for lacking a fit.
+        """
         self.fitted_file = fitted_file or fitted.read_fitted(task)
         self.task = fitted.with_its_defaults(task, self.fitted_file)
         self._models = open_models(self.task)
         self._remembers = engines.settings.remembers_answers
         self.fitted = fitted.decode(self.fitted_file, self._models)
+        if not is_recorded:  # This comes before any weights are loaded.
+            for model, readouts in zip(self._models, self.fitted.readouts_by_stage, strict=False):
+                model.prompt.check_unfitted(questions_without_head(self.task, readouts))
         self.stages = _load_stages(self._models, self.fitted.readouts_by_stage, engines)
         self._assemble(self.fitted.blends, self.fitted.trees)
         for stage in self.stages:
@@ -123,8 +131,6 @@ def _load_stages(
     models: list[ModelFiles], readouts_by_stage: list[dict[str, fitted.Readout]], engines: EnginePool
 ) -> list[Stage]:
     stages = list(zip(models, readouts_by_stage, strict=False))
-    for model, readouts in stages:  # before any weights are loaded
-        model.prompt.check_unfitted(questions_without_head(model.prompt.task, readouts))
 
     # Language models divide the KV cache's memory. Encoders need none, and load first, since on a GPU that cache
     # takes what is free.

@@ -29,8 +29,11 @@ QUESTIONS = {
     "upset": {"type": "noul", "instructions": "Upset?", "scope": "event"},
     "urgency": {"type": "score", "instructions": "Urgent?", "criteria": ["low", "mid", "high"]},
 }
-# An encoder needs to be told what yes and no stand for.
-DESCRIBED = QUESTIONS | {"upset": QUESTIONS["upset"] | {"criteria": {"true": "angry", "false": "calm"}}}
+# An encoder needs to be told what yes and no stand for, and what each level does.
+DESCRIBED = QUESTIONS | {
+    "upset": QUESTIONS["upset"] | {"criteria": {"true": "angry", "false": "calm"}},
+    "urgency": QUESTIONS["urgency"] | {"criteria": ["it can wait", "in a day", "do it now"]},
+}
 
 
 def write_tokenizer(folder, template=CHATML, special=(), words=WORDS, pattern=None):

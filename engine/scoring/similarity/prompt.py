@@ -13,10 +13,11 @@ from riparian.engine.checkpoint.tokenizer import Segment, Tokens
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.models.frames import FrameStore, frame_tokens
 from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt, ShownInput, Wording, text_within
+from riparian.engine.scoring.similarity.descriptions import undescribed
 from riparian.kernels.protocol import Floats
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError, RiparianError, Unanswerable
-from riparian.schemas.task import Noul, Task
+from riparian.schemas.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -123,13 +124,7 @@ class SimilarityPrompt(Prompt):
 
     def check_unfitted(self, questions: Collection[str]) -> None:
         for name in questions:
-            question = self.task.questions[name]
-            if isinstance(question, Noul) and not all(question.options.values()):
-                cause = (
-                    "an encoder doesn't read the question, and compares each event with what yes and no stand for. "
-                    'Describe both, as in criteria = { true = "an advert", false = "a personal message" }, '
-                    "or run `riparian fit` on labelled events."
-                )
+            if (cause := undescribed(self.task.questions[name])) is not None:
                 raise Unanswerable(self.task.name, cause, question=name)
             first_options: dict[Tokens, str] = {}
             for option, tokens in self.options[name].items():
