@@ -125,7 +125,7 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The result for one record. It has `answers` only if its `status` is `ok`.
 
     `time` is the event's. `triggers` has those that it fired or cleared, and `fields` what the task carries over.
-    `facts_cut_short` names the facts whose `within` reaches past the events that the key's history holds.
+    `facts_cut_short` names the facts that needed more than the key's history holds.
     """
 
     schema: Literal[1]

@@ -51,6 +51,15 @@ class Fact(Table, frozen=True, kw_only=True):
             duration_ms(self.within, "within")
 
     @property
+    def within_ms(self) -> float | None:
+        return None if self.within is None else duration_ms(self.within, "within")
+
+    @property
+    def covers_all_events(self) -> bool:
+        """Whether it sums up a key's events however old they are."""
+        return self.op in _WITH_WITHIN and self.within is None
+
+    @property
     def needs_time(self) -> bool:
         return self.within is not None or self.op == "since_last"
 

@@ -32,7 +32,8 @@ GONE = "whose window or history is gone"
 
 _TABLES = """
     CREATE TABLE decisions (
-        part, at, item, task, key, fingerprint, edition, number, history, is_duplicate, states_before, json
+        part, at, item, task, key, fingerprint, edition, number, history, needed, was_counted, is_duplicate,
+        states_before, json
     );
     CREATE INDEX by_place ON decisions (part, at);
     CREATE INDEX by_key ON decisions (part, task, key, at);
@@ -61,6 +62,8 @@ class _Row(NamedTuple):
     edition: str
     number: int | None  # of its event, among those of its key
     history: int | None  # how many events its key's history had taken before it
+    needed: int | None  # of those, the most that its facts depend on
+    was_counted: bool  # It was among them.
     is_duplicate: bool
     states_before: bytes  # of its key's triggers, as JSON
     json: bytes
@@ -123,6 +126,8 @@ class Recorder:
                 edition=facts.edition,
                 number=None if decision.window is None else decision.window.last,
                 history=facts.history,
+                needed=facts.needed,
+                was_counted=facts.was_counted or decision.reason == "duplicate",
                 is_duplicate=decision.reason == "duplicate",
                 states_before=msgspec.json.encode(facts.before),
                 json=json,
@@ -208,8 +213,8 @@ def _events_in_window(row: _Row, known: KnownTask) -> int:
 
 def _events_in_history(row: _Row, known: KnownTask) -> int:
     """Returns how many earlier events the facts of a decision's whole window depend on."""
-    size = (known.task.history or History()).size or 100
-    return min(row.history or 0, _events_in_window(row, known) + size)
+    needed = row.needed or (known.task.history or History()).size or 0
+    return min(row.history or 0, _events_in_window(row, known) + needed)
 
 
 def _pixels_of(record: Record, known: KnownTask) -> str | None:
@@ -261,7 +266,7 @@ class _Streams:
         if kept is None or kept.stop != earlier_events:
             entry.begins_history = kept is not None
             kept = range(earlier_events, earlier_events)
-        self._in_history[stream] = kept if row.is_duplicate else range(kept.start, kept.stop + 1)
+        self._in_history[stream] = kept if row.was_counted else range(kept.start, kept.stop + 1)
         return len(kept)
 
     def note_triggers(self, row: _Row, entry: EventEntry) -> None:

@@ -44,7 +44,7 @@ def is_judged(decision: Decision, refusal: Failure | None = None) -> bool:
         return decision.status == "ok" or decision.reason in ("empty", "duplicate")
     if decision.error.code == "too_large":
         return not _outgrew_its_topic(decision, refusal)
-    return decision.error.code not in ("engine_failure", "invalid_answer", "no_route")
+    return decision.error.code not in ("engine_failure", "invalid_answer", "no_route", "unkeyed_message")
 
 
 def _outgrew_its_topic(decision: Decision, refusal: Failure | None) -> bool:

@@ -11,13 +11,12 @@ from riparian.schemas.limits import MAX_CARRIED_BYTES
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.decoding import label_fields
 from riparian.stream_worker.events.facts import Facts
-from riparian.stream_worker.events.fields import column_name, lookup
+from riparian.stream_worker.events.fields import column_name, listed, lookup
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import PLAUSIBLE_MS
 
 log = logging.getLogger(__name__)
 
-_EVENT_FIELDS = frozenset(Event.__struct_fields__)
 _WRAPPER_LEVELS = 2  # as in a search engine's hits.hits
 
 
@@ -39,9 +38,7 @@ class Cautions:
         if not isinstance(content, dict) or mapping.state is not None:
             return
         self._check_hidden_as_labels(record, content, mapping)
-        if "state" in content:
-            self._check_hidden_by_state(record, content, mapping)
-        else:
+        if "state" not in content:
             self._check_wrapper(record, content)
 
     def check_key_and_time(self, record: Record, event: Event, time_ms: int | None) -> None:
@@ -49,7 +46,7 @@ class Cautions:
         mapping = self._task.input
         if event.key is None and mapping.key:
             sharing = "share one window" if self._task.window else "count as one key"
-            self._warn("key", record, f"has no {_listed(mapping.key_paths)}; events without a key {sharing}")
+            self._warn("key", record, f"has no {listed(mapping.key_paths)}; events without a key {sharing}")
         if not self._durations:
             return
         duration = " and ".join(self._durations)
@@ -90,29 +87,14 @@ class Cautions:
     def check_carried(self, record: Record, found: dict[str, Any], carried: dict[str, Any]) -> None:
         """Warns if a field to be carried is missing, or too large."""
         if len(found) < len(self._carried) and "no carry" not in self._given:
-            names = _listed([path for path in self._carried if path not in found])
+            names = listed([path for path in self._carried if path not in found])
             self._warn("no carry", record, f"has no {names} to carry")
         if len(carried) < len(found):
-            names = _listed([path for path in found if path not in carried])
+            names = listed([path for path in found if path not in carried])
             self._warn(
                 "carry",
                 record,
                 f"has too much to carry, so {names} is left out. The limit is {MAX_CARRIED_BYTES >> 10} KiB.",
-            )
-
-    def _check_hidden_by_state(self, record: Record, content: dict[str, Any], mapping: Input) -> None:
-        if "state" in self._given or content.keys() <= _EVENT_FIELDS:
-            return
-        paths = [mapping.id, *mapping.key_paths, mapping.time, mapping.image, *mapping.labels.values()]
-        paths += [*self._task.fact_fields, *self._carried]
-        read = {column_name(name) for path in paths if path for name in (path, path.partition(".")[0])}
-        others = [name for name in content if name not in _EVENT_FIELDS and not name.startswith("labels.")]
-        if hidden := [name for name in others if column_name(name) not in read]:
-            self._warn(
-                "state",
-                record,
-                f'has a field "state", so only that is judged, and not {_listed(hidden)}. To judge others, list them '
-                "under [input] state. Name a column of labels labels.QUESTION.",
             )
 
     def _check_hidden_as_labels(self, record: Record, content: dict[str, Any], mapping: Input) -> None:
@@ -132,7 +114,7 @@ class Cautions:
                 self._warn(
                     "labels",
                     record,
-                    f"has {_listed(strangers)}, which names no question. Labels are hidden from the model: to judge "
+                    f"has {listed(strangers)}, which names no question. Labels are hidden from the model: to judge "
                     "this field too, list it under [input] state.",
                 )
 
@@ -141,7 +123,7 @@ class Cautions:
             self._warn(
                 "wrapper",
                 record,
-                f"is judged as one event, though {_listed([path])} is a list of {len(lookup(content, path))} objects. "
+                f"is judged as one event, though {listed([path])} is a list of {len(lookup(content, path))} objects. "
                 "If those are the events, name the list under [input] each.",
             )
 
@@ -159,8 +141,3 @@ def _list_of_objects(content: dict[str, Any], levels: int) -> str | None:
         if isinstance(value, dict) and levels > 1 and (inner := _list_of_objects(value, levels - 1)):
             return f"{name}.{inner}"
     return None
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(f'"{name[:60]}"' for name in names[:5])
-    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"

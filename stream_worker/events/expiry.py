@@ -1,4 +1,4 @@
-"""The rule by which a gap in a key's times begins a new window."""
+"""The rules by which a gap in a key's times begins a new window, and by which a stream's time moves on."""
 
 from typing import NamedTuple
 
@@ -38,3 +38,24 @@ class KeyTimes(NamedTuple):
 
 
 NO_TIMES = KeyTimes()
+
+_DAY_MS = 86_400_000
+
+
+class StreamClock(NamedTuple):
+    """How far a stream's times have got, in milliseconds. It goes by the events of all keys, and never runs back."""
+
+    now_ms: int | None = None  # the latest time that two events in a row have reached, so one wrong time moves nothing
+    previous_ms: int | None = None
+
+    def including(self, time_ms: int | None, sent_ms: int | None) -> "StreamClock":
+        """Returns the clock after one more event. One that is dated long after it was sent has a wrong time."""
+        if time_ms is None or (sent_ms is not None and time_ms > sent_ms + _DAY_MS):
+            return self
+        if self.previous_ms is None:
+            return StreamClock(None, time_ms)
+        reached_ms = min(time_ms, self.previous_ms)
+        return StreamClock(reached_ms if self.now_ms is None else max(self.now_ms, reached_ms), time_ms)
+
+
+NO_CLOCK = StreamClock()

@@ -4,24 +4,20 @@ Sums are rounded once, from their exact value, and the rest is comparisons and s
 bits on every machine. Nothing is carried from one event's facts to the next, so a wrong event spoils none for good.
 """
 
-import logging
 import re
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import fsum, isnan
 from statistics import median
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from riparian.engine.scoring.fingerprint import history_basis
-from riparian.schemas.durations import duration_ms
-from riparian.schemas.facts import Fact, FactValues, History
+import numpy as np
+from numpy.typing import NDArray
+
+from riparian.schemas.facts import Fact, FactValues
+from riparian.schemas.limits import RECENT_EVENTS
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.fields import scalar_text
-from riparian.stream_worker.events.history import IDS, TIMES, KeyHistory, name_cell, number_cell
-
-log = logging.getLogger(__name__)
-
-_Cell = TypeVar("_Cell")
+from riparian.stream_worker.events.history import NAMES_OF, NUMBERS_OF, TIMES, KeyHistory
 
 _DECIMAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
 _LONGEST_NUMBER = 100  # in characters
@@ -39,7 +35,7 @@ class Facts(NamedTuple):
     """The facts of one event."""
 
     values: FactValues
-    cut_short: list[str]  # those whose `within` reaches past the history
+    cut_short: list[str]  # those that needed more than the history holds
     unreadable: list[str]  # those that are null because the event lacks their field or its time
     is_late: bool = False  # the event before it has a later time
 
@@ -49,9 +45,11 @@ class _Plan(NamedTuple):
 
     name: str
     op: str
+    field: str | None
     column: str  # that holds its field
     within_ms: float | None
     needs_time: bool
+    read: Callable[[object], object]  # gives its field's value, or None
 
 
 def read_number(value: object) -> float | None:
@@ -72,149 +70,105 @@ def read_name(value: object) -> str | None:
     return scalar_text(value).strip() or None
 
 
-def _column(fact: Fact) -> str:
+def column_of(fact: Fact) -> str:
     if fact.field is None:
         return TIMES
-    return f"numbers of {fact.field}" if fact.reads_number else f"names of {fact.field}"
-
-
-def _within_ms(fact: Fact) -> float | None:
-    return None if fact.within is None else duration_ms(fact.within, "within")
+    return (NUMBERS_OF if fact.reads_number else NAMES_OF) + fact.field
 
 
 class FactRule:
-    """How one task keeps histories and computes facts."""
+    """Computes one task's facts."""
 
     def __init__(self, task: Task) -> None:
-        facts = task.facts or {}
-        history = task.history or History()
-        self.size = history.size or 100
-        self.dedupe = bool(history.dedupe)
-        self.max_keys = task.max_keys
-        self.keeps_history = task.keeps_history
-        self.paths = list(dict.fromkeys(fact.field for fact in facts.values() if fact.field is not None))
-        self._plans = [
-            _Plan(name, fact.op, _column(fact), _within_ms(fact), fact.needs_time) for name, fact in facts.items()
-        ]
-        self._number_paths = {_column(fact): fact.field for fact in facts.values() if fact.field and fact.reads_number}
-        self._name_paths = {_column(f): f.field for f in facts.values() if f.field and not f.reads_number}
-        columns = [_column(fact) for fact in facts.values() if fact.op != "value" and fact.field is not None]
-        columns.append(TIMES)  # It is kept even if nothing needs it yet, because it also counts the events.
-        if self.dedupe:
-            columns.append(IDS)
-        self._empty = KeyHistory(history_basis(task), 0, None, dict.fromkeys(columns, b""))
-        self._told: set[str] = set()
+        self.paths = list(dict.fromkeys(task.fact_fields))
+        self._is_sized = task.history is not None and task.history.size is not None
+        self._plans = []
+        for name, fact in (task.facts or {}).items():
+            read = read_number if fact.reads_number else read_name
+            self._plans.append(_Plan(name, fact.op, fact.field, column_of(fact), fact.within_ms, fact.needs_time, read))
 
-    def continued(self, stored: KeyHistory | None) -> KeyHistory:
-        """Returns a key's history with every column that these facts need, or an empty one if it can't go on."""
-        if stored is None:
-            return self._empty
-        if stored.basis != self._empty.basis:
-            self._tell_once("each key's history begins again, because [input] has another key or time")
-            return self._empty
-        if stored.columns.keys() >= self._empty.columns.keys():
-            return stored
-        columns = dict(stored.columns)
-        for column in self._empty.columns.keys() - columns.keys():
-            self._tell_once(f"the histories lack the {column} of their earlier events, which count as missing")
-            missing = number_cell(None) if column in self._number_paths else name_cell(None)
-            columns[column] = missing * len(stored.numbers(TIMES))
-        return stored._replace(columns=columns)
-
-    def _tell_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            log.warning("%s", message)
-
-    def is_duplicate(self, history: KeyHistory, event_id: str | None) -> bool:
-        return self.dedupe and history.has(IDS, name_cell(event_id))
-
-    def add(
-        self, earlier: KeyHistory, fields: dict[str, Any], time_ms: int | None, event_id: str | None
-    ) -> tuple[KeyHistory, Facts]:
-        """Returns the history with one more event, and that event's facts."""
-        own: dict[str, Any] = {TIMES: time_ms}  # by column
-        cells = {TIMES: number_cell(time_ms)}
-        for column, path in self._number_paths.items():
-            own[column] = read_number(fields.get(path))
-            cells[column] = number_cell(own[column])
-        for column, path in self._name_paths.items():
-            own[column] = read_name(fields.get(path))
-            cells[column] = name_cell(own[column])
-        if self.dedupe:
-            cells[IDS] = name_cell(event_id)
-        history = earlier.with_event({column: cells[column] for column in self._empty.columns}, self.size)
-
-        view = _View(history)
-        facts = Facts({}, [], [], view.is_late)
+    def facts(self, fields: Mapping[str, Any], time_ms: int | None, history: KeyHistory | None) -> Facts:
+        """Returns the facts of an event, which is the newest of `history`. Only `value` needs no history."""
+        view = None if history is None else _View(history, self._is_sized)
+        facts = Facts({}, [], [], view is not None and view.is_late)
         for plan in self._plans:
-            name, op, column, within_ms, needs_time = plan
-            if (needs_time and time_ms is None) or (column != TIMES and own[column] is None):
-                facts.values[name] = None
-                facts.unreadable.append(name)
-            elif op == "value":
-                facts.values[name] = own[column]
+            own: Any = None if plan.field is None else plan.read(fields.get(plan.field))
+            if (plan.needs_time and time_ms is None) or (plan.field is not None and own is None):
+                facts.values[plan.name] = None
+                facts.unreadable.append(plan.name)
+            elif plan.op == "value":
+                facts.values[plan.name] = own
             else:
-                facts.values[name] = view.value_of(plan)
-                if within_ms is not None and view.has_forgotten_within(within_ms):
-                    facts.cut_short.append(name)
-        return history, facts
+                assert view is not None
+                facts.values[plan.name] = value = view.value_of(plan)
+                if view.is_cut_short(plan, value):
+                    facts.cut_short.append(plan.name)
+        return facts
 
 
 class _View:
     """Reads a history whose newest event is the one being judged. That event has all that the facts asked for need."""
 
-    def __init__(self, history: KeyHistory) -> None:
+    def __init__(self, history: KeyHistory, is_sized: bool) -> None:
+        """If the task has `[history] size`, its facts mean those last events, and no earlier ones."""
         self._history = history
-        self._numbers: dict[str, list[float]] = {}
+        self._is_sized = is_sized
         self._times = history.numbers(TIMES)
-        self._is_in_order = not isnan(sum(self._times)) and self._times == sorted(self._times)
-        self.is_late = len(self._times) > 1 and self._times[-1] < self._times[-2]
+        self._now = float(self._times[-1])
+        self._rows_within: dict[float, NDArray[np.bool_]] = {}
+        self.is_late = len(self._times) > 1 and self._now < float(self._times[-2])
 
     def value_of(self, plan: _Plan) -> bool | int | float | None:
-        _, op, column, within_ms, _ = plan
-        if op in _SUMMARIES:
-            return _SUMMARIES[op](_present(self._within(self._column(column), within_ms)))
-        if op == "count":
-            return len(self._within(self._times, within_ms))
-        if op == "distinct":
-            return len(set(self._within(self._history.names(column), within_ms)) - {0})
-        if op == "since_last":
+        history = self._history
+        if plan.op in _SUMMARIES:
+            return _SUMMARIES[plan.op](_present(self._within(history.numbers(plan.column), plan.within_ms).tolist()))
+        if plan.op == "count":
+            return len(self._within(self._times, plan.within_ms))
+        if plan.op == "distinct":
+            return len(set(self._within(history.cells(plan.column), plan.within_ms).tolist()) - {0})
+        if plan.op == "since_last":
             return self._since_last()
-        if op == "is_new":
-            *earlier, own = self._history.names(column)
-            return own not in earlier if any(earlier) else None
-        return self._ratio_to_median(column)
+        if plan.op == "is_new":
+            return self._is_new(plan.column)
+        return self._ratio_to_median(plan.column)
 
-    def has_forgotten_within(self, within_ms: float) -> bool:
-        forgotten_ms = self._history.forgotten_ms
-        return forgotten_ms is not None and forgotten_ms >= self._times[-1] - within_ms
+    def is_cut_short(self, plan: _Plan, value: object) -> bool:
+        """Returns whether something that was forgotten could have changed a fact's value."""
+        history = self._history
+        if plan.within_ms is not None:
+            return history.forgotten_ms is not None and history.forgotten_ms >= self._now - plan.within_ms
+        if self._is_sized or plan.op in ("since_last", "ratio_to_median"):
+            return False
+        if plan.op == "is_new":
+            return value is True and not history.older_names[plan.column].is_whole
+        return history.taken > history.rows.length
 
-    def _column(self, column: str) -> list[float]:
-        if column not in self._numbers:
-            self._numbers[column] = self._history.numbers(column)
-        return self._numbers[column]
-
-    def _within(self, cells: list[_Cell], within_ms: float | None) -> list[_Cell]:
+    def _within(self, cells: NDArray[Any], within_ms: float | None) -> NDArray[Any]:
         """Returns the cells of the newest event, and of those that are at most `within_ms` before it and not after."""
         if within_ms is None:
             return cells
-        now = self._times[-1]
-        since = now - within_ms
-        if self._is_in_order:
-            return cells[bisect_left(self._times, since) :]
-        return [cell for cell, time in zip(cells, self._times, strict=True) if since <= time <= now]
+        if within_ms not in self._rows_within:
+            self._rows_within[within_ms] = (self._times >= self._now - within_ms) & (self._times <= self._now)
+        return cells[self._rows_within[within_ms]]
 
     def _since_last(self) -> float | None:
-        now = self._times[-1]
-        before = self._times[-2:-1] if self._is_in_order else [time for time in self._times[:-1] if time <= now]
-        return (now - max(before)) / 1000 if before else None
+        earlier = self._times[:-1]
+        before = earlier[earlier <= self._now]
+        return (self._now - float(before.max())) / 1000 if len(before) else None
+
+    def _is_new(self, column: str) -> bool | None:
+        names = self._history.cells(column)
+        earlier = names[:-1]
+        if not self._is_sized:
+            earlier = np.concatenate([self._history.older_names[column].rows.column(0), earlier])
+        return names[-1] not in earlier if earlier.any() else None
 
     def _ratio_to_median(self, column: str) -> float | None:
-        numbers = self._column(column)
-        earlier = _present(numbers[:-1])
+        numbers = self._history.numbers(column)
+        *earlier, own = (numbers if self._is_sized else numbers[-RECENT_EVENTS:]).tolist()
+        earlier = _present(earlier)
         usual = median(earlier) if earlier else 0.0
-        return numbers[-1] / usual if abs(usual) >= _SMALLEST else None
+        return float(own / usual) if abs(usual) >= _SMALLEST else None
 
 
 def _present(numbers: list[float]) -> list[float]:

@@ -95,3 +95,9 @@ def scalar_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def listed(names: list[str]) -> str:
+    """Returns a few fields' names for a message."""
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:5])
+    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"

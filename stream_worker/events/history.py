@@ -1,75 +1,128 @@
-"""Keeps what facts need of each key's last events: a few columns of eight bytes an event, and nothing else."""
+"""Keeps what facts need of each key's last events: a row of eight-byte cells for each event, and nothing else."""
 
 import hashlib
 import math
 import struct
-from array import array
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 TIMES = "times"  # the column of the events' times, in milliseconds
+EVENTS = "events"  # the column of the digests of their ids and contents
 IDS = "ids"
+NUMBERS_OF = "numbers of "  # These two begin the name of a field's column.
+NAMES_OF = "names of "
+CELL_BYTES = 8
 
 _NUMBER = struct.Struct("=d")
-_CELL_BYTES = _NUMBER.size
-_NO_NUMBER = _NUMBER.pack(math.nan)
-_NO_NAME = bytes(_CELL_BYTES)
+_CELL = struct.Struct("=q")
 
 
-def number_cell(number: float | None) -> bytes:
-    return _NO_NUMBER if number is None else _NUMBER.pack(number)
+def number_cell(number: float | None) -> int:
+    """Returns a number's bits. A missing one is NaN."""
+    cell: int = _CELL.unpack(_NUMBER.pack(math.nan if number is None else number))[0]
+    return cell
 
 
-def name_cell(name: str | None) -> bytes:
-    """Returns a digest that stands for a name, which facts only ever compare with others."""
-    if name is None:
-        return _NO_NAME
-    return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=_CELL_BYTES).digest()
+def name_cell(name: str | None) -> int:
+    """Returns a digest that stands for a name, which facts only ever compare with others. A missing one is 0."""
+    return 0 if name is None else digest_cell(name.encode(errors="surrogatepass"))
+
+
+def digest_cell(data: bytes) -> int:
+    cell: int = _CELL.unpack(hashlib.blake2b(data, digest_size=CELL_BYTES).digest())[0]
+    return cell
+
+
+_NO_NUMBER = number_cell(None)
+
+
+def missing_cell(column: str) -> int:
+    return _NO_NUMBER if column == TIMES or column.startswith(NUMBERS_OF) else 0
+
+
+class Rows(NamedTuple):
+    """A stretch of a table's rows. Its cells never change, so any thread may read it.
+
+    Every event on its way to a commit holds its key's history as it was then. Those share one buffer, in which a new
+    row goes after all that they see. So only a key's newest rows may be `appended` to.
+    """
+
+    buffer: NDArray[np.int64]
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, cells: NDArray[np.int64]) -> "Rows":
+        return cls(cells, 0, len(cells))
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    def column(self, index: int) -> NDArray[np.int64]:
+        return self.buffer[self.start : self.end, index]
+
+    def appended(self, row: Sequence[int]) -> "Rows":
+        buffer, start, end = self
+        if end == len(buffer):
+            start, end = 0, self.length
+            buffer = np.empty((end + end // 4 + 2, len(row)), np.int64)
+            buffer[:end] = self.buffer[self.start : self.end]
+        buffer[end] = row
+        return Rows(buffer, start, end + 1)
+
+    def without_first(self, count: int) -> "Rows":
+        return Rows(self.buffer, self.start + count, self.end)
+
+
+class OlderNames(NamedTuple):
+    """The different names that one column had in the events that a history has forgotten, which `is_new` needs."""
+
+    rows: Rows  # of one cell each, oldest first
+    is_whole: bool  # None has been forgotten in turn.
 
 
 class KeyHistory(NamedTuple):
-    """The last events of one key, in the order in which they came. It never changes, so any thread may read it."""
+    """The last events of one key, in the order in which they came."""
 
-    basis: str  # of the key and the time by which the events were read
+    basis: str  # of the key by which the events were read
     taken: int  # how many events it has had, the forgotten ones too
     forgotten_ms: float | None  # the latest time of those that were forgotten
-    columns: dict[str, bytes]
+    columns: Mapping[str, int]  # each one's place in a row
+    rows: Rows
+    older_names: Mapping[str, OlderNames]  # by column
 
-    def numbers(self, column: str) -> list[float]:
-        """Returns a column's numbers, with NaN for those that were missing."""
-        return array("d", self.columns[column]).tolist()
+    def cells(self, column: str) -> NDArray[np.int64]:
+        return self.rows.column(self.columns[column])
 
-    def names(self, column: str) -> list[int]:
-        """Returns a column's digests, with 0 for the names that were missing."""
-        return array("q", self.columns[column]).tolist()
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        return self.cells(column).view(np.float64)
 
-    def has(self, column: str, cell: bytes) -> bool:
-        cells = self.columns[column]
-        at = cells.find(cell)
-        while at > 0 and at % _CELL_BYTES:  # It lay across two cells.
-            at = cells.find(cell, at + 1)
-        return at >= 0
+    def find(self, column: str, cell: int) -> int | None:
+        """Returns the first row that has this cell, if one does."""
+        (found,) = (self.cells(column) == cell).nonzero()
+        return int(found[0]) if len(found) else None
 
-    def with_event(self, cells: Mapping[str, bytes], size: int) -> "KeyHistory":
-        """Returns the history after one more event. It has only the columns of `cells`, and at most `size` events."""
-        length = size * _CELL_BYTES
-        forgotten_ms = self.forgotten_ms
-        if len(self.columns[TIMES]) >= length:
-            (departing_ms,) = _NUMBER.unpack_from(self.columns[TIMES], len(self.columns[TIMES]) - length)
-            if not math.isnan(departing_ms) and (forgotten_ms is None or departing_ms > forgotten_ms):
-                forgotten_ms = departing_ms
-            (now_ms,) = _NUMBER.unpack(cells[TIMES])
-            if forgotten_ms is not None and forgotten_ms > now_ms:  # A time from the future mustn't stay for ever.
-                forgotten_ms = now_ms
-        columns = {column: (self.columns[column] + cell)[-length:] for column, cell in cells.items()}
-        return KeyHistory(self.basis, self.taken + 1, forgotten_ms, columns)
+    def up_to(self, row: int) -> "KeyHistory":
+        """Returns the history without the events after this row. It is only for reading."""
+        later = self.rows.length - row - 1
+        return self._replace(taken=self.taken - later, rows=self.rows._replace(end=self.rows.end - later))
+
+
+def table_of(columns: Mapping[str, NDArray[np.int64]]) -> tuple[dict[str, int], Rows]:
+    """Returns the `columns` and the `rows` of a history with these cells."""
+    places = {column: place for place, column in enumerate(columns)}
+    return places, Rows.of(np.column_stack(list(columns.values())))
 
 
 class HistoryChange(NamedTuple):
     """What one event did to the histories of its stream."""
 
-    history: KeyHistory | None  # of its key; None if that has none any more
+    history: KeyHistory  # of its key
     forgotten_keys: tuple[str | None, ...] = ()  # to make room
 
 
@@ -91,8 +144,8 @@ class Histories:
             forgotten_keys.append(self._by_key.popitem(last=False)[0])
         return HistoryChange(history, tuple(forgotten_keys))
 
-    def drop(self, key: str | None) -> HistoryChange | None:
-        return None if self._by_key.pop(key, None) is None else HistoryChange(None)
+    def drop(self, key: str | None) -> None:
+        self._by_key.pop(key, None)
 
     def restore(self, key: str | None, history: KeyHistory, place: tuple[int, int] | None) -> None:
         """Takes a stored history. Keys come in the order last seen. Events up to `place` may come a second time."""

@@ -39,7 +39,9 @@ class Record(msgspec.Struct, kw_only=True):
     created_ms: int | None = None  # by the producer's clock
     headers: Sequence[tuple[str, bytes | None]] = ()
     item: Item | None = None  # set if the event is one of several in `value`
-    is_resent: bool = False  # it is a dead letter that was sent again, and so no duplicate
+    is_row: bool = False  # it is from a table, whose other rows have the same fields
+    is_scattered: bool = False  # it has no Kafka key, and its topic has several partitions
+    is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it
     received: float = msgspec.field(default_factory=perf_counter)
 

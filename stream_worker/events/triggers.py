@@ -9,6 +9,10 @@ from riparian.schemas.decision import Decision, probabilities_of
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
+from riparian.stream_worker.events.losses import Loss
+
+# After so many events in a row that would clear a trigger, no wrong times can keep it on.
+_LONGEST_LATE_STREAK = 1000
 
 
 def step(
@@ -16,33 +20,61 @@ def step(
 ) -> tuple[TriggerState, Change | None]:
     """Returns a trigger's state after one more event of a key, and the change to report."""
     off = TriggerState(state.question, state.option)
-    on = TriggerState(state.question, state.option, is_on=True)
     if state.is_on and trigger.clear_below is not None:
         if probability >= trigger.clear_below:
-            return on, None
-        since_ms = time_ms if state.since_ms is None else state.since_ms
-        calming = replace(on, streak=state.streak + 1, since_ms=since_ms)
-        if _has_been_calm_long_enough(trigger, calming, time_ms):
-            return off, "cleared"
-        return calming, None
+            return replace(off, is_on=True, alarm_ms=_alarm_times(state, time_ms)), None
+        calming, is_calm = _after_calm_event(trigger, state, time_ms)
+        return (off, "cleared") if is_calm else (calming, None)
 
     if probability <= trigger.above:
         return off, None
     streak = 1 if state.is_on else state.streak + 1  # It is on only if an edit has just removed `clear_below`.
-    if streak < trigger.after:
-        return replace(off, streak=streak), None
     if trigger.clear_below is None:
-        return replace(off, streak=trigger.after - 1), "fired"
-    return on, "fired"
+        return replace(off, streak=min(streak, trigger.after - 1)), "fired" if streak >= trigger.after else None
+    alarmed = replace(off, alarm_ms=_alarm_times(state, time_ms))
+    if streak < trigger.after:
+        return replace(alarmed, streak=streak), None
+    return replace(alarmed, is_on=True), "fired"
 
 
-def _has_been_calm_long_enough(trigger: Trigger, state: TriggerState, time_ms: int | None) -> bool:
+def _alarm_times(state: TriggerState, time_ms: int | None) -> tuple[int, ...]:
+    return state.alarm_ms if time_ms is None else tuple(sorted((*state.alarm_ms, time_ms))[-2:])
+
+
+def _after_calm_event(trigger: Trigger, state: TriggerState, time_ms: int | None) -> tuple[TriggerState, bool]:
+    """Returns the state of a trigger that is on after an event under `clear_below`, and whether that clears it.
+
+    An event from before the last alarm is late, and says nothing about the time after it. But that alarm's time may be
+    the wrong one. So late events in a row count by themselves, as long as no second alarm is after them too.
+    """
+    # A state of the first release has no alarm times, and its streak began after the last alarm.
+    alarm_ms = state.alarm_ms or (() if state.since_ms is None else (state.since_ms,))
+    later_alarms = 0 if time_ms is None else sum(alarm > time_ms for alarm in alarm_ms)
+    if later_alarms == 0:
+        since_ms = _earliest(state.since_ms, time_ms)
+        state = replace(state, streak=state.streak + 1, since_ms=since_ms, late_streak=0, late_since_ms=None)
+        return state, _has_lasted(trigger, state.streak, since_ms, time_ms)
+
+    state = replace(state, late_streak=state.late_streak + 1)
+    if later_alarms > 1 and state.late_streak < _LONGEST_LATE_STREAK:
+        return state, False
+    since_ms = _earliest(state.late_since_ms, time_ms)
+    # One event alone is as likely to be wrong as the alarm, so the first of them isn't counted.
+    streak = 0 if state.late_since_ms is None else state.late_streak - 1
+    return replace(state, late_since_ms=since_ms), _has_lasted(trigger, streak, since_ms, time_ms)
+
+
+def _earliest(*times_ms: int | None) -> int | None:
+    return min((time_ms for time_ms in times_ms if time_ms is not None), default=None)
+
+
+def _has_lasted(trigger: Trigger, streak: int, since_ms: int | None, time_ms: int | None) -> bool:
+    """Returns whether a streak of calm events is as long as `clear_after`."""
     if isinstance(trigger.clear_after, int):
-        return state.streak >= trigger.clear_after
-    if time_ms is None or state.since_ms is None:
+        return streak >= trigger.clear_after
+    if time_ms is None or since_ms is None:
         return False
-    # Time counts in both directions, so that one event from the future can't keep a trigger on for ever.
-    return abs(time_ms - state.since_ms) >= duration_ms(trigger.clear_after, "clear_after")
+    return time_ms - since_ms >= duration_ms(trigger.clear_after, "clear_after")
 
 
 class Move(NamedTuple):
@@ -52,6 +84,7 @@ class Move(NamedTuple):
     before: TriggerStates  # of its key
     after: TriggerStates
     forgotten_keys: tuple[str | None, ...] = ()  # to make room
+    losses: tuple[Loss, ...] = ()
 
 
 class Triggers:
@@ -64,15 +97,19 @@ class Triggers:
     def advance(self, task: Task, decision: Decision, time_ms: int | None) -> Move | None:
         """Moves the triggers by a key's next decision. Returns None if the decision is nothing to them."""
         key = decision.key
-        if decision.answers is None or not (task.triggers or key in self._by_key) or self._has_counted(decision):
+        if decision.answers is None or not task.triggers or self._has_counted(decision):
             return None
         before = self._by_key.get(key, {})
         changes: dict[str, Change] = {}
-        after: TriggerStates = {}
-        for name, trigger in (task.triggers or {}).items():
+        # A trigger that an edit has removed stays on, so that it doesn't fire again if the edit is undone.
+        after = {name: state for name, state in before.items() if state.is_on and name not in task.triggers}
+        losses = []
+        for name, trigger in task.triggers.items():
             at_rest = TriggerState(trigger.question, trigger.watched_option)
             state = before.get(name, at_rest)
             if (state.question, state.option) != (at_rest.question, at_rest.option):
+                if state.is_on:
+                    losses.append(Loss("triggers", "edit"))
                 state = at_rest
             probability = probabilities_of(decision.answers[state.question])[state.option]
             state, change = step(trigger, state, probability, time_ms)
@@ -85,7 +122,8 @@ class Triggers:
         forgotten_keys = []
         while len(self._by_key) > task.max_keys:
             forgotten_keys.append(self._by_key.popitem(last=False)[0])
-        return Move(changes, before, after, tuple(forgotten_keys))
+            losses.append(Loss("triggers", "max_keys"))
+        return Move(changes, before, after, tuple(forgotten_keys), tuple(losses))
 
     def _has_counted(self, decision: Decision) -> bool:
         """Returns whether a stored state includes this event. Without transactions, an event may come again."""

@@ -1,9 +1,9 @@
 """Hopping windows. They depend on the log alone: never on the clock, the batch or the cache."""
 
-import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 from riparian.engine.checkpoint.tokenizer import Segment
@@ -12,11 +12,13 @@ from riparian.schemas.decision import WindowRange
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Window
-from riparian.stream_worker.events.expiry import NO_TIMES, KeyTimes
-
-log = logging.getLogger(__name__)
+from riparian.stream_worker.events.expiry import NO_CLOCK, NO_TIMES, KeyTimes, StreamClock
+from riparian.stream_worker.events.losses import Loss
 
 Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events that no window needs any more
+
+_IDLE_EXPIRES = 2  # An idle window is kept this many times `expire`, so that a late event can still continue it.
+_REMOVED_AT_ONCE = 64  # idle windows, for each event. After a jump in time, all at once would be too large a commit.
 
 
 class Content(NamedTuple):
@@ -79,16 +81,6 @@ class WindowRule:
         self.basis = basis
         self.tokenise = tokenise  # for events that were restored from storage, or added by another task
         self.escalates = escalates
-        self._has_told_of_restarts = False
-
-    def tell_of_restarts(self) -> None:
-        if not self._has_told_of_restarts:
-            self._has_told_of_restarts = True
-            log.warning(
-                "the task with the fingerprint %s begins each key's window again, because the task that filled it had "
-                "another [input] or [window], or is not known",
-                self.fingerprint,
-            )
 
 
 @dataclass(slots=True)
@@ -110,7 +102,9 @@ class WindowSnapshot:
     # These are what a transport stores, to restore the window later.
     start: int = 0  # the window's first event, before it was shortened
     times: KeyTimes = NO_TIMES
+    clock: StreamClock = NO_CLOCK
     departed: Departed = ()
+    losses: tuple[Loss, ...] = ()  # the windows among those that were still of use
 
 
 @dataclass(slots=True)
@@ -126,11 +120,13 @@ class _KeyWindow:
     events: tuple[Segment, ...] = ()  # the newest ones, as far back as a window may still reach
     originals: tuple[Original, ...] = ()
     reference: _Reference | None = None
+    idle_since_ms: int | None = None  # the stream's time at its last event
 
     def append(self, rule: WindowRule, event: Segment, content: Content) -> WindowSnapshot:
         newest = self.count
         self.count += 1
-        self.start = window_start(newest, rule.size, rule.hop)
+        # After an edit of `size` or `hop`, it may lack the events from which its window would begin.
+        self.start = max(self.start, window_start(newest, rule.size, rule.hop))
         self.contents = (*self.contents, content)[self.start - self.count :]
         repeated = self._repeated_frame(rule, newest, event, content)
         if repeated is not None:
@@ -151,8 +147,9 @@ class _KeyWindow:
         first = self.count - len(self.events)
         is_shortened = first > self.start
         next_start = None
-        if not is_shortened and self.start + rule.hop <= newest:
-            next_start = rule.hop
+        to_next_hop = rule.hop - self.start % rule.hop
+        if not is_shortened and self.start + to_next_hop <= newest:
+            next_start = to_next_hop
         seen = WindowRange(first, newest, is_shortened)
         snapshot = WindowSnapshot(self.events, seen, next_start, self.originals, start=self.start, times=self.times)
         if repeated is not None:
@@ -176,8 +173,7 @@ class _KeyWindow:
             return self
         try:
             segments = [rule.tokenise(content) for content in self.contents]
-        except EventError as error:
-            log.warning("an earlier event can't be read any more (%s), so its window begins again", error.code)
+        except EventError:
             return None
         first = self.count - len(self.contents)
         window = _KeyWindow(rule.fingerprint, rule.basis, self.start, first, self.times)
@@ -193,56 +189,81 @@ class Windows:
         """Unless they `outlast_tasks`, any other fingerprint begins the count again, as older recordings need."""
         self._outlast_tasks = outlast_tasks
         self._by_key: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # the key seen longest ago comes first
+        self._clock = NO_CLOCK
 
     def add(
-        self, rule: WindowRule, key: str | None, time_ms: int | None, event: Segment, content: Content
+        self,
+        rule: WindowRule,
+        key: str | None,
+        time_ms: int | None,
+        event: Segment,
+        content: Content,
+        sent_ms: int | None = None,
     ) -> WindowSnapshot:
-        """Adds an event to its key's window, and returns what its questions see."""
-        earlier = self._continued(rule, key)
-        window = None
-        if earlier is not None and not earlier.times.is_expired(time_ms, rule.expire_ms):
-            window = earlier.tokenised_for(rule)
+        """Adds an event to its key's window, and returns what its questions see. `sent_ms` is its record's time."""
+        stored = self._by_key.get(key)
+        earlier = stored if stored is not None and self._can_continue(stored, rule) else None
+        is_expired = stored is not None and stored.times.is_expired(time_ms, rule.expire_ms)
+        window = None if earlier is None or is_expired else earlier.tokenised_for(rule)
 
         departed: Departed = ()
+        losses: tuple[Loss, ...] = ()
         went_back = False
+        old_start = 0 if stored is None or window is None else stored.start
         if window is None:
             times = NO_TIMES if earlier is None else earlier.times
             went_back = times.is_after(time_ms)
             departed = self.drop(key)
+            if stored is not None and not is_expired:
+                losses = (Loss("window", "edit"),)
             window = _KeyWindow(rule.fingerprint, rule.basis, times=times)
 
         # It is out of the table while it changes, so Ctrl-C can lose a window but can't leave half of one.
         self._by_key.pop(key, None)
+        if rule.expire_ms is not None:
+            self._clock = self._clock.including(time_ms, sent_ms)
+            departed += self._drop_idle(_IDLE_EXPIRES * rule.expire_ms)
         while len(self._by_key) >= rule.max_keys:
             departed += self.drop(next(iter(self._by_key)))
-        old_start = window.start
+            losses += (Loss("window", "max_keys"),)
         window.times = window.times.including(time_ms, begins_window=window.count == 0)
+        window.idle_since_ms = self._clock.now_ms
         snapshot = window.append(rule, event, content)
         self._by_key[key] = window
 
         if window.start > old_start:
             departed += ((key, range(old_start, window.start)),)
+        snapshot.clock = self._clock
         snapshot.departed = departed
+        snapshot.losses = losses
         snapshot.went_back = went_back
         return snapshot
 
-    def _continued(self, rule: WindowRule, key: str | None) -> _KeyWindow | None:
-        """Returns the key's window, if it has one that this rule's task can continue."""
-        window = self._by_key.get(key)
-        if window is None or window.fingerprint == rule.fingerprint:
-            return window
-        if not self._outlast_tasks:
-            return None
-        if window.basis != rule.basis:
-            rule.tell_of_restarts()
-            return None
-        return window
+    def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:
+        return window.fingerprint == rule.fingerprint or (self._outlast_tasks and window.basis == rule.basis)
+
+    def _drop_idle(self, idle_ms: float) -> Departed:
+        """Drops the windows that the stream has left behind by more than this, so that their events aren't kept.
+
+        The stream's own progress counts too, since a key whose clock is behind the others' may not be idle at all.
+        """
+        now_ms = self._clock.now_ms
+        if now_ms is None:
+            return ()
+        idle_keys = []
+        for key, window in islice(self._by_key.items(), _REMOVED_AT_ONCE):
+            if window.idle_since_ms is not None and now_ms - window.idle_since_ms <= idle_ms:
+                break
+            if window.times.latest_ms is not None and abs(now_ms - window.times.latest_ms) > idle_ms:
+                idle_keys.append(key)
+        return tuple(events for key in idle_keys for events in self.drop(key))
 
     def drop(self, key: str | None) -> Departed:
         window = self._by_key.pop(key, None)
         return () if window is None else ((key, range(window.start, window.count)),)
 
     def clear(self) -> Departed:
+        self._clock = NO_CLOCK
         return tuple(events for key in list(self._by_key) for events in self.drop(key))
 
     def restore(
@@ -253,6 +274,14 @@ class Windows:
         start: int,
         times: KeyTimes,
         contents: Sequence[Content],
+        clock: StreamClock = NO_CLOCK,
     ) -> None:
-        """Takes a stored window, whose events are numbered from `start`. Keys must come in the order last seen."""
-        self._by_key[key] = _KeyWindow(fingerprint, basis, start, start + len(contents), times, tuple(contents))
+        """Takes a stored window, whose events are numbered from `start`. Keys must come in the order last seen.
+
+        `clock` is the stream's, after the window's last event.
+        """
+        window = _KeyWindow(fingerprint, basis, start, start + len(contents), times, tuple(contents))
+        window.idle_since_ms = clock.now_ms
+        self._by_key[key] = window
+        if clock != NO_CLOCK:
+            self._clock = clock

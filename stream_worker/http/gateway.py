@@ -112,7 +112,7 @@ class Gateway:
         self.runner.show([decision])
         seconds_since_decided = time.perf_counter() - job.record.received - decision.latency.total_ms / 1000
         self._metrics.observe([decision], "live", [max(0, seconds_since_decided)])
-        self._metrics.observe_facts(job)
+        self._metrics.observe_state(job)
         # The answers to callers' own questions are left out, because they would make endless labels.
         if job.loaded_task in self._served().loaded_tasks.values():
             self._metrics.observe_answers([decision])

@@ -49,6 +49,8 @@ class EditionFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     edition: str
     before: TriggerStates | None = None  # its key's triggers, if the decision could move them
     history: int | None = None  # how many events its key's history had taken before it
+    needed: int | None = None  # of those, the most that its facts depend on; without it, `[history] size`
+    was_counted: bool = False  # It was among them: a duplicate, or a dead letter that was sent again.
 
 
 def edition_facts(decision: KafkaMessage) -> EditionFacts:

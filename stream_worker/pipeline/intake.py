@@ -23,10 +23,14 @@ from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
 from riparian.stream_worker.events.facts import FactRule, Facts, in_words
 from riparian.stream_worker.events.fields import lookup
-from riparian.stream_worker.events.history import HistoryChange
+from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHistory
+from riparian.stream_worker.events.history_rule import HistoryRule
+from riparian.stream_worker.events.identity import Identity, identity_of
+from riparian.stream_worker.events.losses import Loss, Losses
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.events.refusals import Refusals, UnfitTable
 from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.events.times import read_ms
 from riparian.stream_worker.events.windows import Content, Original, WindowRule, Windows, WindowSnapshot
@@ -43,6 +47,14 @@ class Skipped(NamedTuple):
     reason: str
 
 
+class HistoryPosition(NamedTuple):
+    """Where an event stands in its key's history."""
+
+    earlier_events: int  # that the history had taken
+    needed_events: int  # of those, the most that its facts depend on
+    was_counted: bool  # It was among them, and isn't taken again.
+
+
 @dataclass(slots=True)
 class Admission:
     """What intake makes of a record. It has exactly one of `window`, `failure` and `skipped`."""
@@ -54,8 +66,9 @@ class Admission:
     time_ms: int | None = None  # the event's own time, or else its record's
     fields: dict[str, Any] | None = None  # those that its decision carries
     facts: Facts | None = None
-    earlier_events: int | None = None  # that its key's history had taken, if the task keeps one
+    history_position: HistoryPosition | None = None  # if the task keeps a history
     history_change: HistoryChange | None = None
+    losses: tuple[Loss, ...] = ()  # of the state that had to go for it
 
 
 class Intake:
@@ -64,12 +77,15 @@ class Intake:
         self.prompt = prompt
         task = prompt.task
         decoder_of(task.input)  # a missing plugin stops the command, and is no event's fault
+        self._refusals = Refusals(task)
         self._cautions = Cautions(task)
+        self.losses = Losses(task.name)
         self._escalates = task.escalate is not None
         self._keeps_state = task.keeps_state
         self._needs_time = task.window is not None and task.window.expire is not None
         self._carry = None if task.output is None else task.output.carry
-        self._fact_rule = FactRule(task) if task.facts or task.keeps_history else None
+        self._fact_rule = FactRule(task) if task.facts else None
+        self.history_rule = HistoryRule(task) if task.keeps_history else None
         mask = task.input.masking
         self._masker = None if mask is None else Masker(mask)
         self._remembered = lru_cache(_REMEMBERED_STATES)(partial(_tokenise_json, prompt)) if remembers else None
@@ -108,11 +124,13 @@ class Intake:
                 return admission
         except EventError as refusal:
             error = refusal
+        except UnfitTable:
+            raise
         except Exception as fault:  # it would come again at every try, and stall the stream
             error = EventError("engine_failure", f"reading the event failed with {type(fault).__name__}")
         admission = admission or Admission(Event(id=record.id))
         admission.failure = Failure(error.code, error.message)
-        admission.earlier_events = None
+        admission.history_position = None
         return admission
 
     def _accept(
@@ -120,36 +138,55 @@ class Intake:
     ) -> None:
         """Fills in the facts and the window. If the model can't read the event, it raises before `state` changes."""
         event = admission.event
+        content = content_of(record, mapping, payload)
+        self._refusals.check(record, event, content, mapping)
         if mapping.state is None and not mapping.reads_text:
-            self._cautions.check_fields(record, content_of(record, mapping, payload), mapping)
+            self._cautions.check_fields(record, content, mapping)
         if self._keeps_state:
             self._cautions.check_key_and_time(record, event, admission.time_ms)
 
-        rule = self._fact_rule
-        if rule is None:
-            admission.window = self._add_to_window(event, admission.time_ms, None, state.windows)
-            admission.history_change = state.histories.drop(event.key)
-            return
-
-        if state.histories.has_counted(event.key, record.position):
+        fields = {} if self._fact_rule is None else named_fields(record, mapping, payload, self._fact_rule.paths)
+        if self.history_rule is None:
+            self._add_facts_and_window(admission, record, fields, None, state.windows)
+        elif state.histories.has_counted(event.key, record.position):
             _pass_over(admission, record, state)
-            return
-        earlier = rule.continued(state.histories.get(event.key) if rule.keeps_history else None)
-        if rule.keeps_history:
-            admission.earlier_events = earlier.taken
-        if rule.is_duplicate(earlier, event.id) and not record.is_resent:
+        else:
+            self._add_with_history(admission, record, fields, identity_of(record, event.id, content, mapping), state)
+        self.losses.add(admission.losses)
+
+    def _add_with_history(
+        self, admission: Admission, record: Record, fields: dict[str, Any], identity: Identity, state: StreamState
+    ) -> None:
+        rule = self.history_rule
+        assert rule is not None
+        key = admission.event.key
+        stored = state.histories.get(key)
+        earlier = rule.continued(stored)
+        # A dead letter that failed after intake is in its history already. It gets the facts that it had there.
+        own_row = earlier.find(EVENTS, identity.digest) if record.is_resent else None
+        is_duplicate = not record.is_resent and rule.is_duplicate(earlier, identity)
+        was_counted = is_duplicate or own_row is not None
+        admission.history_position = HistoryPosition(earlier.taken, rule.needed_events(earlier), was_counted)
+        if is_duplicate:
             admission.skipped = Skipped("duplicate")
-            return
-        fields = named_fields(record, mapping, payload, rule.paths)
-        history, facts = rule.add(earlier, fields, admission.time_ms, event.id)
-        admission.window = self._add_to_window(event, admission.time_ms, facts.values or None, state.windows)
-        if facts.values:
+        elif own_row is not None:
+            self._add_facts_and_window(admission, record, fields, earlier.up_to(own_row), state.windows)
+        else:
+            history = rule.add(earlier, fields, admission.time_ms, identity)
+            self._add_facts_and_window(admission, record, fields, history, state.windows)
+            admission.history_change = state.histories.put(key, history, rule.max_keys)
+            admission.losses += (Loss("history", "max_keys"),) * len(admission.history_change.forgotten_keys)
+            if stored is not None and not rule.can_continue(stored):
+                admission.losses += (Loss("history", "edit"),)
+
+    def _add_facts_and_window(
+        self, admission: Admission, record: Record, fields: dict[str, Any], history: KeyHistory | None, windows: Windows
+    ) -> None:
+        facts = None if self._fact_rule is None else self._fact_rule.facts(fields, admission.time_ms, history)
+        self._add_to_window(admission, record, facts, windows)
+        if facts is not None:
             admission.facts = facts
             self._cautions.check_facts(record, facts)
-        if rule.keeps_history:
-            admission.history_change = state.histories.put(event.key, history, rule.max_keys)
-        else:
-            admission.history_change = state.histories.drop(event.key)
 
     def facts_alone(self, state: Any) -> Facts | None:
         """Returns the facts of a state that belongs to no stream, as if it were its key's first event."""
@@ -157,8 +194,8 @@ class Intake:
         if rule is None or not self.prompt.task.facts:
             return None
         fields = {path: lookup(state, path) for path in rule.paths}
-        _, facts = rule.add(rule.continued(None), fields, time_ms=0, event_id=None)
-        return facts
+        kept = self.history_rule
+        return rule.facts(fields, 0, None if kept is None else kept.add(kept.continued(None), fields, 0, Identity(0)))
 
     def _carried_fields(self, record: Record, found: dict[str, Any]) -> dict[str, Any] | None:
         carried = within_limit(found)
@@ -169,23 +206,25 @@ class Intake:
         """Returns a state as the model sees it."""
         return state if self._masker is None else self._masker.state(state)
 
-    def _add_to_window(
-        self, event: Event, time_ms: int | None, facts: FactValues | None, windows: Windows
-    ) -> WindowSnapshot:
-        content = Content(self.masked(event.state), event.image, facts)
+    def _add_to_window(self, admission: Admission, record: Record, facts: Facts | None, windows: Windows) -> None:
+        event = admission.event
+        content = Content(self.masked(event.state), event.image, None if facts is None else facts.values)
         segment, truncated = self._tokenise(content)
 
         if self._rule is None:
             window = WindowSnapshot((segment,), departed=windows.drop(event.key))
+            if window.departed:
+                window.losses = (Loss("window", "edit"),)
             if self._escalates:
                 window.originals = (Original(content),)
         else:
-            window = windows.add(self._rule, event.key, time_ms, segment, content)
+            window = windows.add(self._rule, event.key, admission.time_ms, segment, content, record.time_ms)
         window.state = content.state
         window.truncated = truncated
         if event.image is not None and (frame := frame_of(segment)) is not None:
             window.frame_digest = frame.digest
-        return window
+        admission.window = window
+        admission.losses = window.losses
 
     def _tokenise(self, content: Content) -> tuple[Segment, bool]:
         if self._remembered is not None and content.image is None:

@@ -14,6 +14,7 @@ from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.facts import Facts
 from riparian.stream_worker.events.history import HistoryChange
+from riparian.stream_worker.events.losses import Loss
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.stream_state import StreamState
@@ -21,7 +22,7 @@ from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
 from riparian.stream_worker.events.triggers import Move, Triggers
 from riparian.stream_worker.events.windows import WindowSnapshot
 from riparian.stream_worker.pipeline.escalation import SecondQuery
-from riparian.stream_worker.pipeline.intake import Skipped
+from riparian.stream_worker.pipeline.intake import HistoryPosition, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 _REFUSAL_COST = 8  # in tokens, so that a flood of bad records fills a queue too
@@ -63,8 +64,9 @@ class Job:
     time_ms: int | None = None
     fields: dict[str, Any] | None = None
     facts: Facts | None = None
-    earlier_events: int | None = None
+    history_position: HistoryPosition | None = None
     history_change: HistoryChange | None = None
+    losses: tuple[Loss, ...] = ()  # Moving its triggers may add to these.
 
     triggers: Triggers | None = None  # of its stream, if it has one
     deadline_ms: float | None = None  # by the wall clock; past it the event is skipped
@@ -99,8 +101,9 @@ class Job:
             admission.time_ms,
             admission.fields,
             admission.facts,
-            admission.earlier_events,
+            admission.history_position,
             admission.history_change,
+            admission.losses,
             state.triggers,
         )
 
@@ -150,6 +153,9 @@ class Job:
             self.move = self.triggers.advance(self.loaded_task.task, decision, self.time_ms)
             if self.move is not None and self.move.changes:
                 decision.triggers = self.move.changes
+            if self.move is not None and self.move.losses:
+                self.losses += self.move.losses
+                self.loaded_task.intake.losses.add(self.move.losses)
 
     def encoded_decision(self) -> bytes:
         """Returns the decision as JSON. Answers that were encoded for the answer cache aren't encoded again."""

@@ -1,14 +1,15 @@
 """Puts a task into the form in which topics and recordings keep it."""
 
+import contextlib
 from collections.abc import Sequence
 from importlib.metadata import version
 
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import edition, fingerprint, window_basis
+from riparian.engine.scoring.fingerprint import edition, fingerprint, first_fingerprint, window_basis
 from riparian.schemas.defaults import DEFAULTS_VERSION
-from riparian.schemas.recording import KeptTask
+from riparian.schemas.recording import KeptTask, stored_task
 from riparian.schemas.task import Task
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
@@ -34,3 +35,12 @@ def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitt
 def kept_task_of(loaded_task: LoadedTask) -> KeptTask:
     precisions = [stage.engine.precision for stage in loaded_task.stages]
     return kept_task(loaded_task.task, precisions, loaded_task.fingerprint_parts, loaded_task.fitted_file)
+
+
+def window_bases(loaded_tasks: Sequence[LoadedTask], kept_tasks: Sequence[KeptTask]) -> dict[str, str]:
+    """Returns today's basis for each fingerprint under which these tasks may have stored windows."""
+    bases = {first_fingerprint(one.task, one.fingerprint_parts): one.intake.basis for one in loaded_tasks}
+    for kept in kept_tasks:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # A later release may have kept it.
+            bases[kept.fingerprint] = window_basis(stored_task(kept))
+    return bases

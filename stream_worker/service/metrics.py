@@ -13,6 +13,7 @@ from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.routes import Lane
 from riparian.schemas.triggers import Change
+from riparian.stream_worker.events.losses import LossCause, StateKind
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.histogram import BatchHistogram
@@ -45,6 +46,7 @@ class Metrics:
         self._escalated = counter("escalated_answers", "Answers from a second model", ["task", "version", "question"])
         self._triggers = counter("triggers", "Triggers that fired or cleared", ["task", "trigger", "change"])
         self._unreadable = counter("unreadable_facts", "Facts that lacked their field or a time", ["task", "fact"])
+        self._forgotten = counter("forgotten_keys", "Keys whose state had to go", ["task", "state", "cause"])
         self.context_events = counter("context_events", "Events that only filled windows, and got no decision")
         self._input = counter("input_tokens", "Tokens that separate prompts would hold")
         self._computed = counter("computed_tokens", "Tokens that ran")
@@ -110,6 +112,8 @@ class Metrics:
                 self._escalated.labels(loaded_task.task.name, loaded_task.task.version, question)
             for fact in loaded_task.task.facts or ():
                 self._unreadable.labels(loaded_task.task.name, fact)
+            for kind, cause in product(get_args(StateKind), get_args(LossCause)):
+                self._forgotten.labels(loaded_task.task.name, kind, cause)
             for trigger, change in product(loaded_task.task.triggers or (), get_args(Change)):
                 self._triggers.labels(loaded_task.task.name, trigger, change)
 
@@ -143,7 +147,10 @@ class Metrics:
         for status, count in Tally(decision.status for decision in decisions).items():
             self._events.labels(status).inc(count)
 
-    def observe_facts(self, job: Job) -> None:
+    def observe_state(self, job: Job) -> None:
+        """Counts the facts that a job lacked, and the state that had to go for it."""
+        for loss in job.losses:
+            self._forgotten.labels(job.loaded_task.task.name, *loss).inc()
         if job.facts is not None:
             for fact in job.facts.unreadable:
                 self._unreadable.labels(job.loaded_task.task.name, fact).inc()

@@ -68,7 +68,7 @@ def run(
             decided = [job for job in jobs if not job.record.is_context]
             for job in decided:
                 decision = job.decided()
-                summary.add(decision, () if job.facts is None else job.facts.unreadable)
+                summary.add(job)
                 if triggered and decision.error is not None and summary.errors <= _LOGGED_ERRORS:
                     log.error("%s", decision.error.message)  # Its decision is not among those that are written.
             writer.write_jobs([job for job in decided if job.decided().triggers] if triggered else decided)

@@ -3,10 +3,12 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from riparian.cli.display import printable
-from riparian.schemas.decision import Decision
+
+if TYPE_CHECKING:
+    from riparian.stream_worker.pipeline.job import Job
 
 _CLEAR_LINE = "\r\x1b[K"
 _PROGRESS_SECONDS = 0.25
@@ -31,12 +33,21 @@ class Summary:
         self._encoded_frames = 0
         self._trigger_changes = Counter[tuple[str, str]]()
         self._unreadable_facts = Counter[str]()
+        self._short_facts = Counter[str]()
+        self._forgotten = Counter[str]()
+        self._duplicates = 0
         self.errors = 0
 
-    def add(self, decision: Decision, unreadable_facts: Sequence[str]) -> None:
-        if unreadable_facts:
-            self._unreadable_facts.update(unreadable_facts)
+    def add(self, job: "Job") -> None:
+        decision = job.decided()
+        if job.facts is not None:
+            self._unreadable_facts.update(job.facts.unreadable)
+            self._short_facts.update(job.facts.cut_short)
+        if job.losses:
+            self._forgotten.update(loss.kind for loss in job.losses)
         self._events += 1
+        if decision.reason == "duplicate":
+            self._duplicates += 1
         if decision.status == "error":
             self.errors += 1
         if self._counts_escalations and any(answer.escalated for answer in (decision.answers or {}).values()):
@@ -61,6 +72,12 @@ class Summary:
             line += f"; computed {self._computed_tokens:,} of {self._input_tokens:,} tokens"
         if self._encoded_frames:
             line += f", and encoded {_counted(self._encoded_frames, 'frame')}"
+        if self._duplicates:
+            line += f"; skipped {_counted(self._duplicates, 'duplicate')}"
+        for kind, count in self._forgotten.items():
+            line += f"; forgot the {kind} of {_counted(count, 'key')}"
+        for fact, count in self._short_facts.items():
+            line += f"; the fact {printable(fact)} was cut short {_counted(count, 'time')}"
         for fact, count in self._unreadable_facts.items():
             line += f"; {_counted(count, 'event')} lacked what the fact {printable(fact)} needs"
         for (trigger, change), count in self._trigger_changes.items():

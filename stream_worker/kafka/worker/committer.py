@@ -76,14 +76,11 @@ class Committer:
         """
         limits = self._limits.get(self._state_topic)
         room = 0 if limits is None else limits.room
-        of_triggers: list[tuple[bytes, bytes | None]] = []
-        of_histories: list[tuple[bytes, bytes | None]] = []
-        of_windows: list[tuple[bytes, bytes | None]] = []
-        for routed in (routed for _, events in records for routed in events):
-            of_triggers += trigger_state.changes(routed.job)
-            for owner, job in routed.jobs_by_owner():
-                of_histories += history_state.changes(owner, job)
-                of_windows += state.changes(owner, job, room)
+        events = [routed for _, own_events in records for routed in own_events]
+        jobs = [owned for routed in events for owned in routed.jobs_by_owner()]
+        of_triggers = [change for routed in events for change in trigger_state.changes(routed.job)]
+        of_histories = history_state.changes(jobs)
+        of_windows = [change for owner, job in jobs for change in state.changes(owner, job, room)]
         changes: dict[bytes, bytes | None] = {}
         for key, value in (*of_triggers, *of_histories, *of_windows):
             changes.pop(key, None)  # a key that is only assigned again would keep its old place

@@ -1,15 +1,17 @@
 """Stores histories in the state topic: one record for each key, which its every commit replaces."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import msgspec
+import numpy as np
 
-from riparian.stream_worker.events.history import KeyHistory
+from riparian.stream_worker.events.history import KeyHistory, OlderNames, Rows, table_of
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 
-_VERSION = b"\x01"  # the first byte of each value
+# The first byte of each value is its version. Version 1 lacks `older_names`, and its basis covers the time too.
+VERSIONS = (b"\x01", b"\x02")
+OVERHEAD_BYTES = 32 << 10  # beside its cells, for a record's key and the names of its columns
 
 
 class _Key(msgspec.Struct):
@@ -17,13 +19,18 @@ class _Key(msgspec.Struct):
     key: str | None
 
 
-class _Entry(NamedTuple):
-    place: tuple[int, int]  # the offset and the item of the key's last event
-    history: KeyHistory
+class _History(msgspec.Struct, array_like=True):
+    """The stored form of a KeyHistory."""
+
+    basis: str
+    taken: int
+    forgotten_ms: float | None
+    columns: dict[str, bytes]
+    older_names: dict[str, tuple[bytes, bool]] = {}
 
 
 _KEYS = msgspec.json.Decoder(_Key)
-_ENTRIES = msgspec.msgpack.Decoder(_Entry)
+_ENTRIES = msgspec.msgpack.Decoder(tuple[tuple[int, int], _History])  # after the offset and item of its last event
 
 
 def is_history_key(key: bytes) -> bool:
@@ -35,32 +42,50 @@ def key_of(owner: WindowOwner, event_key: str | None) -> bytes:
 
 
 def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:
-    return _VERSION + msgspec.msgpack.encode(_Entry(place, history))
+    columns = {column: history.cells(column).tobytes() for column in history.columns}
+    older_names = {
+        column: (names.rows.column(0).tobytes(), names.is_whole) for column, names in history.older_names.items()
+    }
+    stored = _History(history.basis, history.taken, history.forgotten_ms, columns, older_names)
+    return VERSIONS[-1] + msgspec.msgpack.encode((place, stored))
 
 
-def changes(owner: WindowOwner, job: Job) -> Iterator[tuple[bytes, bytes | None]]:
-    """Yields the keys and values that store what a job did to the histories."""
-    if job.history_change is None:
-        return
-    history, forgotten_keys = job.history_change
-    for event_key in forgotten_keys:
-        yield key_of(owner, event_key), None
-    yield key_of(owner, job.event.key), None if history is None else value_of(job.record.position, history)
+def changes(jobs: Iterable[tuple[WindowOwner, Job]]) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yields the keys and values that store what a commit's jobs did to the histories. Each is encoded only once."""
+    last: dict[tuple[WindowOwner, str | None], Job | None] = {}
+    for owner, job in jobs:
+        if job.history_change is not None:
+            last |= {(owner, event_key): None for event_key in job.history_change.forgotten_keys}
+            last.pop((owner, job.event.key), None)  # The records are to be in the order of their last events.
+            last[owner, job.event.key] = job
+    for (owner, event_key), last_job in last.items():
+        if last_job is None or last_job.history_change is None:
+            yield key_of(owner, event_key), None
+        else:
+            yield key_of(owner, event_key), value_of(last_job.record.position, last_job.history_change.history)
 
 
 class StoredHistories:
     """Decodes the histories' records of one partition."""
 
     def __init__(self) -> None:
-        self._records: list[tuple[_Key, _Entry]] = []
+        self._records: list[tuple[tuple[int, int], _Key, KeyHistory]] = []
+        self._layouts: dict[tuple[str, ...], dict[str, int]] = {}  # Histories with the same columns share them.
         self.end = 0  # the input's offset after the last event that it knows
 
     def add(self, key: bytes, value: bytes) -> None:
-        entry = _ENTRIES.decode(memoryview(value)[len(_VERSION) :])
-        self._records.append((_KEYS.decode(key), entry))
-        self.end = max(self.end, entry.place[0] + 1)
+        place, stored = _ENTRIES.decode(memoryview(value)[1:])
+        columns, rows = table_of({column: np.frombuffer(cells, np.int64) for column, cells in stored.columns.items()})
+        columns = self._layouts.setdefault(tuple(columns), columns)
+        older_names = {
+            column: OlderNames(Rows.of(np.frombuffer(cells, np.int64).reshape(-1, 1)), is_whole)
+            for column, (cells, is_whole) in stored.older_names.items()
+        }
+        history = KeyHistory(stored.basis, stored.taken, stored.forgotten_ms, columns, rows, older_names)
+        self._records.append((place, _KEYS.decode(key), history))
+        self.end = max(self.end, place[0] + 1)
 
     def restore_into(self, state: PartitionState, offset: int) -> None:
         """Adds the histories to the state of a partition that goes on at this offset."""
-        for key, (place, history) in sorted(self._records, key=lambda record: record[1].place):
+        for place, key, history in sorted(self._records, key=lambda record: record[0]):
             state[key.history_of].histories.restore(key.key, history, place if place[0] >= offset else None)

@@ -17,7 +17,7 @@ from riparian.stream_worker.kafka.worker.lookups import Lookups
 from riparian.stream_worker.kafka.worker.partition import Member, PartitionOwner
 from riparian.stream_worker.kafka.worker.session import Session
 from riparian.stream_worker.kafka.worker.shared import Shared
-from riparian.stream_worker.pipeline.keeping import kept_task_of
+from riparian.stream_worker.pipeline.keeping import kept_task_of, window_bases
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.probes import Monitor
 from riparian.stream_worker.service.reloading import Reloader
@@ -172,7 +172,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 log.warning(
                     "tasks can't be kept in %s, so keep their files for `record`: %s", tasks_topic(output), cause
                 )
-            self._shared.window_bases |= {task.fingerprint: task.window_basis for task in tasks}
+            self._shared.window_bases |= window_bases(loaded_tasks, tasks)
 
     def _sessions(self) -> list[Session]:
         return [owner.session for owner in self._owners.values() if owner.session]

@@ -207,7 +207,7 @@ class Session:
                 continue
             decision = routed.job.decided()
             decisions.append(decision)
-            self._shared.metrics.observe_facts(routed.job)
+            self._shared.metrics.observe_state(routed.job)
             publish_seconds.append(now - routed.job.record.received - decision.latency.total_ms / 1000)
             if routed.shadow is not None:
                 shadow_decisions.append(routed.shadow.decided())

@@ -15,7 +15,7 @@ import msgspec
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.events.expiry import KeyTimes
+from riparian.stream_worker.events.expiry import NO_CLOCK, KeyTimes, StreamClock
 from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.events.windows import Content, Departed
 from riparian.stream_worker.kafka.topics import roomy_configs
@@ -46,6 +46,7 @@ class _Entry(msgspec.Struct):
     item: int = 0  # of its event, in a record that holds several
     basis: str | None = None  # of its task's windows
     facts: FactValues | None = None
+    clock: StreamClock = NO_CLOCK  # of its stream
 
     @property
     def place(self) -> tuple[int, int]:
@@ -108,6 +109,7 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         item=job.record.source.item or 0,
         basis=job.loaded_task.intake.basis,
         facts=None if job.facts is None else job.facts.values,
+        clock=window.clock,
     )
     value = msgspec.msgpack.encode(entry)
     if len(key) + len(value) >= room:
@@ -126,8 +128,8 @@ class Stored:
         self._triggers = trigger_state.StoredTriggers()
         self._histories = history_state.StoredHistories()
         for key, value in records.items():
-            if not value.startswith(_VERSION):
-                raise RiparianError(f"{place} has window state that is not of version 1. Is this release too old?")
+            if not value.startswith(history_state.VERSIONS if history_state.is_history_key(key) else _VERSION):
+                raise RiparianError(f"{place} has state of an unknown version. Is this release too old?")
             try:
                 if trigger_state.is_trigger_key(key):
                     self._triggers.add(key, value)
@@ -136,7 +138,7 @@ class Stored:
                 else:
                     task, is_shadow, event_key, number = _KEYS.decode(key)
                     self._streams[WindowOwner(task, is_shadow), event_key][number] = _ENTRIES.decode(value[1:])
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            except (msgspec.DecodeError, ValueError) as error:
                 raise RiparianError(f"{place} has a record that is no window state: {error}") from None
         offsets = (entry.offset for entries in self._streams.values() for entry in entries.values())
         self.end = max(offsets, default=-1) + 1  # the input's offset after the last event in a window
@@ -153,7 +155,7 @@ class Stored:
     def state(self, bases: Mapping[str, str], offset: int = 0) -> tuple[PartitionState, list[bytes]]:
         """Returns the state for going on at `offset`, and the keys of the records that belong to no whole window.
 
-        `bases` has the basis of each known fingerprint, for the records of older workers, which name none.
+        `bases` has the basis of each known fingerprint. Older workers' records name none, or one by an older rule.
         """
         state: PartitionState = defaultdict(StreamState)
         self._triggers.restore_into(state)
@@ -162,12 +164,15 @@ class Stored:
         # Keys are restored in the order of their newest events, which is the order in which they were last used.
         streams = sorted(self._streams.items(), key=lambda item: max(entry.place for entry in item[1].values()))
         for (owner, key), entries in streams:
+            for entry in entries.values():
+                entry.basis = bases.get(entry.fingerprint, entry.basis)
             last, newest = max(entries.items(), key=lambda item: item[1].place)
             numbers = range(newest.start, last + 1)
             events = _contents(entries, numbers, newest)
             if len(events) == len(numbers):
-                basis = newest.basis or bases.get(newest.fingerprint)
-                state[owner].windows.restore(key, newest.fingerprint, basis, newest.start, _times(newest), events)
+                state[owner].windows.restore(
+                    key, newest.fingerprint, newest.basis, newest.start, _times(newest), events, newest.clock
+                )
             else:
                 log.warning("the window that ends at offset %d is not whole, so it begins again", newest.offset)
                 numbers = range(0)

@@ -31,4 +31,6 @@ def table_records(text: Text, header: Header) -> Iterator[Record]:
                 message += f" Put a cell that holds {header.delimiter!r} in quotes."
             yield text.record(line.text, source, Failure("invalid_row", message))
         else:
-            yield text.record(json.dumps(dict(zip(columns, cells, strict=False)), ensure_ascii=False), source)
+            record = text.record(json.dumps(dict(zip(columns, cells, strict=False)), ensure_ascii=False), source)
+            record.is_row = True
+            yield record

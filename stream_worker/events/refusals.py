@@ -1,0 +1,70 @@
+"""Refuses the records that a task could judge, but only by guessing what its user means."""
+
+from typing import Any
+
+from riparian.schemas.errors import ErrorCode, EventError, RiparianError
+from riparian.schemas.event import Event
+from riparian.schemas.task import Input, Task
+from riparian.stream_worker.events.decoding import is_empty
+from riparian.stream_worker.events.fields import column_name, listed
+from riparian.stream_worker.events.record import Record
+
+_EVENT_FIELDS = frozenset(Event.__struct_fields__)
+
+
+class UnfitTable(RiparianError):
+    """Every row of a table would be refused for the same reason, so the command stops at the first."""
+
+
+class Refusals:
+    def __init__(self, task: Task) -> None:
+        mapping = task.input
+        paths = [mapping.id, *mapping.key_paths, mapping.time, mapping.image, *mapping.labels.values()]
+        paths += [*task.fact_fields, *(() if task.output is None else task.output.carry or ())]
+        self._read = {column_name(name) for path in paths if path for name in (path, path.partition(".")[0])}
+        self._keeps_state = task.keeps_state
+        self._names_key = bool(mapping.key_paths)
+        self._reads_text = mapping.reads_text
+        self._key_fields = listed(mapping.key_paths or ["key"])
+        self._needs_key = task.facts_look_back and not (task.history is not None and task.history.one_key)
+
+    def check(self, record: Record, event: Event, content: Any, mapping: Input) -> None:
+        """Raises EventError for an event that was decoded from this content, or UnfitTable for its whole table."""
+        has_fields = isinstance(content, dict)
+        if has_fields and mapping.state is None and "state" in content:
+            self._check_unread_fields(record, content)
+        if event.key is None and self._needs_key and (self._names_key or (has_fields and not self._reads_text)):
+            message = (
+                f"has no {self._key_fields}, and facts over all such events together would mix their owners. Name the "
+                "field of the account or device as [input] key. If the stream is one key, set [history] one_key = true."
+            )
+            is_whole_table = record.is_row and not self._names_key and "key" not in content
+            raise _refusal(record, "missing_field", message, is_whole_table)
+        if event.key is not None and record.is_scattered and self._keeps_state:
+            raise EventError(
+                "unkeyed_message",
+                "the message has no Kafka key, so the other events of its key may be in other partitions, and this "
+                f"task's state would hold only a part of them. Have the producer key each message by {self._key_fields}"
+                ", as `riparian send --task` does, or use a topic with one partition.",
+            )
+
+    def _check_unread_fields(self, record: Record, content: dict[str, Any]) -> None:
+        """Refuses a record whose "state" may be a province or a status, and not the text to judge."""
+        unread = [
+            name
+            for name, value in content.items()
+            if name not in _EVENT_FIELDS and not name.startswith("labels.") and column_name(name) not in self._read
+            if record.is_row or not is_empty(value)
+        ]
+        if unread:
+            message = (
+                f'has "state", and also {listed(unread)}, which nothing would read. Under [input], list the fields to '
+                'judge, or set state = "state" to judge only that one. Name a column of labels labels.QUESTION.'
+            )
+            raise _refusal(record, "unread_fields", message, record.is_row)
+
+
+def _refusal(record: Record, code: ErrorCode, message: str, is_whole_table: bool) -> Exception:
+    if is_whole_table:
+        return UnfitTable(f"{record.place}: the table {message}")
+    return EventError(code, f"the record {message}")
