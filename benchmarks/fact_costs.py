@@ -15,8 +15,11 @@ from through_kafka import local_kafka
 from timing import RIPARIAN, running
 
 from riparian import Task
+from riparian.schemas.limits import RECENT_EVENTS
 from riparian.stream_worker.events.facts import FactRule
-from riparian.stream_worker.events.history import Histories, KeyHistory
+from riparian.stream_worker.events.history import KeyHistory, digest_cell
+from riparian.stream_worker.events.history_rule import HistoryRule
+from riparian.stream_worker.events.identity import Identity
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.worker import history_state, state
@@ -28,17 +31,24 @@ _START_MS = 1_767_603_600_000
 _TIMED_EVENTS = 20_000
 
 
-def _add(rule: FactRule, history: KeyHistory | None, number: int) -> KeyHistory:
-    fields = {"amount": f"{number * 37 % 10_000 / 100:.2f}"}
-    return rule.add(rule.continued(history), fields, _START_MS + number * _HOURS_APART * 3_600_000, str(number))[0]
+def _history_of(task: Task, events: int) -> KeyHistory:
+    """Takes that many payments of one key through the check for duplicates, the history and the facts."""
+    history_rule, fact_rule = HistoryRule(task), FactRule(task)
+    history = history_rule.continued(None)
+    for number in range(events):
+        fields = {"amount": f"{number * 37 % 10_000 / 100:.2f}"}
+        time_ms = _START_MS + number * _HOURS_APART * 3_600_000
+        identity = Identity(digest_cell(msgspec.json.encode([number, fields])), is_named=True)
+        history = history_rule.continued(history)
+        if not history_rule.is_duplicate(history, identity):
+            history = history_rule.add(history, fields, time_ms, identity)
+            fact_rule.facts(fields, time_ms, history)
+    return history
 
 
-def _microseconds_an_event(rule: FactRule, full: KeyHistory) -> float:
-    histories = Histories()
-    histories.put("key", full, _KEYS)
+def _microseconds_an_event(task: Task) -> float:
     began = time.perf_counter()
-    for number in range(rule.size, rule.size + _TIMED_EVENTS):
-        histories.put("key", _add(rule, histories.get("key"), number), _KEYS)
+    _history_of(task, _TIMED_EVENTS)
     return 1e6 * (time.perf_counter() - began) / _TIMED_EVENTS
 
 
@@ -82,12 +92,9 @@ def _peak_megabytes(pid: int) -> float:
 
 def table(task_file: Path) -> str:
     """Measures a task whose facts read the field `amount`, and whose key is `customer`."""
-    rule = FactRule(Task.load(task_file))
-    full = None
-    for number in range(rule.size):
-        full = _add(rule, full, number)
-    assert full is not None
-    microseconds = median(_microseconds_an_event(rule, full) for _ in range(5))
+    task = Task.load(task_file)
+    full = _history_of(task, RECENT_EVENTS)
+    microseconds = median(_microseconds_an_event(task) for _ in range(5))
 
     rows = []
     with local_kafka(task_file.parent) as brokers:

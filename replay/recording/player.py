@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import chain, islice
 
 import msgspec
@@ -104,6 +105,7 @@ class Player:
         self._streams: dict[object, StreamState] = {}
         self._windows_outlast_tasks = True
         self.undecided = 0
+        self._release = version("riparian")
         self._corrected: dict[str | None, str] = {}  # by key
 
     def _loaded_task(self, task: Task, fitted: bytes | None) -> LoadedTask:
@@ -201,6 +203,11 @@ class Player:
         loaded_tasks = self._loaded_tasks.values() if self._new_task is None else [self._new_task]
         kept_tasks = map(kept_task_of, loaded_tasks)
         return [RanTask(msgspec.json.decode(kept.task, type=Task), kept.fingerprint, kept.parts) for kept in kept_tasks]
+
+    def other_release(self, played: Played) -> str | None:
+        """Returns the name of the release that made an event's recorded decision, unless it is this one."""
+        made_by = self.tasks[played.recorded[0].fingerprint, played.entry.edition].made_by
+        return None if made_by == self._release else made_by
 
     def changed_parts(self, played: Played) -> list[str]:
         """Returns the parts of the fingerprint of an event's recorded task that are different now."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from riparian.replay.recording import corrections
 from riparian.replay.recording.file import Recording
@@ -82,14 +83,25 @@ class Proof:
         if not judged:
             self.apart += 1
             return
-        replayed = msgspec.json.encode(essence(played.job.decided()))
+        decision = played.job.decided()
+        replayed = msgspec.json.encode(essence(decision))
         self._sum += int.from_bytes(hashlib.sha256(b"%d %b" % (played.index, replayed)).digest()[:8])
+        if judged[0].fingerprint != decision.fingerprint and _has_only_other_rules(played, player):
+            judged = [replace(one, fingerprint=decision.fingerprint) for one in judged]
         wrong = next((one for one in judged if msgspec.json.encode(essence(one)) != replayed), None)
         if wrong is None and _has_its_pixels(played):
             self.agreed += 1
         else:
             self.differed += 1
             self.first_difference = self.first_difference or _explained(wrong or judged[0], played, player)
+
+
+def _has_only_other_rules(played: Played, player: Player) -> bool:
+    """Returns whether another release gave the same task and model another fingerprint.
+
+    Its decisions still agree wherever the corrected rule makes no difference.
+    """
+    return player.other_release(played) is not None and {*player.changed_parts(played)} <= {"task", "mask"}
 
 
 def _has_its_pixels(played: Played) -> bool:
@@ -103,14 +115,20 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
     then = blank | then | {"pixels": played.entry.pixels or played.job.frame_digest}
     now = blank | now | {"pixels": played.job.frame_digest}
     found = list(_differences(then, now))
-    if changed := player.changed_parts(played):
+    release = player.other_release(played)
+    changed = player.changed_parts(played)
+    if release is not None and changed == ["mask"]:
+        cause = "the mask's rules were corrected, and the fingerprint has changed with them"
+    elif changed and not _has_only_other_rules(played, player):
         cause = f"the fingerprint has changed, in its {' and its '.join(changed)}"
         if {*changed} <= {"config", "prompt"}:
             cause += f". The model's files were changed, or, {_CORRECTED}: {corrections.DOWNLOAD}"
     elif not _has_its_pixels(played):
         cause = "the frame decodes to other pixels: it was changed, or the image library decodes it in another way"
-    elif played.correction is not None:
+    elif played.correction is not None and release is not None:
         cause = f"{_CORRECTED}: {played.correction}"
+    elif release is not None and then["status"] != now["status"]:
+        cause = "the rules for which events are refused or skipped were corrected"
     elif then["window"] != now["window"]:
         cause = "its window is another: an event of its key was added or lost, or the worker's windows began again"
     elif then.get("facts") != now.get("facts"):
@@ -121,5 +139,7 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
         cause = "only this number differs, under the same fingerprint, so probably the recorded decision was changed"
     else:
         cause = "the fingerprint is the same, so probably this event was changed, or a context event in its window"
+    if release is not None:
+        cause += f". The release {release} made this decision, and CHANGELOG.md lists what was corrected since"
     place, was, is_now = next((one for one in found if "probabilities" in one[0] or "noul" in one[0]), found[0])
     return f"event {recorded.id} ({recorded.source}), {place}: recorded {was}, replayed {is_now}\nlikely cause: {cause}"

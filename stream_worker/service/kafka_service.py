@@ -19,6 +19,7 @@ from riparian.stream_worker.kafka.ranges import Bounds
 from riparian.stream_worker.kafka.worker.backfill import backfill_group
 from riparian.stream_worker.kafka.worker.member import serve
 from riparian.stream_worker.kafka.worker.partition import Member
+from riparian.stream_worker.kafka.worker.start import Start
 from riparian.stream_worker.service.core import running_core
 from riparian.stream_worker.service.reloading import Reloader
 from riparian.stream_worker.service.served_tasks import RoutedTasks
@@ -39,6 +40,8 @@ class KafkaService:
         is_exactly_once: bool,
         group_timeout: float,
         backfill: Bounds | None,
+        start: Start | None,
+        writes_triggers: bool,
         http_settings: HttpSettings,
     ) -> None:
         """Checks the routes and their tasks, so that a fault in them shows before any waiting for Kafka.
@@ -54,7 +57,7 @@ class KafkaService:
             group = backfill_group(group, backfill)
         self._read_routes = read_routes
         self._config_file = config_file
-        self._member = Member(cluster, group, is_exactly_once, group_timeout, backfill)
+        self._member = Member(cluster, group, is_exactly_once, group_timeout, backfill, start, writes_triggers)
         self._server = None if http_settings.port is None else Server(http_settings)
 
     async def run(self, settings: Settings, probe_settings: ProbeSettings) -> None:

@@ -13,7 +13,7 @@ from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.routes import Lane
 from riparian.schemas.triggers import Change
-from riparian.stream_worker.events.losses import LossCause, StateKind
+from riparian.stream_worker.events.losses import Loss, LossCause, StateKind
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.histogram import BatchHistogram
@@ -150,10 +150,13 @@ class Metrics:
     def observe_state(self, job: Job) -> None:
         """Counts the facts that a job lacked, and the state that had to go for it."""
         for loss in job.losses:
-            self._forgotten.labels(job.loaded_task.task.name, *loss).inc()
+            self.count_losses(job.loaded_task.task.name, loss)
         if job.facts is not None:
             for fact in job.facts.unreadable:
                 self._unreadable.labels(job.loaded_task.task.name, fact).inc()
+
+    def count_losses(self, task_name: str, loss: Loss, keys: int = 1) -> None:
+        self._forgotten.labels(task_name, *loss).inc(keys)
 
     def observe_answers(self, decisions: Iterable[Decision]) -> None:
         """Counts the likeliest option of each answer, and the answers that were escalated."""

@@ -87,6 +87,15 @@ class Routing:
                 by_output[route.shadow.output].append(self._shadows[route.shadow.task])
         return by_output
 
+    def owners_of(self, input_topic: str) -> set[WindowOwner]:
+        """Returns all whose state the events of an input may join."""
+        owners = set()
+        for route in self.by_input[input_topic]:
+            owners |= {WindowOwner(self.loaded_tasks[file].task.name, False) for file in route.deciding_task_files}
+            if route.shadow is not None:
+                owners.add(WindowOwner(self.loaded_tasks[route.shadow.task].task.name, True))
+        return owners
+
     def trigger_topics(self, route: Route) -> set[str]:
         return route.trigger_topics(self.loaded_tasks[file].task for file in route.deciding_task_files)
 

@@ -16,13 +16,14 @@ _SYSTEM = "You classify messages."
 
 
 class PlainPrompt(DecoderPrompt):
-    default_prior = "content-free"  # A model that wasn't trained to decide favours some options whatever it reads.
-
     def _prepare(self, task: Task, checkpoint: Checkpoint) -> None:
         if task.none_check:
             raise RiparianError(f"task {task.name}: none_check needs a checkpoint with a decision_config.json")
         vision = self.config.vision
         self._is_bare = vision is not None and vision.likes_bare_questions
+        # A model that wasn't trained to decide favours some options whatever it reads, and the prior takes that out.
+        # It is measured on texts, and makes the answers of a model that is meant for frames worse.
+        self.default_prior = "none" if self._is_bare else "content-free"
         default_system = "" if self._is_bare else _SYSTEM
         system = default_system if task.system is None else task.system
         self._turn = self.tokenizer.turn(system, vision.template_mark if vision else "")

@@ -25,6 +25,11 @@ class Delivery(StrEnum):
     at_least_once = "at-least-once"
 
 
+class Start(StrEnum):
+    earliest = "earliest"
+    latest = "latest"
+
+
 def _routes_from_flags(
     task_file: str | None,
     input_topic: str | None,
@@ -67,9 +72,19 @@ def worker(
         str | None, typer.Option(metavar="TIME", help="Skip events older than this, such as 5s.")
     ] = None,
     start: Annotated[
+        Start | None,
+        typer.Option(
+            envvar="RIPARIAN_START",
+            help="Where a group without offsets begins. Needed if the output already has decisions for the input.",
+        ),
+    ] = None,
+    first: Annotated[
         str | None, typer.Option("--from", metavar=PLACE, help="Backfill: decide from here, and exit at --to.")
     ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar=PLACE, help="Not included. Default: the latest.")] = None,
+    triggers: Annotated[
+        bool, typer.Option("--triggers", help="Let a backfill write to the triggers' topics, as a live worker does.")
+    ] = False,
     delivery: Annotated[Delivery, typer.Option(envvar="RIPARIAN_DELIVERY")] = Delivery.exactly_once,
     group_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=1, max=1800, help="A worker this silent loses its partitions.")
@@ -91,6 +106,9 @@ def worker(
         raise RiparianError("with --config, tasks, topics and deadlines go in that file")
     else:
         read = partial(read_routes, config)
+    backfill = None if first is None and end is None else Bounds.parse(first, end)
+    if triggers and backfill is None:
+        raise RiparianError("--triggers is for a backfill, with --from or --to. A live worker always writes them.")
     service = KafkaService(
         read,
         config,
@@ -98,7 +116,9 @@ def worker(
         group=group,
         is_exactly_once=delivery is Delivery.exactly_once,
         group_timeout=group_timeout,
-        backfill=None if start is None and end is None else Bounds.parse(start, end),
+        backfill=backfill,
+        start=None if start is None else start.value,
+        writes_triggers=triggers or backfill is None,
         http_settings=http_settings,
     )
     try:

@@ -32,6 +32,7 @@ class Committer:
         consumer: AIOKafkaConsumer | None,
         topic_ids: TopicIds,
         present_ids: Callable[[float], Awaitable[TopicIds]],
+        writes_triggers: bool,
     ) -> None:
         """If there is a `consumer`, it commits the offsets, and there are no transactions.
 
@@ -39,6 +40,7 @@ class Committer:
         """
         self._topic_ids = topic_ids
         self._present_ids = present_ids
+        self._writes_triggers = writes_triggers
         self._partition = partition
         self._group = group
         self._limits = limits
@@ -52,7 +54,7 @@ class Committer:
         messages = []
         for message, events in records:
             for routed in events:
-                messages += outgoing.messages_for(message, routed, self._limits)
+                messages += outgoing.messages_for(message, routed, self._limits, self._writes_triggers)
         await self._commit(messages, self._state_changes(records), offset, note)
 
     async def commit_note(self, offset: int, note: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from aiokafka import TopicPartition
@@ -63,3 +64,13 @@ def split_note(text: str) -> tuple[str, TopicIds]:
     """Undoes `TopicIds.after`. An offset that an operator or an older worker has set names no topics."""
     found = re.fullmatch(r"(.*);input=(\w*);state=(\w*)", text)
     return (text, TopicIds()) if found is None else (found[1], TopicIds(found[2], found[3]))
+
+
+def input_id_in(headers: Mapping[str, bytes | None]) -> str:
+    """Returns the input's id that the headers of a state topic's records name, or "" if they name none."""
+    return (headers.get(INPUT_HEADER) or b"").decode(errors="replace")
+
+
+def differ(earlier_id: str, present_id: str) -> bool:
+    """Returns whether two ids are both known, and are those of different topics."""
+    return bool(earlier_id and present_id) and earlier_id != present_id

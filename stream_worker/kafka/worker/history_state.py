@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import numpy as np
 
+from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.events.history import KeyHistory, OlderNames, Rows, table_of
 from riparian.stream_worker.pipeline.job import Job
+from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 
 # The first byte of each value is its version. Version 1 lacks `older_names`, and its basis covers the time too.
 VERSIONS = (b"\x01", b"\x02")
-OVERHEAD_BYTES = 32 << 10  # beside its cells, for a record's key and the names of its columns
+_OVERHEAD_BYTES = 32 << 10  # beside its cells, for a record's key and the names of its columns
 
 
 class _Key(msgspec.Struct):
@@ -39,6 +41,16 @@ def is_history_key(key: bytes) -> bool:
 
 def key_of(owner: WindowOwner, event_key: str | None) -> bytes:
     return msgspec.json.encode(_Key(owner, event_key))
+
+
+def check_room(loaded_task: LoadedTask, topic: str, room: int) -> None:
+    """Raises RiparianError if a task's full history is too large for the state topic, where it would stall commits."""
+    rule = loaded_task.intake.history_rule
+    if rule is not None and rule.most_bytes + _OVERHEAD_BYTES > room:
+        raise RiparianError(
+            f"task {loaded_task.task.name}: a key's history can take {rule.most_bytes + _OVERHEAD_BYTES:,} bytes, and a "
+            f"message of {topic} only {room:,}. Raise that topic's max.message.bytes, or set a lower [history] size."
+        )
 
 
 def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:

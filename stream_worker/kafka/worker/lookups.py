@@ -16,7 +16,7 @@ from riparian.stream_worker.kafka import topics
 from riparian.stream_worker.kafka.clients import Admin
 from riparian.stream_worker.kafka.topic_ids import topic_ids
 from riparian.stream_worker.kafka.topics import Limits
-from riparian.stream_worker.kafka.worker import state
+from riparian.stream_worker.kafka.worker import history_state, state
 from riparian.stream_worker.kafka.worker.gaps import TopicIds
 from riparian.stream_worker.service.routing import Routing
 
@@ -43,9 +43,13 @@ class _SharedAnswer(Generic[_Answer]):
 
 
 class Lookups:
-    def __init__(self, admin: Admin, group: str, client_id: str, routing: Callable[[], Routing]) -> None:
+    def __init__(
+        self, admin: Admin, group: str, client_id: str, routing: Callable[[], Routing], writes_triggers: bool
+    ) -> None:
         self.admin = admin
         self.limits: dict[str, Limits] = {}  # of each topic that the worker writes
+        self.partition_counts: dict[str, int] = {}  # of each input
+        self._writes_triggers = writes_triggers
         self._group = group
         self._client_id = client_id
         self._routing = routing
@@ -66,8 +70,10 @@ class Lookups:
     async def prepare(self, routing: Routing, input_topic: str) -> None:
         """Creates the topics that an input's routes write, and notes in `limits` what each one accepts."""
         partition_count = await topics.wait_for_topic(self.admin, input_topic)
+        self.partition_counts[input_topic] = partition_count
         for route in routing.by_input[input_topic]:
-            for topic in (*route.written_topics, *routing.trigger_topics(route)):
+            trigger_topics = routing.trigger_topics(route) if self._writes_triggers else ()
+            for topic in (*route.written_topics, *trigger_topics):
                 configs = topics.roomy_configs({}) if topic == route.dead_letter_topic else [{}]
                 await topics.ensure_topic(self.admin, topic, partition_count, configs)
                 self._note_limits(topic, await topics.topic_config(self.admin, topic))
@@ -78,6 +84,8 @@ class Lookups:
             if topics.may_delete(config):
                 raise RiparianError(f"the topic {topic} holds windows and triggers, so it needs cleanup.policy=compact")
             self._note_limits(topic, config)
+            for file in (file for route in routing.by_input[input_topic] for file in route.task_files):
+                history_state.check_room(routing.loaded_tasks[file], topic, self.limits[topic].room)
 
     def _note_limits(self, topic: str, config: dict[str, str] | None) -> None:
         if config is None and topic in self.limits:  # What was known or learnt is the best guess.

@@ -17,6 +17,7 @@ from riparian.stream_worker.kafka.worker.lookups import Lookups
 from riparian.stream_worker.kafka.worker.partition import Member, PartitionOwner
 from riparian.stream_worker.kafka.worker.session import Session
 from riparian.stream_worker.kafka.worker.shared import Shared
+from riparian.stream_worker.kafka.worker.start import settle_start
 from riparian.stream_worker.pipeline.keeping import kept_task_of, window_bases
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.probes import Monitor
@@ -64,12 +65,10 @@ async def serve(
         if await _is_complete(member, ranges):
             log.warning("the group %s has decided this range before. To do so again, give a new --group.", member.group)
             return
-        if trigger_topics := {topic for route in routing.config.routes for topic in routing.trigger_topics(route)}:
-            log.warning(
-                "triggers begin off at --from, and write to %s as live ones do", ", ".join(sorted(trigger_topics))
-            )
+        if not member.writes_triggers and any(map(routing.trigger_topics, routing.config.routes)):
+            log.info("a backfill writes to the triggers' topics only with --triggers")
     async with clients.admin(member.cluster) as admin, clients.consumer(member.cluster, **options) as consumer:
-        lookups = Lookups(admin, member.group, member.client_id, lambda: reloader.routing)
+        lookups = Lookups(admin, member.group, member.client_id, lambda: reloader.routing, member.writes_triggers)
         await _Worker(member, Shared(runner, metrics, reloader, consumer, lookups, ranges=ranges), monitor).run(stop)
     if ranges is not None and not await _is_complete(member, ranges):
         raise WorkerFailed("stopped before the end of the range. The same command goes on from here.")
@@ -99,7 +98,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     async def run(self, stop: asyncio.Event) -> None:
         shared = self._shared
         self._monitor.not_ready = "waiting for its topics"
-        preparing = asyncio.ensure_future(self._prepare(shared.reloader.routing))
+        preparing = asyncio.ensure_future(self._prepare(shared.reloader.routing, is_starting=True))
         await asyncio.wait([preparing, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if preparing.cancel():  # it was told to stop before its topics were ready
             return
@@ -144,12 +143,16 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             raise WorkerFailed("stopped before the last offsets were committed; those events will be read again")
         self._keep_only(())
 
-    async def _prepare(self, routing: Routing) -> None:
+    async def _prepare(self, routing: Routing, is_starting: bool = False) -> None:
         """Prepares the topics of every input, and waits for Kafka as long as that takes."""
+        member = self._member
+        lookups = self._shared.lookups
         while True:
             try:
-                for topic in routing.by_input:
-                    await self._shared.lookups.prepare(routing, topic)
+                for topic, routes in routing.by_input.items():
+                    await lookups.prepare(routing, topic)
+                    if is_starting and member.backfill is None:
+                        await settle_start(member.cluster, lookups.admin, member.group, routes, member.start)
                 await self._keep_tasks(routing)
                 return
             except (Unreachable, KafkaError, TimeoutError) as error:

@@ -67,15 +67,18 @@ class LetterFacts(msgspec.Struct, kw_only=True):
     task_version: int
     time_ms: int | None  # the message's timestamp
     is_pointer: bool = False  # the original didn't fit, and is at `source`
+    key: str | None = None  # that its message should have had, if it failed for want of one
 
 
-def messages_for(original: KafkaMessage, routed: Routed, limits: Mapping[str, Limits]) -> list[Message]:
+def messages_for(
+    original: KafkaMessage, routed: Routed, limits: Mapping[str, Limits], writes_triggers: bool = True
+) -> list[Message]:
     """Returns an event's decision, its copies for triggers, its dead letter if it failed, and its shadow's decision."""
     route, job, shadow = routed
     if job.record.is_context:
         return []
     messages = []
-    for topic in _trigger_topics(route, job):
+    for topic in _trigger_topics(route, job) if writes_triggers else ():
         message, _ = _decision_message(topic, original, job, limits)
         messages.append(message)
     message, job.decision = _decision_message(route.output, original, job, limits)
@@ -154,6 +157,7 @@ def _dead_letter(topic: str, original: KafkaMessage, job: Job, error: Failure, l
         task=decision.task,
         task_version=decision.task_version,
         time_ms=original.timestamp,
+        key=decision.key if error.code == "unkeyed_message" else None,
     )
     own_headers = original.headers
     if job.record.item is not None and _size_of(own_headers) > _ITEM_HEADER_BYTES:
@@ -187,6 +191,8 @@ def resent(original: KafkaMessage, facts: LetterFacts, topic: str | None) -> Mes
         (name, value) for name, value in original.headers if name not in (_FACTS_HEADER, ID_HEADER, RESENT_HEADER)
     ]
     headers += [(ID_HEADER, facts.id.encode()), (RESENT_HEADER, b"")]
+    if facts.key is not None:
+        return Message(topic or facts.source.topic or "", _value_of(original), facts.key.encode(), None, headers)
     if topic is None:
         partition = facts.source.partition
     elif original.key is None:

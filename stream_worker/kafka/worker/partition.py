@@ -20,6 +20,7 @@ from riparian.stream_worker.kafka.worker import committer
 from riparian.stream_worker.kafka.worker.restore import restore
 from riparian.stream_worker.kafka.worker.session import Session
 from riparian.stream_worker.kafka.worker.shared import Shared
+from riparian.stream_worker.kafka.worker.start import Start
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ class Member:
     is_exactly_once: bool = True
     timeout_seconds: float = 10
     backfill: Bounds | None = None  # If there are bounds, it decides what is within them, and ends.
+    start: Start | None = None  # where the group begins if it has no offsets
+    writes_triggers: bool = True  # to their topics
     client_id: str = field(default_factory=lambda: f"riparian-{uuid.uuid4().hex[:12]}")
 
 
@@ -127,6 +130,7 @@ class PartitionOwner:
                 None if member.is_exactly_once else shared.consumer,
                 restored.topic_ids,
                 partial(lookups.topic_ids, partition.topic),
+                member.writes_triggers,
             )
             self.session = Session(shared, partition, session_committer, restored)
             try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from aiokafka import TopicPartition
 
 from riparian.schemas.errors import RiparianError, Unreachable
+from riparian.stream_worker.events.losses import Loss
 from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
@@ -44,29 +45,41 @@ async def restore(shared: Shared, cluster: Cluster, group: str, partition: Topic
 
     state_topic = state.state_topic(group, partition.topic)
     records, headers = await _read_state(shared, cluster, TopicPartition(state_topic, partition.partition))
-    stored_input = (headers.get(gaps.INPUT_HEADER) or b"").decode(errors="replace") if records else ""
+    stored_input = gaps.input_id_in(headers) if records else ""
     # Kafka forgets the offsets of a deleted topic, so its id may be known only from the state or from memory.
-    if _differ(noted.input, ids.input):
+    if gaps.differ(noted.input, ids.input):
         return Restored(0, False, Attempts(""), ids, gaps.INPUT_REPLACED, stray_keys=list(records))
-    if _differ(noted.input or stored_input or shared.input_ids.get(partition, ""), ids.input):
+    if gaps.differ(noted.input or stored_input or shared.input_ids.get(partition, ""), ids.input):
         restored.gap = gaps.INPUT_REPLACED
     elif noted.state and noted.state != ids.state and shared.reloader.routing.keeps_state:
         restored.gap = gaps.STATE_LOST
-    if _differ(stored_input, ids.input):
+    if gaps.differ(stored_input, ids.input):
         restored.stray_keys = list(records)
     elif records and not restored.has_offset:
         raise RiparianError(
-            f"the group {group} has windows or triggers but no offsets, which have expired or were deleted. Set "
-            f"them, or to decide all of {partition.topic} again, delete the topic {state_topic}."
+            f"the group {group} has windows or triggers but no offsets, which have expired or were deleted. Give "
+            f"--start latest to go on with them at new events, or --start earliest to decide {partition.topic} again."
         )
     elif records:
         # There may be millions of records, and the event loop must go on sending heartbeats.
         await asyncio.to_thread(_rebuild, restored, partition, records, state_topic, shared.window_bases)
+        _drop_retired_windows(restored, shared, partition)
     return restored
 
 
-def _differ(earlier_id: str, present_id: str) -> bool:
-    return bool(earlier_id and present_id) and earlier_id != present_id
+def _drop_retired_windows(restored: Restored, shared: Shared, partition: TopicPartition) -> None:
+    """Removes the windows of the tasks that no route has any more, whose events would otherwise be kept for ever."""
+    for owner in restored.state.keys() - shared.reloader.routing.owners_of(partition.topic):
+        departed = restored.state[owner].windows.clear()
+        restored.stray_keys += state.keys_of(owner, departed)
+        shared.metrics.count_losses(owner.task, Loss("window", "edit"), len(departed))
+        log.warning(
+            "%s, partition %d, has the state of the task %s, which no route has now. A task of another name doesn't "
+            "take it over, and its %d windows are removed.",
+            *partition,
+            owner.task,
+            len(departed),
+        )
 
 
 async def _read_state(shared: Shared, cluster: Cluster, state_partition: TopicPartition) -> clients.Compacted:
