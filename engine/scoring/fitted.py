@@ -175,15 +175,17 @@ def with_its_defaults(task: Task, data: bytes | None) -> Task:
     except (msgspec.DecodeError, KeyError, ValueError):
         return task  # `decode` says what is wrong with it.
     as_fitted = with_defaults_of(metadata.defaults, task)
+    fitted_stages = task.stages()
     if metadata.escalate is None:
         as_fitted = replace(as_fitted, escalate=task.escalate)
-    if as_fitted.history != task.history and not metadata.trees and _has_only_encoders(task):
+        fitted_stages = fitted_stages[:1]
+    if as_fitted.history != task.history and not metadata.trees and all(map(_has_encoder, fitted_stages)):
         as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
     return as_fitted
 
 
-def _has_only_encoders(task: Task) -> bool:
-    return all(read_encoder_config(Checkpoint(stage.model)) is not None for stage in task.stages())
+def _has_encoder(stage: Task) -> bool:
+    return read_encoder_config(Checkpoint(stage.model)) is not None
 
 
 def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:

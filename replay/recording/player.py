@@ -163,6 +163,7 @@ class Player:
         is_as_recorded = bool(recorded) and not self._new_task
         # Each item was recorded as a record of its own, so only another task can find several events in one.
         for item in items_of(record_of(entry), loaded_task.task.input):
+            item.has_accepted_fields = not self._new_task and not any(map(_had_unread_fields, recorded))
             if is_as_recorded:
                 _as_it_was_admitted(item, entry, recorded[0], loaded_task, state)
             job = Job.admit(loaded_task, item, state)
@@ -227,6 +228,10 @@ class Player:
                         detail = f" ({names[0]} and {len(names) - 1} more)"
                 changed.append(part + detail)
         return changed
+
+
+def _had_unread_fields(decision: Decision) -> bool:
+    return decision.error is not None and decision.error.code == "unread_fields"
 
 
 def _move_triggers(played: Played) -> None:

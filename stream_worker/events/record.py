@@ -1,6 +1,6 @@
 """A record is what every transport hands to the pipeline: an event's bytes, and where they came from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -40,6 +40,8 @@ class Record(msgspec.Struct, kw_only=True):
     headers: Sequence[tuple[str, bytes | None]] = ()
     item: Item | None = None  # set if the event is one of several in `value`
     is_row: bool = False  # it is from a table, whose other rows have the same fields
+    routed_by: Collection[str] = ()  # the fields that the routes of its topic read
+    has_accepted_fields: bool = False  # a recording says so, which doesn't know the routes
     is_scattered: bool = False  # it has no Kafka key, and its topic has several partitions
     is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it

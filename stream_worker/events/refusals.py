@@ -1,5 +1,6 @@
 """Refuses the records that a task could judge, but only by guessing what its user means."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from riparian.schemas.errors import ErrorCode, EventError, RiparianError
@@ -21,7 +22,7 @@ class Refusals:
         mapping = task.input
         paths = [mapping.id, *mapping.key_paths, mapping.time, mapping.image, *mapping.labels.values()]
         paths += [*task.fact_fields, *(() if task.output is None else task.output.carry or ())]
-        self._read = {column_name(name) for path in paths if path for name in (path, path.partition(".")[0])}
+        self._read = _outer_names(path for path in paths if path)
         self._keeps_state = task.keeps_state
         self._names_key = bool(mapping.key_paths)
         self._reads_text = mapping.reads_text
@@ -31,7 +32,7 @@ class Refusals:
     def check(self, record: Record, event: Event, content: Any, mapping: Input) -> None:
         """Raises EventError for an event that was decoded from this content, or UnfitTable for its whole table."""
         has_fields = isinstance(content, dict)
-        if has_fields and mapping.state is None and "state" in content:
+        if has_fields and mapping.state is None and "state" in content and not record.has_accepted_fields:
             self._check_unread_fields(record, content)
         if event.key is None and self._needs_key and (self._names_key or (has_fields and not self._reads_text)):
             message = (
@@ -50,10 +51,11 @@ class Refusals:
 
     def _check_unread_fields(self, record: Record, content: dict[str, Any]) -> None:
         """Refuses a record whose "state" may be a province or a status, and not the text to judge."""
+        read = self._read | _outer_names(record.routed_by) if record.routed_by else self._read
         unread = [
             name
             for name, value in content.items()
-            if name not in _EVENT_FIELDS and not name.startswith("labels.") and column_name(name) not in self._read
+            if name not in _EVENT_FIELDS and not name.startswith("labels.") and column_name(name) not in read
             if record.is_row or not is_empty(value)
         ]
         if unread:
@@ -62,6 +64,11 @@ class Refusals:
                 'judge, or set state = "state" to judge only that one. Name a column of labels labels.QUESTION.'
             )
             raise _refusal(record, "unread_fields", message, record.is_row)
+
+
+def _outer_names(paths: Iterable[str]) -> set[str]:
+    """Returns the names of a record's own fields at which these paths may begin."""
+    return {column_name(name) for path in paths for name in (path, path.partition(".")[0])}
 
 
 def _refusal(record: Record, code: ErrorCode, message: str, is_whole_table: bool) -> Exception:

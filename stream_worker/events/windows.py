@@ -120,7 +120,7 @@ class _KeyWindow:
     events: tuple[Segment, ...] = ()  # the newest ones, as far back as a window may still reach
     originals: tuple[Original, ...] = ()
     reference: _Reference | None = None
-    idle_since_ms: int | None = None  # the stream's time at its last event
+    clock: StreamClock = NO_CLOCK  # the stream's, after its last event
 
     def append(self, rule: WindowRule, event: Segment, content: Content) -> WindowSnapshot:
         newest = self.count
@@ -189,7 +189,6 @@ class Windows:
         """Unless they `outlast_tasks`, any other fingerprint begins the count again, as older recordings need."""
         self._outlast_tasks = outlast_tasks
         self._by_key: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # the key seen longest ago comes first
-        self._clock = NO_CLOCK
 
     def add(
         self,
@@ -201,6 +200,8 @@ class Windows:
         sent_ms: int | None = None,
     ) -> WindowSnapshot:
         """Adds an event to its key's window, and returns what its questions see. `sent_ms` is its record's time."""
+        # The newest window has the stream's clock, so the stored windows are all that a restore needs.
+        clock = next(reversed(self._by_key.values())).clock if self._by_key else NO_CLOCK
         stored = self._by_key.get(key)
         earlier = stored if stored is not None and self._can_continue(stored, rule) else None
         is_expired = stored is not None and stored.times.is_expired(time_ms, rule.expire_ms)
@@ -221,19 +222,19 @@ class Windows:
         # It is out of the table while it changes, so Ctrl-C can lose a window but can't leave half of one.
         self._by_key.pop(key, None)
         if rule.expire_ms is not None:
-            self._clock = self._clock.including(time_ms, sent_ms)
-            departed += self._drop_idle(_IDLE_EXPIRES * rule.expire_ms)
+            clock = clock.including(time_ms, sent_ms)
+            departed += self._drop_idle(clock.now_ms, _IDLE_EXPIRES * rule.expire_ms)
         while len(self._by_key) >= rule.max_keys:
             departed += self.drop(next(iter(self._by_key)))
             losses += (Loss("window", "max_keys"),)
         window.times = window.times.including(time_ms, begins_window=window.count == 0)
-        window.idle_since_ms = self._clock.now_ms
+        window.clock = clock
         snapshot = window.append(rule, event, content)
         self._by_key[key] = window
 
         if window.start > old_start:
             departed += ((key, range(old_start, window.start)),)
-        snapshot.clock = self._clock
+        snapshot.clock = clock
         snapshot.departed = departed
         snapshot.losses = losses
         snapshot.went_back = went_back
@@ -242,17 +243,16 @@ class Windows:
     def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:
         return window.fingerprint == rule.fingerprint or (self._outlast_tasks and window.basis == rule.basis)
 
-    def _drop_idle(self, idle_ms: float) -> Departed:
+    def _drop_idle(self, now_ms: int | None, idle_ms: float) -> Departed:
         """Drops the windows that the stream has left behind by more than this, so that their events aren't kept.
 
         The stream's own progress counts too, since a key whose clock is behind the others' may not be idle at all.
         """
-        now_ms = self._clock.now_ms
         if now_ms is None:
             return ()
         idle_keys = []
         for key, window in islice(self._by_key.items(), _REMOVED_AT_ONCE):
-            if window.idle_since_ms is not None and now_ms - window.idle_since_ms <= idle_ms:
+            if window.clock.now_ms is not None and now_ms - window.clock.now_ms <= idle_ms:
                 break
             if window.times.latest_ms is not None and abs(now_ms - window.times.latest_ms) > idle_ms:
                 idle_keys.append(key)
@@ -263,7 +263,6 @@ class Windows:
         return () if window is None else ((key, range(window.start, window.count)),)
 
     def clear(self) -> Departed:
-        self._clock = NO_CLOCK
         return tuple(events for key in list(self._by_key) for events in self.drop(key))
 
     def restore(
@@ -281,7 +280,5 @@ class Windows:
         `clock` is the stream's, after the window's last event.
         """
         window = _KeyWindow(fingerprint, basis, start, start + len(contents), times, tuple(contents))
-        window.idle_since_ms = clock.now_ms
+        window.clock = clock
         self._by_key[key] = window
-        if clock != NO_CLOCK:
-            self._clock = clock

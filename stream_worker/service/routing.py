@@ -75,6 +75,10 @@ class Routing:
                 self._check_names_differ(route, earlier)
             earlier_routes.append(route)
             self._check_same_items(route)
+        self._routed_by = {
+            topic: [route.when.field for route in routes if route.when and route.when.field]
+            for topic, routes in self.by_input.items()
+        }
         for loaded_task in self.loaded_tasks.values():
             loaded_task.warm_up()
 
@@ -106,6 +110,7 @@ class Routing:
         """
         payload = Payload(record.value)
         route = self._route_of(record, payload)
+        record.routed_by = self._routed_by[route.input]
         items = items_of(record, self.loaded_tasks[route.task].task.input, payload)
         return [self._admit_event(item, payload, route, state) for item in items]
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from riparian import Judge, Settings
 from riparian.engine.runtime import selfcheck
+from riparian.engine.scoring.similarity import prompt as similarity_prompt
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from support.invariance import all_settings, check_invariance, streams, texts
 from support.pictures import frame_event
 from support.qwen import MAX_PIXELS
-from support.tiny import DESCRIBED, answer_bytes, make_task
+from support.tiny import DESCRIBED, QUESTIONS, answer_bytes, make_task
 
 GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
 GOLDEN_FRAMES = {"float32": "dc36c48e3ec5b472", "int8": "f273277a6729ffd2"}
@@ -58,10 +59,11 @@ def test_nor_with_a_hybrid_of_experts(hybrid_model, precision, events, window, l
     check_invariance(task, events, chosen, random)
 
 
-def encoder_task(first, second, precision, below, **keys):
+def encoder_task(first, second, precision, below, overrule=None, questions=DESCRIBED, **keys):
     """Without a threshold, the encoder stands alone."""
-    escalate = below and {"below": below, "model": {"path": str(second), "precision": precision}}
-    return make_task(first, precision, questions=DESCRIBED, escalate=escalate, **keys)
+    model = {"path": str(second), "precision": precision}
+    escalate = below and {"below": below, "model": model, "overrule": overrule}
+    return make_task(first, precision, questions=questions, escalate=escalate, **keys)
 
 
 @pytest.mark.slow
@@ -83,15 +85,19 @@ def test_nor_with_an_encoder_of_frames(frame_encoder, vision_model, precision, e
 
 @pytest.mark.parametrize("precision", GOLDEN)
 @pytest.mark.parametrize("isa", instruction_sets())
-def test_the_golden_digest_of_encoders_that_escalate(encoder, model, frame_encoder, vision_model, precision, isa):
+def test_the_golden_digest_of_encoders_that_escalate(
+    encoder, model, frame_encoder, vision_model, precision, isa, monkeypatch
+):
+    # The digest was taken with levels that an encoder is refused today, and that recordings still have.
+    monkeypatch.setattr(similarity_prompt, "undescribed", lambda question: None)
+    questions = DESCRIBED | {"urgency": QUESTIONS["urgency"]}
+    window = {"size": 3, "hop": 2, "still": 6}
     digest = hashlib.sha256()
     for first, second, events in [
         (encoder, model, [{"key": str(n % 2), "state": f"the card {n * 7919} is low"} for n in range(16)]),
         (frame_encoder, vision_model, [frame_event(n // 2, n) for n in range(8)]),
     ]:
-        task = encoder_task(
-            first, second, precision, {"intent": 0.7, "upset": 0.7}, window={"size": 3, "hop": 2, "still": 6}
-        )
+        task = encoder_task(first, second, precision, {"intent": 0.7, "upset": 0.7}, True, questions, window=window)
         decisions = Judge(task, Settings(isa=isa)).decide(events)
         assert {answer.escalated for decision in decisions for answer in decision.answers.values()} == {True, False}
         digest.update(b"".join(answer_bytes(decisions).values()))

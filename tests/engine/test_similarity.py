@@ -39,7 +39,7 @@ def test_an_event_is_compared_with_each_description_or_else_each_name(encoder):
     texts = {
         "intent": ["plastic", "card lost", "card late", "pin"],
         "upset": ["angry", "calm"],
-        "urgency": ["low", "mid", "high"],
+        "urgency": ["it can wait", "in a day", "do it now"],
     }
     for name, options in texts.items():
         expected = softmax(scale * vectors(judge, options) @ event)
@@ -110,6 +110,13 @@ def test_a_still_frame_is_not_encoded_again(frame_encoder):
     ("questions", "message"),
     [
         (QUESTIONS, r"questions\.upset: an encoder doesn't read the question.*criteria = .*riparian fit"),
+        ({"urgency": QUESTIONS["urgency"]}, r'questions\.urgency: .*"low" resembles no event.*riparian fit'),
+        ({"q": {"type": "score", "instructions": "?", "criteria": ["it can wait", "very urgent"]}}, '"very urgent"'),
+        ({"q": {"type": "choice", "instructions": "?", "criteria": ["Yes", "No"]}}, '"Yes" resembles no event'),
+        ({"q": {"type": "choice", "instructions": "?", "criteria": {"yes": "a card", "no": None}}}, '"no" resembles'),
+        ({"q": {"type": "choice", "instructions": "?", "criteria": ["Ja", "Nein"]}}, '"Ja" resembles'),
+        ({"q": {"type": "choice", "instructions": "?", "criteria": ["low", "medium", "high"]}}, '"low" resembles'),
+        ({"q": {"type": "noul", "instructions": "?", "criteria": {"true": "Yes.", "false": "No."}}}, "Describe both"),
         ({"q": {"type": "choice", "instructions": "?", "criteria": {"a": "x", "b": "x"}}}, "the same text"),
         ({"q": {"type": "choice", "instructions": "?", "criteria": {"a": "x " * 900, "b": ""}}}, '"a" has 902 tokens'),
     ],
@@ -117,6 +124,12 @@ def test_a_still_frame_is_not_encoded_again(frame_encoder):
 def test_a_question_that_an_encoder_cannot_answer_is_refused(encoder, questions, message):
     with pytest.raises(RiparianError, match=message):
         Judge(make_task(encoder, questions=questions))
+
+
+@pytest.mark.parametrize("criteria", [["sim", "card", "none"], {"yes": "a lost card", "no": "a new pin"}])
+def test_options_that_describe_events_are_asked(encoder, criteria):
+    judge = Judge(make_task(encoder, questions={"q": {"type": "choice", "instructions": "?", "criteria": criteria}}))
+    assert list(judge.decide(["the card"])[0].answers["q"].probabilities) == list(criteria)
 
 
 def test_keys_of_the_other_kind_of_model_are_named(encoder, model, caplog):

@@ -18,16 +18,17 @@ import riparian as package
 from support.commands import ROOT, riparian
 
 PINNED = ROOT / "tests/release/ec09cb6"
+SECOND = ROOT / "tests/release/2ab6674"
 
 
-def pinned(name):
-    data = (PINNED / name).read_bytes()
+def pinned(name, folder=PINNED):
+    data = (folder / name).read_bytes()
     return json.loads(gzip.decompress(data) if name.endswith(".gz") else data)
 
 
 @functools.cache
 def pinned_models():
-    return pinned("models.json.gz")
+    return pinned("models.json.gz") | pinned("models.json.gz", SECOND)
 
 
 def write_model(family, folder):
@@ -45,9 +46,10 @@ def write_model(family, folder):
     return folder
 
 
-def users_folder(folder):
+def users_folder(folder, release=PINNED):
     """Copies what a user of the release would have on disk, and puts the model where the tasks expect it."""
-    shutil.copytree(PINNED, folder)
+    shutil.copytree(release, folder)
+    write_model("bert", folder / "encoder")
     write_model("llama", folder / "model")
     return folder
 

@@ -102,14 +102,16 @@ def write_llama(folder, edit=None, **options):
 
 
 def make_task(model, precision="float32", max_pixels=None, **keys):
+    """The task has no prior unless it is given one, so that its answers are those of one forward pass."""
     own = {"path": str(model), "precision": precision, "max_pixels": max_pixels}
-    table = {"name": "tiny", "model": own, "questions": QUESTIONS}
+    table = {"name": "tiny", "prior": "none", "model": own, "questions": QUESTIONS}
     return msgspec.convert(table | keys, Task)
 
 
 def write_task(path, model, more="", precision="float32"):
+    prior = "" if "prior =" in more else 'prior = "none"\n'
     path.write_text(
-        f'name = "tiny"\n{more}\n[model]\npath = "{model}"\nprecision = "{precision}"\n'
+        f'name = "tiny"\n{prior}{more}\n[model]\npath = "{model}"\nprecision = "{precision}"\n'
         '[questions.intent]\ntype = "choice"\ninstructions = "What?"\ncriteria = ["card", "pin"]\n'
         '[questions.upset]\ntype = "noul"\ninstructions = "Upset?"\nscope = "event"\n'
         '[questions.urgency]\ntype = "score"\ninstructions = "Urgent?"\ncriteria = ["low", "high"]\n'

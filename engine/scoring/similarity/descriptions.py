@@ -5,9 +5,11 @@ import re
 from riparian.schemas.task import Noul, Question, Score
 
 _LEAST_WORDS = 3  # of a level that describes events, and doesn't only grade them
-_YES_OR_NO = re.compile(r"yes|no|y|n|true|false|ja|nein|nee|oui|non|s[ií]|sim|não")
-_GRADE = re.compile(
-    r"(very |not )?(low|mid|medium|moderate|high|normal|critical)|none|maybe|unknown|[a-z]|p?\d\d?( stars?)?"
+_YES_OR_NO = ("yes", "no", "true", "false")
+# One of these may be an option like any other, as "sim" is for a phone company. A question of nothing else has none.
+_VERDICT = re.compile(
+    r"y|n|ja|nein|nee|oui|non|s[ií]|sim|não|maybe|unknown|none"
+    r"|(very )?(low|mid|medium|moderate|high|normal|critical)|p?\d\d?( stars?)?"
 )
 _UNREAD = "an encoder doesn't read the question, and compares each event with"
 _OR_FIT = "or run `riparian fit` on labelled events."
@@ -25,8 +27,8 @@ def undescribed(question: Question) -> str | None:
         )
 
     texts = {option: _plain(description or option) for option, description in question.options.items()}
-    bare = [option for option, text in texts.items() if _YES_OR_NO.fullmatch(text)]
-    if not bare and len(texts) > 1 and all(_GRADE.fullmatch(text) for text in texts.values()):
+    bare = [option for option, text in texts.items() if text in _YES_OR_NO]
+    if not bare and len(texts) > 1 and all(_VERDICT.fullmatch(text) for text in texts.values()):
         bare = list(texts)
     if not bare:
         return None

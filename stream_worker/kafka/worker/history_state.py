@@ -46,10 +46,11 @@ def key_of(owner: WindowOwner, event_key: str | None) -> bytes:
 def check_room(loaded_task: LoadedTask, topic: str, room: int) -> None:
     """Raises RiparianError if a task's full history is too large for the state topic, where it would stall commits."""
     rule = loaded_task.intake.history_rule
-    if rule is not None and rule.most_bytes + _OVERHEAD_BYTES > room:
+    needed = 0 if rule is None else rule.most_bytes + _OVERHEAD_BYTES
+    if needed > room:
         raise RiparianError(
-            f"task {loaded_task.task.name}: a key's history can take {rule.most_bytes + _OVERHEAD_BYTES:,} bytes, and a "
-            f"message of {topic} only {room:,}. Raise that topic's max.message.bytes, or set a lower [history] size."
+            f"task {loaded_task.task.name}: a key's history can take {needed:,} bytes, and a message of {topic} "
+            f"only {room:,}. Raise that topic's max.message.bytes, or set a lower [history] size."
         )
 
 

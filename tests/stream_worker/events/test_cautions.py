@@ -11,7 +11,6 @@ EXPIRING = {"size": 3, "expire": "10m"}
 @pytest.mark.parametrize(
     ("keys", "record", "warning"),
     [
-        ({}, {"number": "INC1", "state": "2", "text": "secret"}, 'only that is judged, and not "number", "text"'),
         ({}, {"text": "secret", "labels": {"app": "secret"}}, '"labels.app", which names no question'),
         ({}, {"text": "secret", "labels": ["secret"]}, '"labels", which names no question'),
         ({}, {"Records": [{"a": "secret"}] * 3}, '"Records" is a list of 3 objects'),

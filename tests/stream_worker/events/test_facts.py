@@ -50,7 +50,10 @@ def test_every_fact_equals_the_reference_whatever_is_late_wrong_or_missing(encod
 def test_a_wrong_time_neither_hides_a_short_history_nor_flags_it_for_ever(encoder, wrong, later, is_cut_short):
     times = [NINE_S, NINE_S + 1, wrong, NINE_S + 2, NINE_S + 3, NINE_S + 4, *later]
     judge = judge_of(encoder, history={"size": 3}, facts={"recent": FACTS["recent"]})
-    assert bool(judge.decide({"state": "x", "time": time} for time in times)[-1].facts_cut_short) == is_cut_short
+    assert (
+        bool(judge.decide({"key": "k", "state": "x", "time": time} for time in times)[-1].facts_cut_short)
+        == is_cut_short
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,12 +62,14 @@ def test_a_wrong_time_neither_hides_a_short_history_nor_flags_it_for_ever(encode
         ({"history": {"dedupe": True}}, 4),
         ({"facts": FACTS}, 4),
         ({"input": {"mask": "log"}}, 4),
-        ({"input": {"time": "t"}}, 1),
+        ({"input": {"time": "t"}}, 4),
+        ({"input": {"key": "device"}}, 1),
     ],
 )
-def test_a_history_outlasts_every_edit_but_of_its_key_or_time(encoder, edit, count):
-    *earlier, last = map(as_payment, events(4, keys=1))
-    before, after = (judge_of(encoder, **{"facts": {"all": FACTS["all"]}} | keys) for keys in ({}, edit))
+def test_a_history_outlasts_every_edit_but_of_its_key(encoder, edit, count):
+    *earlier, last = (as_payment(event) | {"device": "k0"} for event in events(4, keys=1))
+    usual = {"facts": {"all": FACTS["all"]}, "output": {"carry": ["amount", "device"]}}
+    before, after = (judge_of(encoder, **usual | keys) for keys in ({}, edit))
     before.decide(earlier)
     after._state = before._state
     assert after.decide([last])[0].facts["all"] == count

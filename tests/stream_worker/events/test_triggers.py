@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from riparian import Judge, NoulAnswer, RiparianError, Task
 from riparian.schemas.decision import Latency, Source, Usage
 from riparian.schemas.event import Event
+from riparian.stream_worker.events.losses import Losses
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.kafka.worker import state, trigger_state
@@ -34,7 +35,7 @@ def task_with(triggers, max_keys=100):
 
 
 def job_for(task, stream, offset, key, seconds):
-    loaded_task = SimpleNamespace(task=task, fingerprint="f")
+    loaded_task = SimpleNamespace(task=task, fingerprint="f", intake=SimpleNamespace(losses=Losses(task.name)))
     record = Record(value=b"", source=Source(offset=offset), id=str(offset))
     time_ms = None if seconds is None else 1000 * seconds
     return Job(loaded_task, record, Event(key=key), time_ms=time_ms, triggers=stream.triggers)
@@ -49,7 +50,7 @@ def decide(job, probability):
 
 
 def reference(rule, history):
-    """Returns what one trigger reports for each of a key's probabilities and times."""
+    """Returns what one trigger reports for each of a key's probabilities and times, which are in order."""
     changes = []
     is_on = False
     since_change = []
@@ -64,7 +65,7 @@ def reference(rule, history):
             calm = list(itertools.takewhile(lambda event: event[0] < rule["clear_below"], reversed(since_change)))
             times = [time for _, time in calm if time is not None]
             if rule["clear_after"] == "10s":
-                if calm and seconds is not None and abs(seconds - times[-1]) >= 10:
+                if calm and seconds is not None and seconds - times[-1] >= 10:
                     change = "cleared"
             elif len(calm) >= rule["clear_after"]:
                 change = "cleared"
@@ -84,7 +85,7 @@ def rules():
 steps = st.tuples(
     st.sampled_from(["a", "a", "a", None]),
     st.sampled_from([*LEVELS, 0.1, 0.9, None]),
-    st.none() | st.integers(0, 30) | st.integers(0, 30),
+    st.none() | st.integers(0, 8) | st.integers(0, 8),  # the seconds since the step before
     st.sampled_from(["", "", "", "commit", "commit", "restart", "reload"]),
 )
 
@@ -93,6 +94,10 @@ steps = st.tuples(
 @settings(max_examples=400)
 @given(rules(), st.lists(rules(), min_size=1, max_size=3), st.lists(steps, min_size=15, max_size=50), st.randoms())
 def test_batchings_restarts_and_edits_of_another_trigger_change_nothing(rule, other_rules, steps, pick):
+    clock = itertools.accumulate(seconds or 0 for _, _, seconds, _ in steps)
+    steps = [
+        (key, p, None if gap is None else now, then) for (key, p, gap, then), now in zip(steps, clock, strict=True)
+    ]
     edits = [task_with({"other": other, "mine": rule}) for other in other_rules] + [task_with({"mine": rule})]
     tasks = itertools.cycle(edits)
     task = next(tasks)
@@ -142,11 +147,60 @@ def test_a_trigger_stays_on_through_a_new_threshold_and_not_through_a_new_questi
     assert changes(StreamState(), *steps)[0] == ["fired", None, "cleared", "fired", "fired"]
 
 
+def test_a_trigger_stays_on_through_an_edit_that_lacks_it():
+    rule = {"question": "q", "above": 0.5, "clear_below": 0.2}
+    task = task_with({"t": rule})
+    for edit in (task_with({}), task_with({"other": rule})):
+        steps = [(task, "k", 0.9), (edit, "k", 0.9), (task, "k", 0.9), (task, "k", 0.1)]
+        assert changes(StreamState(), *steps)[0] == ["fired", None, None, "cleared"]
+
+
+def cleared_at(clear_after, alarms, calm):
+    """Returns the times of the calm events that clear a trigger, which is restored before each event."""
+    task = task_with({"t": {"question": "q", "above": 0.5, "clear_below": 0.5, "clear_after": clear_after}})
+    topic, cleared = {}, []
+    for offset, seconds in enumerate([*alarms, *calm]):
+        stream = state.Stored({key: value for key, value in topic.items() if value}, "").state({})[0][OWNER]
+        job = job_for(task, stream, offset, "k", seconds)
+        decide(job, 0.9 if offset < len(alarms) else 0.1)
+        job.move_triggers()
+        topic |= trigger_state.changes(job)
+        if job.decision.triggers == {"t": "cleared"}:
+            cleared.append(seconds)
+    return cleared
+
+
+FUTURE = 10**9
+
+
+@pytest.mark.parametrize(
+    ("clear_after", "alarms", "calm", "cleared"),
+    [
+        ("2m", [1000, 1001], [1002, 800, 1003, 1122], [1122]),
+        ("2m", [1000, 1001], [800, 1002, 1003, 1122], [1122]),
+        ("2m", [1000], [800, 1002, 1003, 1122], [1122]),
+        ("2m", [1000, 1001], [100, 400, 700, 1002], []),  # A backlog arrives.
+        ("2m", [1000, 1001, 500], [600, 1002], []),
+        ("2m", [400, 1000], [500, 1002], []),
+        ("2m", [1000, 1001], [FUTURE, 1002, 1060, 1122], [1122]),
+        ("2m", [FUTURE], [1002, 1060, 1122], [1122]),
+        ("2m", [1000, FUTURE, 1001], [800, 1002, 1060, 1122], [1122]),
+        ("2m", [FUTURE, FUTURE], range(2000), [1119]),
+        (1, [1000], [800, 1002], [1002]),
+        (2, [1000, 1001], [800, 801, 1002, 1003], [1003]),
+        (2, [FUTURE], [1002, 1003, 1004], [1004]),
+    ],
+)
+def test_only_later_events_clear_a_trigger_and_no_wrong_time_holds_it_on(clear_after, alarms, calm, cleared):
+    assert cleared_at(clear_after, alarms, calm) == cleared
+
+
 def test_the_key_seen_longest_ago_is_forgotten_and_a_key_at_rest_takes_no_room():
     task = task_with({"t": {"question": "q", "above": 0.5, "clear_below": 0.5}}, max_keys=2)
     steps = [(task, key, 0.1 if key == "x" else 0.9) for key in "abxacab"]
     reported, jobs = changes(StreamState(), *steps)
     assert reported == ["fired", "fired", None, None, "fired", None, "fired"]
+    assert [loss for job in jobs for loss in job.losses] == [("triggers", "max_keys")] * 2
     topic = dict(change for job in jobs for change in trigger_state.changes(job))
     assert [msgspec.json.decode(key)["key"] for key, value in topic.items() if value] == ["a", "b"]
 

@@ -65,10 +65,10 @@ def test_the_key_seen_longest_ago_is_forgotten(model):
 
 
 @pytest.mark.parametrize(
-    ("bases", "outlast_tasks", "counts", "warnings"),
-    [("xx", True, [0, 1, 2, 3, 4], 0), ("xy", True, [0, 1, 0, 1, 0], 2), ("xx", False, [0, 1, 0, 1, 0], 0)],
+    ("bases", "outlast_tasks", "counts", "losses"),
+    [("xx", True, [0, 1, 2, 3, 4], 0), ("xy", True, [0, 1, 0, 1, 0], 2), ("xx", False, [0, 1, 0, 1, 0], 2)],
 )
-def test_only_another_basis_starts_the_count_again(caplog, bases, outlast_tasks, counts, warnings):
+def test_only_another_basis_starts_the_count_again(bases, outlast_tasks, counts, losses):
     windows = Windows(outlast_tasks)
     rules = {
         name: WindowRule(Window(size=4), 100, name, basis, lambda content: Segment())
@@ -76,7 +76,7 @@ def test_only_another_basis_starts_the_count_again(caplog, bases, outlast_tasks,
     }
     views = [windows.add(rules[name], "key", None, Segment(), Content("", None)) for name in "aabba"]
     assert [view.range.last for view in views] == counts
-    assert caplog.text.count("another [input] or [window]") == warnings
+    assert [loss for view in views for loss in view.losses] == [("window", "edit")] * losses
 
 
 @pytest.mark.parametrize("first_model", ["model", "encoder", "vision_model"])
@@ -114,3 +114,63 @@ def test_no_event_pays_for_a_hop(model, budget):
 def test_a_misspelt_key_draws_one_warning(model, caplog):
     Judge(make_task(model, window={"size": 2}, input={"key": "acount"})).decide([{"account": 1}, {"account": 2}])
     assert caplog.text.count('has no "acount"') == 1
+
+
+@pytest.mark.parametrize(
+    ("edit", "seen"),
+    [
+        ({"window": {"size": 4, "max_keys": 7}}, [(0, 5), (0, 6), (4, 7)]),
+        ({"window": {"size": 4, "expire": "1h"}, "input": {"id": "n", "skip_empty": True}}, [(0, 5), (0, 6), (4, 7)]),
+        ({"window": {"size": 2, "hop": 1}}, [(4, 5), (5, 6), (6, 7)]),
+        ({"window": {"size": 9}}, [(0, 5), (0, 6), (0, 7)]),
+        ({"window": {"size": 4}, "input": {"mask": "log"}}, [(0, 0), (0, 1), (0, 2)]),
+    ],
+)
+def test_a_window_outlasts_every_edit_that_leaves_its_events_as_they_are(model, caplog, edit, seen):
+    stream = [{"key": "k", "time": n, "state": f"the card {n}"} for n in range(1767603600, 1767603608)]
+    before, after = Judge(make_task(model, window={"size": 4})), Judge(make_task(model, **edit))
+    before.decide(stream[:5])
+    after._state = before._state
+    assert ranges(after, stream[5:]) == seen
+    assert ("has forgotten the window of 1 key" in caplog.text) == (seen[0] == (0, 0))
+
+
+def test_a_window_that_grows_begins_at_the_events_that_were_kept(model):
+    before, after = (Judge(make_task(model, window={"size": size, "hop": 1})) for size in (2, 4))
+    before.decide("abcde"[n] for n in range(5))
+    after._state = before._state
+    decisions = after.decide(["f", "g", "h"])
+    assert [(d.window.first, d.window.last, d.window.shortened) for d in decisions] == [
+        (3, 5, False),
+        (3, 6, False),
+        (4, 7, False),
+    ]
+    assert [d.answers for d in decisions] == [d.answers for d in Judge(after.task).decide(list("defgh"))[2:]]
+
+
+def keys_with_windows(steps, sent_minute=None):
+    """Returns the keys that have a window after these keys and minutes, with an `expire` of ten minutes."""
+    windows, rule = Windows(), WindowRule(Window(size=4, expire="10m"), 100, "", "", None)
+    sent_ms = None if sent_minute is None else 60_000 * sent_minute
+    for key, minute in steps:
+        windows.add(rule, key, 60_000 * minute, Segment("", (0,)), Content("", None), sent_ms)
+    return "".join(sorted(key for key, _ in windows.clear()))
+
+
+@pytest.mark.parametrize(
+    ("steps", "kept"),
+    [
+        ([("a", 0), ("b", 1), ("b", 60), ("b", 61)], "b"),
+        ([("a", 0), ("b", 1), ("b", 19), ("b", 20)], "ab"),  # An event of "a" may still be on its way.
+        ([("a", 0), ("b", 1), ("b", 10**6), ("b", 2), ("c", 10**6)], "abc"),  # Single wrong times move nothing.
+        ([("a", 0), ("b", 300), ("c", 300), ("d", 301)], "bcd"),
+        ([("b", 300), ("b", 301), ("a", 0), ("b", 302), ("b", 303)], "ab"),  # The clock of "a" is behind.
+        ([("a", 0), ("f", 10**6), ("a", 1), ("b", 60), ("b", 61)], "b"),
+    ],
+)
+def test_a_window_is_removed_once_its_stream_has_left_it_behind(steps, kept):
+    assert keys_with_windows(steps) == kept
+
+
+def test_times_from_long_after_their_messages_remove_no_window():
+    assert keys_with_windows([("a", 0), ("b", 10**6), ("b", 10**6 + 1)], sent_minute=1) == "ab"

@@ -166,3 +166,15 @@ def test_a_backfill_gives_the_live_answers_through_a_kill_and_leaves_the_live_gr
     for wrong, message in [("7:0", "has no partition 7"), ("2030-01-01", "no event between")]:
         refused = topics.start_worker(task, "--from", wrong)
         assert refused.wait(90) == 2 and message in refused.log.read_text()
+
+
+def test_a_backfill_writes_to_the_triggers_topics_only_when_it_is_told_to(topics, tmp_path, model):
+    alerts = f"{topics.output}.triggers"
+    task = write_task(tmp_path / "task.toml", model, 'triggers.any = { question = "upset", above = 0 }')
+    topics.create(topics.input)
+    topics.create(alerts)
+    topics.send(write_lines(tmp_path / "events.jsonl", events(4)))
+    assert topics.start_worker(task, "--from", 0, "--to", 2).wait(90) == 0
+    assert topics.start_worker(task, "--from", 2, "--triggers").wait(90) == 0
+    assert [decision["triggers"] for decision in topics.decisions(count=4)] == [{"any": "fired"}] * 4
+    assert [decision["id"] for decision in topics.decisions(alerts, count=2)] == ["2", "3"]

@@ -67,3 +67,41 @@ def test_a_dead_letter_is_sent_again(topics):
     assert "sent 1 dead letters" in riparian("resend", "--brokers", topics.brokers, *flags).stderr
     (message,) = wait_until(lambda: topics.messages(topics.input))
     assert (json.loads(message.value)["ticket"], dict(message.headers)["riparian-id"]) == ("t-5", b"t-5")
+
+
+@pytest.fixture
+def second_release(topics, tmp_path):
+    """Puts what a worker of 2ab6674 left into the topics, and returns its user's folder."""
+    stored = release.pinned("kafka.json", release.SECOND)
+    topics.create(topics.input)
+    topics.produce(*map(release.message_of, stored["sent"]))
+    topics.create(topics.output)
+    for message in map(release.message_of, stored["decisions"]):
+        value = message["value"].replace(b'"topic":"payments"', f'"topic":"{topics.input}"'.encode())
+        topics.produce(message | {"topic": topics.output, "value": value})
+    for name, topic in (
+        ("state", f"{topics.group}.{topics.input}.state"),
+        ("kept_tasks", f"{topics.output}.riparian-tasks"),
+    ):
+        topics.create(topic, **{"cleanup.policy": "compact"})
+        topics.produce(*(release.message_of(one) | {"topic": topic} for one in stored[name]))
+    topics.set_offset(stored["offset"], stored["offset_note"].partition(";")[0])  # The topics' ids are others here.
+    return release.users_folder(tmp_path / "user", release.SECOND)
+
+
+@pytest.mark.parametrize("edit", ["", "max_keys = 50\n"])
+def test_windows_histories_and_triggers_go_on_and_the_upgrade_replays(topics, second_release, edit):
+    task, payments = second_release / "stream.toml", second_release / "payments.jsonl"
+    task.write_text(task.read_text().replace("[window]\n", f"[window]\n{edit}"))
+    topics.send(write_lines(second_release / "later.jsonl", json_lines(payments.read_text())[10:]))
+    decisions = topics.finish(topics.start_worker(task), 140, 150)
+
+    unbroken = json_lines(riparian("run", task, payments).stdout)
+    assert essence(decisions[10:]) == essence(unbroken[10:])
+    assert (decisions[-1]["facts"]["recent"], decisions[141]["facts"]["new_shop"]) == (131, False)
+    assert [d["id"] for d in decisions if "triggers" in d] == ["p0", "p1"]
+
+    route = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
+    riparian("record", *route, "-o", "all.rec", cwd=second_release)
+    replayed = riparian("replay", "all.rec", "--model", "model", cwd=second_release).stdout
+    assert replayed == "150 decisions agree byte for byte and 0 differ\n"

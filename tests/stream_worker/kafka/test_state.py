@@ -54,7 +54,7 @@ def test_version_1_of_the_format_opens():
         (("k", range(8, 9)),),
         [b'["tiny",false,"broken",9]'],
     )
-    with pytest.raises(RiparianError, match="not of version 1"):
+    with pytest.raises(RiparianError, match="unknown version"):
         state.Stored({b"[]": b"\x02"}, "")
 
 

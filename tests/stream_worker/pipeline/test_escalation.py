@@ -3,7 +3,6 @@
 import math
 
 import msgspec
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +13,7 @@ from riparian.engine.scoring.kinds import open_models
 from riparian.schemas.decision import likeliest, probabilities_of
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.events.stream_state import StreamState
+from riparian.stream_worker.pipeline.escalation import second_opinion
 from riparian.stream_worker.pipeline.job import Job
 from support.invariance import streams
 from support.pictures import frame_event
@@ -21,7 +21,9 @@ from support.tiny import DESCRIBED, make_task, write_llama
 
 
 def escalating(first, second, below, escalate=None, **keys):
-    return make_task(first, escalate={"below": below, "model": {"path": str(second)}} | (escalate or {}), **keys)
+    """The second model overrules the first, so that a test can tell whose an answer is."""
+    usual = {"below": below, "model": {"path": str(second)}, "overrule": True}
+    return make_task(first, escalate=usual | (escalate or {}), **keys)
 
 
 def escalated(answer):
@@ -166,14 +168,28 @@ def test_a_blend_of_plain_readouts_is_refused_for_another_wording_of_either_stag
         fitted.decode(data, open_models(escalating(encoder, model, 1, escalate, questions=DESCRIBED, **keys)))
 
 
-def test_a_question_that_was_fitted_before_it_could_escalate_is_warned_of(encoder, model, caplog):
-    readouts = {"upset": fitted.Readout(2, np.float32([0, 1]))}
-    data = fitted.encode(fitted.Fitted(readouts), open_models(make_task(encoder, questions=DESCRIBED)))
-    fitted.decode(data, open_models(escalating(encoder, model, {"intent": 0.9}, questions=DESCRIBED)))
-    assert not caplog.messages
-    fitted.decode(data, open_models(escalating(encoder, model, 0.9, questions=DESCRIBED)))
-    (warning,) = caplog.messages
-    assert '"upset" was fitted without escalating' in warning
+@given(events=streams)
+def test_an_unfitted_second_model_moves_the_probabilities_and_never_the_likeliest_option(encoder, model, events):
+    task = make_task(encoder, questions=DESCRIBED, escalate={"below": 1, "model": {"path": str(model)}})
+    firsts = Judge(make_task(encoder, questions=DESCRIBED)).decide(events)
+    for both, first in zip(Judge(task).decide(events), firsts, strict=True):
+        for name, answer in both.answers.items():
+            option, probability = likeliest(first.answers[name])
+            assert likeliest(answer)[0] == option
+            assert answer.escalated == (likeliest(answer)[1] != probability) == (probability < 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "blended"),
+    [
+        ([1, 0], [5, 0], [3, 0]),
+        ([2, 0], [0, 6], [1.75, 0.75]),
+        ([0, 2, 1], [0, 0, 3], [0, 1.75, 1.25]),
+        ([1, 1], [0, 9], [1, 1]),
+    ],
+)
+def test_an_unfitted_second_model_takes_at_most_half_of_the_firsts_lead(first, second, blended):
+    assert second_opinion(first, second).logits(first, second) == blended
 
 
 def test_two_language_models_divide_the_cache(model, vision_model):

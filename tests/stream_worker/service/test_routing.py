@@ -76,8 +76,8 @@ CONDITIONS = st.tuples(st.sampled_from(["field", "header"]), st.lists(COLORS, mi
 def new_routing(model):
     """Makes routings on one engine. Their two tasks are versions of one name, and have windows."""
     engines = EnginePool(Settings(threads=1))
-    window = {"size": 3}
-    tasks = {"old": make_task(model, window=window), "new": make_task(model, window=window, version=2, system="v2")}
+    keys = {"window": {"size": 3}, "input": {"state": "state"}}
+    tasks = {"old": make_task(model, **keys), "new": make_task(model, **keys, version=2, system="v2")}
     kept = []  # an engine goes with its last task
 
     def make(*routes):
