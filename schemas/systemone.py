@@ -1,4 +1,4 @@
-"""The HTTP protocol of decision models. A call's unknown fields are ignored, and a question's are refused."""
+"""The HTTP protocol of decision models. A question's unknown fields are refused, and a call's are not."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -64,7 +64,7 @@ class Asset(msgspec.Struct):
 class Call(msgspec.Struct, kw_only=True):
     """A request to answer questions about a `state`. Without `questions`, the task's own are asked.
 
-    `model` chooses a served task by its name. Any other name gets the first task.
+    `model` chooses a served task by its name. The fields that its facts read go beside `state`.
 
     `images` go at the state's `<image>` marks, and each of `assets` where its key is. Without marks they come first.
     """
@@ -112,8 +112,11 @@ class Reply(msgspec.Struct, kw_only=True, omit_defaults=True):
 class ServedTask(msgspec.Struct):
     """A task that this server offers. A call chooses it by giving its `name` as `model`.
 
-    An encoder reads only the options' descriptions, so a task `reads_instructions` if it has a language model. A call
-    gets the fit of one of the `fitted_questions` only if it words it as the task does.
+    An encoder reads only the options' descriptions, so a task `reads_instructions` if it has a language model. It
+    `is_encoder` if its first model is one, and its `fitted_questions` then keep their fit under any instructions.
+
+    A call has no earlier events. So a task whose facts need them has `takes_calls` false, and the `stream_questions`,
+    which were fitted to windows, can't be asked in a call. A call to a task with facts must give its `fact_fields`.
     """
 
     name: str
@@ -122,16 +125,21 @@ class ServedTask(msgspec.Struct):
     questions: dict[str, AskedQuestion]
     reads_images: bool
     reads_instructions: bool
+    is_encoder: bool
     fitted_questions: list[str]
+    takes_calls: bool
+    stream_questions: list[str]
+    fact_fields: list[str]
     version: int
     fingerprint: str
 
 
 class ServedTasks(msgspec.Struct):
-    """All the tasks that this server offers, and the most bytes that a call's body may have."""
+    """The tasks that a key may use, the most bytes that a call's body may have, and whether the key is an admin's."""
 
     models: list[ServedTask]
     max_body_bytes: int
+    is_admin: bool
 
 
 class Problem(msgspec.Struct):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from riparian.engine.runtime.pool import AnyEngine
 from riparian.engine.scoring.answers import Answerer
+from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.engine.scoring.fitted import Readout
 from riparian.engine.scoring.kinds import scorer_for
 from riparian.engine.scoring.prompt import Prompt
@@ -28,6 +29,11 @@ class Stage:
         """Whether the model's last layer is loaded, which a question without a fitted head needs."""
         return self.engine.read_layers[-1] >= self.prompt.config.num_hidden_layers
 
+    @property
+    def reads_instructions(self) -> bool:
+        """Whether the model is a language model. An encoder reads only the options."""
+        return isinstance(self.prompt, DecoderPrompt)
+
     def prepare(self) -> None:
         """Encodes the options and measures the prior now, and not at the first event. So a broken model can't start."""
         self.scorer.prepare()
@@ -38,8 +44,9 @@ class Stage:
         self.scorer.score([Query(self.scorer, [self.prompt.sample_event()])])
 
     def asking(self, task: Task) -> "Stage":
-        """Returns the stage for other questions. One of its own keeps what was fitted to it, if it stands alone."""
-        readouts = {name: readout for name, readout in self.readouts.items() if self.keeps(name, task)}
+        """Returns the stage for other questions. One of its own keeps its fit if the model is asked it as before."""
+        prompt = self.prompt.asking(task)
+        readouts = {name: readout for name, readout in self.readouts.items() if self.keeps(name, prompt)}
         without_head = questions_without_head(task, readouts)
         if without_head and not self.runs_all_layers:
             name = task.name
@@ -47,15 +54,15 @@ class Stage:
                 name,
                 f"task {name} was fitted to run only the model's first layers, so it answers only its own questions",
             )
-        prompt = self.prompt.asking(task)
         prompt.check_unfitted(without_head)
         return Stage(prompt, self.engine, readouts)
 
-    def keeps(self, question: str, task: Task) -> bool:
-        """Returns whether one of its questions has the same answer among the questions of another task."""
-        return (
-            self.prompt.questions_stand_alone and task.questions.get(question) == self.prompt.task.questions[question]
-        )
+    def keeps(self, question: str, prompt: Prompt) -> bool:
+        """Returns whether another prompt of this model puts one of its questions just as its own prompt does."""
+        own = self.prompt.task.questions.get(question)
+        if own is None or prompt.task.questions.get(question) != own:
+            return False
+        return prompt is self.prompt or prompt.question_wording(question) == self.prompt.question_wording(question)
 
 
 def questions_without_head(task: Task, readouts: Mapping[str, Readout]) -> list[str]:

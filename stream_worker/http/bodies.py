@@ -27,6 +27,7 @@ _MOST_FRAMES = 64  # A compressed body may be several gzip members or zstd frame
 
 class ParsedBody(NamedTuple):
     call: Call
+    content: dict[str, Any]  # It is the JSON of the call, with the fields that `Call` lacks too.
     parts: dict[str, bytes]  # It is empty unless the body is multipart.
 
 
@@ -102,7 +103,7 @@ def _message_and_path(error: msgspec.ValidationError) -> tuple[str, list[str | i
     return message, [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)]", path)]
 
 
-def _call(text: bytes) -> Call:
+def _parsed(text: bytes, parts: dict[str, bytes]) -> ParsedBody:
     try:
         content = parse_json(text.removeprefix(codecs.BOM_UTF8))
         if is_too_deep(content):
@@ -114,8 +115,7 @@ def _call(text: bytes) -> Call:
     if isinstance(content, dict):
         _check_entries(content, "questions", AskedQuestion)
         _check_entries(content, "assets", Asset)
-    call: Call = _converted(content, Call)
-    return call
+    return ParsedBody(_converted(content, Call), content, parts)
 
 
 def _check_entries(content: dict[str, object], field: str, kind: Any) -> None:
@@ -135,8 +135,8 @@ def parse_call(body: bytes, headers: Mapping[str, str], limit: int) -> ParsedBod
     body = _decompressed(body, headers.get("Content-Encoding", "").strip().lower(), limit)
     content_type, options = multipart.parse_options_header(headers.get("Content-Type", ""))
     if content_type != "multipart/form-data":
-        return ParsedBody(_call(body), {})
+        return _parsed(body, {})
     parts = _parts(body, options.get("boundary", ""))
     if "request" not in parts:
         raise Refusal(422, "missing", 'a multipart body needs a part named "request"', "request")
-    return ParsedBody(_call(parts["request"]), parts)
+    return _parsed(parts["request"], parts)

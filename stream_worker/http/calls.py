@@ -21,24 +21,29 @@ from riparian.schemas.systemone import (
     ScoreQuestion,
     Tokens,
 )
-from riparian.schemas.task import doubts_about
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.windows import Original, WindowSnapshot
 from riparian.stream_worker.http.bodies import parse_call, read_body
+from riparian.stream_worker.http.call_facts import facts_of_call
+from riparian.stream_worker.http.call_warnings import warnings_about
 from riparian.stream_worker.http.catalogue import served_tasks, task_file
 from riparian.stream_worker.http.evidence import Masking, evidence
 from riparian.stream_worker.http.gateway import Gateway
-from riparian.stream_worker.http.guard import FACTS
-from riparian.stream_worker.http.questions import QuestionCache
+from riparian.stream_worker.http.guard import CALLER, FACTS
+from riparian.stream_worker.http.history import check_facts_need_no_history, check_fits_need_no_window
+from riparian.stream_worker.http.questions import QuestionCache, as_worded
 from riparian.stream_worker.http.refusal import Refusal, json_response
+from riparian.stream_worker.http.visibility import as_shown_to
 from riparian.stream_worker.pipeline.intake import with_facts
 from riparian.stream_worker.pipeline.job import Job
+from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 _MODEL_FAULTS = ("not_finite", "invalid_answer", "engine_failure")
 
 
 class _AdmittedCall(NamedTuple):
     job: Job
+    served: LoadedTask
     asked: dict[str, AskedQuestion]  # It is empty if the call left the questions to the task.
 
 
@@ -47,11 +52,14 @@ class Calls:
         self._gateway = gateway
         self._question_cache = QuestionCache()
 
-    async def models(self, _: web.Request) -> web.Response:
-        return json_response(served_tasks(self._gateway))
+    async def models(self, request: web.Request) -> web.Response:
+        return json_response(served_tasks(self._gateway, request[CALLER]))
 
     async def task(self, request: web.Request) -> web.Response:
         """Answers with a task file that asks the call's questions."""
+        if not request[CALLER].roles.is_admin:
+            message = "a task file has the model's path and the system message, so it needs a key with the role admin"
+            raise Refusal(403, "forbidden", message)
         gateway = self._gateway
         with gateway.slot("calls"):
             body = await self._body(request)
@@ -59,9 +67,10 @@ class Calls:
         return web.Response(text=text, content_type="application/toml")
 
     def _task_file(self, request: web.Request, body: bytes) -> str:
-        call, _ = parse_call(body, request.headers, self._gateway.http_settings.max_body_bytes)
-        served = self._gateway.task(call.model)
-        return task_file(served.task, self._question_cache.loaded_task(served, call).task)
+        call = parse_call(body, request.headers, self._gateway.http_settings.max_body_bytes).call
+        served = self._gateway.task(request[CALLER], call.model)
+        asked = self._question_cache.loaded_task(served, call).task
+        return task_file(served.task, replace(asked, questions=as_worded(asked.questions, call)))
 
     async def _body(self, request: web.Request) -> bytes:
         settings = self._gateway.http_settings
@@ -73,6 +82,7 @@ class Calls:
 
     async def decide(self, request: web.Request) -> web.Response:
         gateway = self._gateway
+        caller = request[CALLER]
         facts = request[FACTS]
         seconds = gateway.http_settings.timeout
         deadline = asyncio.get_running_loop().time() + seconds
@@ -81,27 +91,24 @@ class Calls:
             try:
                 async with asyncio.timeout_at(deadline):
                     record = Record(value=b"", source=Source(), id=facts["request"])
-                    job, asked = await gateway.intake(partial(self._admit, request, body, record))
+                    job, served, asked = await gateway.intake(partial(self._admit, request, body, record))
                     del body  # It may be large, and the job may wait long.
-                    decision = await gateway.decide(job)
+                    decision = await gateway.decide(job, caller)
             except TimeoutError:
                 raise Refusal(504, "timeout", f"there was no answer within {seconds:g} s") from None
         facts["task"] = decision.task
         facts["fingerprint"] = decision.fingerprint
         facts["input_tokens"] = decision.usage.input_tokens
-        warnings = list(doubts_about(job.loaded_task.task.questions)) if asked else []
-        if job.loaded_task.task.facts and job.loaded_task.task.keeps_history:
-            warnings.append("a call has no history, so its facts are those of a key's first event. Use /v1/stream.")
-        if job.facts is not None and job.facts.unreadable:
-            warnings.append(
-                f"the state lacks the fields for these facts, which are null: {', '.join(job.facts.unreadable)}"
-            )
-        return _response(decision, asked, warnings)
+        warnings = warnings_about(asked, served, job.loaded_task, decision.answers) if decision.answers else []
+        return _response(as_shown_to(caller, decision), asked, warnings)
 
     def _admit(self, request: web.Request, body: bytes, record: Record) -> _AdmittedCall:
-        call, parts = parse_call(body, request.headers, self._gateway.http_settings.max_body_bytes)
-        loaded_task = self._question_cache.loaded_task(self._gateway.task(call.model), call)
-        facts = loaded_task.intake.facts_alone(call.state)
+        call, content, parts = parse_call(body, request.headers, self._gateway.http_settings.max_body_bytes)
+        served = self._gateway.task(request[CALLER], call.model)
+        check_facts_need_no_history(served.task)
+        loaded_task = self._question_cache.loaded_task(served, call)
+        check_fits_need_no_window(served, loaded_task)
+        facts = facts_of_call(served, content)
         values = None if facts is None else facts.values
 
         def as_seen_by(prompt: Prompt) -> Masking:
@@ -115,7 +122,8 @@ class Calls:
         if loaded_task.escalation is not None:
             prompt = loaded_task.escalation.stage.prompt
             window.originals = (_for_second_model(prompt, call, parts, as_seen_by(prompt)),)
-        return _AdmittedCall(Job(loaded_task, record, Event(id=record.id), window, facts=facts), call.questions or {})
+        job = Job(loaded_task, record, Event(id=record.id), window, facts=facts)
+        return _AdmittedCall(job, served, call.questions or {})
 
 
 def _for_second_model(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> Original:

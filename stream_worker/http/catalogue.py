@@ -6,17 +6,18 @@ import msgspec
 import tomlkit
 from msgspec.structs import replace
 
-from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.schemas.systemone import ServedTask, ServedTasks
 from riparian.schemas.task import Choice, Input, Question, Task
 from riparian.stream_worker.http.gateway import Gateway
+from riparian.stream_worker.http.history import fitted_to_windows
+from riparian.stream_worker.http.keys import Caller
 from riparian.stream_worker.http.questions import as_asked
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 
-def served_tasks(gateway: Gateway) -> ServedTasks:
-    tasks = [_describe(loaded_task, gateway.start_date) for loaded_task in gateway.tasks().values()]
-    return ServedTasks(tasks, gateway.http_settings.max_body_bytes)
+def served_tasks(gateway: Gateway, caller: Caller) -> ServedTasks:
+    tasks = [_describe(loaded_task, gateway.start_date) for loaded_task in gateway.tasks(caller).values()]
+    return ServedTasks(tasks, gateway.http_settings.max_body_bytes, caller.roles.is_admin)
 
 
 def _describe(loaded_task: LoadedTask, start_date: str) -> ServedTask:
@@ -27,8 +28,12 @@ def _describe(loaded_task: LoadedTask, start_date: str) -> ServedTask:
         release_date=start_date,
         questions={name: as_asked(question) for name, question in task.questions.items()},
         reads_images=loaded_task.stage.prompt.sees_frames,
-        reads_instructions=any(isinstance(stage.prompt, DecoderPrompt) for stage in loaded_task.stages),
+        reads_instructions=any(stage.reads_instructions for stage in loaded_task.stages),
+        is_encoder=not loaded_task.stage.reads_instructions,
         fitted_questions=[name for name in task.questions if name in loaded_task.fitted.questions],
+        takes_calls=not task.facts_look_back,
+        stream_questions=fitted_to_windows(loaded_task),
+        fact_fields=list(dict.fromkeys(task.fact_fields)),
         version=task.version,
         fingerprint=loaded_task.fingerprint,
     )
@@ -37,7 +42,7 @@ def _describe(loaded_task: LoadedTask, start_date: str) -> ServedTask:
 def task_file(served: Task, asked: Task) -> str:
     """Returns a task file with the models, the wording and the questions of `asked`, which a call made of `served`.
 
-    What the served task does with its answers is left out, since a key lets a caller ask, and not read the rules.
+    What the served task does with its answers is left out, since it may not hold without the fit.
     """
     task = replace(
         asked,

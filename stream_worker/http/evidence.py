@@ -22,6 +22,7 @@ from riparian.stream_worker.sources.media.images import read_pixels
 Masking: TypeAlias = Callable[[object], object]  # It applies a task's mask to a state, and adds its facts.
 
 _MARK = "<image>"
+_FIRST_STAND_IN = 0xF0000  # the start of a private-use plane of Unicode
 
 
 class _Image(NamedTuple):
@@ -84,13 +85,15 @@ def _as_written(mark: str, state: object) -> str:
 
 def _with_images(prompt: DecoderPrompt, state: object, images: list[_Image], masked: Masking) -> tuple[Segment, bool]:
     """Puts each image at its mark in the state. Images that have no mark there lead the state."""
-    before, text, after = ("", "", "\n") if is_empty(state) else prompt.word_state(state, False)
+    text = "" if is_empty(state) else prompt.word_state(state, False).body
     first_mark = images[0].mark
     if len(images) == 1 and _as_written(first_mark, state) not in text.removeprefix(first_mark):
         # One leading image is what an event has, so it takes the same path.
         rest = state.removeprefix(first_mark).strip() if isinstance(state, str) else state
-        return prompt.event(None if is_empty(rest) else masked(rest), images[0].pixels())
+        return prompt.event(masked(None if is_empty(rest) else rest), images[0].pixels())
 
+    state = _masked_around_marks(None if is_empty(state) else state, [image.mark for image in images], masked)
+    before, text, after = ("", "", "\n") if state is None else prompt.word_state(state, False)
     image_by_mark = {_as_written(image.mark, state): image for image in images}
     longest_first = sorted(image_by_mark, key=len, reverse=True)
     pieces = re.split(f"({'|'.join(map(re.escape, longest_first))})", text, maxsplit=MAX_IMAGES + 1)
@@ -110,6 +113,27 @@ def _with_images(prompt: DecoderPrompt, state: object, images: list[_Image], mas
     state_texts[0] = before + state_texts[0]
     state_texts[-1] += after
     return _joined(prompt, _captions(len(leading)) + state_texts, leading + placed), False
+
+
+def _masked_around_marks(state: object, marks: list[str], masked: Masking) -> object:
+    """Masks a state while a private-use character stands in for each mark, whose digits a mask would hide."""
+    if masked(state) == state:
+        return state
+    stand_ins = {mark: chr(_FIRST_STAND_IN + index) for index, mark in enumerate(marks)}
+    marks_by_stand_in = {stand_in: mark for mark, stand_in in stand_ins.items()}
+    return _with_replaced(masked(_with_replaced(state, stand_ins)), marks_by_stand_in)
+
+
+def _with_replaced(value: object, replacements: dict[str, str]) -> object:
+    """Returns a JSON value with these replacements made in each of its texts."""
+    if isinstance(value, dict):
+        return {key: _with_replaced(member, replacements) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_with_replaced(member, replacements) for member in value]
+    if not isinstance(value, str):
+        return value
+    pattern = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
+    return re.sub(pattern, lambda match: replacements[match[0]], value)
 
 
 def _captions(count: int) -> list[str]:

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
 from riparian.schemas.decision import Decision
-from riparian.stream_worker.http.refusal import overloaded
+from riparian.stream_worker.http.keys import Caller
+from riparian.stream_worker.http.refusal import Refusal, overloaded
 from riparian.stream_worker.http.settings import HttpSettings
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -19,6 +20,8 @@ from riparian.stream_worker.service.runner import Runner
 from riparian.stream_worker.service.served_tasks import ServedTasks
 
 Result = TypeVar("Result")
+
+_CLIENTS_DEFAULT_MODEL = "jev-latest"  # typesafe-sdk sends this name when its user gives none.
 
 
 class Gateway:
@@ -40,19 +43,28 @@ class Gateway:
         # The live lane's own intake thread won't do, because Kafka's records may be waiting on it for room.
         self._intake = ThreadPoolExecutor(1, "riparian-http-intake")
 
-    def tasks(self) -> dict[str, LoadedTask]:
-        """Returns the tasks that callers may ask, by name, with the default first."""
+    def tasks(self, caller: Caller) -> dict[str, LoadedTask]:
+        """Returns the tasks that a caller may use, by name, with its default first."""
         tasks: dict[str, LoadedTask] = {}
         for loaded_task in self._served().offered_tasks():
-            tasks.setdefault(loaded_task.task.name, loaded_task)
+            if caller.roles.allows_task(loaded_task.task.name):
+                tasks.setdefault(loaded_task.task.name, loaded_task)
         return tasks
 
-    def task(self, name: str | None) -> LoadedTask:
-        """Returns the task of that name, or else the default: clients send their own service's name unless told."""
-        tasks = self.tasks()
+    def takes_any_name(self, caller: Caller) -> bool:
+        """Returns whether only one task can be meant. It never holds for a limited key, which mustn't learn that."""
+        return caller.roles.tasks is None and len(self.tasks(caller)) == 1
+
+    def task(self, caller: Caller, name: str | None) -> LoadedTask:
+        """Returns the task that a caller means. One that it may not use is refused just like one that isn't served."""
+        tasks = self.tasks(caller)
         if name in tasks:
             return tasks[name]
-        return next(iter(tasks.values()))
+        if not tasks:
+            raise Refusal(404, "unknown_model", "this key may use no task of this server")
+        if not name or name == _CLIENTS_DEFAULT_MODEL or self.takes_any_name(caller):
+            return next(iter(tasks.values()))
+        raise Refusal(404, "unknown_model", f'there is no task "{name[:100]}". Set model to one of: {", ".join(tasks)}')
 
     @contextlib.contextmanager
     def slot(self, kind: Literal["calls", "streams"]) -> Iterator[None]:
@@ -71,7 +83,7 @@ class Gateway:
         """Calls `admit` on a thread, so that parsing and tokenising stay off the event loop."""
         return await asyncio.get_running_loop().run_in_executor(self._intake, admit)
 
-    async def decide(self, job: Job) -> Decision:
+    async def decide(self, job: Job, caller: Caller) -> Decision:
         """Returns the decision of a job that belongs to no stream. Cancelling this drops the job."""
         decided = asyncio.Event()
         self.submit(job, job.record.id, decided.set)
@@ -81,7 +93,7 @@ class Gateway:
             job.is_dropped = job.decision is None
         if job.is_dropped:
             raise overloaded("the server is stopping")
-        self.observe(job)
+        self.observe(job, caller)
         return job.decided()
 
     def submit(self, job: Job, stream: Hashable, on_done: Callable[[], object]) -> None:
@@ -106,10 +118,10 @@ class Gateway:
         for decided in self._waiting:
             decided.set()
 
-    def observe(self, job: Job) -> None:
-        """Counts a final decision in the metrics, and shows it to the watchers."""
+    def observe(self, job: Job, caller: Caller) -> None:
+        """Counts a final decision in the metrics, and shows it to the watchers as that caller's."""
         decision = job.decided()
-        self.runner.show([decision])
+        self.runner.show([decision], caller)
         seconds_since_decided = time.perf_counter() - job.record.received - decision.latency.total_ms / 1000
         self._metrics.observe([decision], "live", [max(0, seconds_since_decided)])
         self._metrics.observe_state(job)

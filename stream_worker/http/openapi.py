@@ -9,22 +9,23 @@ from riparian.schemas.systemone import Call, Problems, Reply, ServedTasks
 
 _FAILURES_OF_ANY_CALL = {
     401: "There is no valid API key",
-    403: "It came from a page of another origin",
+    403: "It came from a page of another origin, or the key lacks a role",
     429: "The key's rate is used up. See Retry-After",
     529: "The server is overloaded or stopping. See Retry-After",
 }
 _FAILURES_OF_A_BODY = {
     400: "The body's chunks are damaged",
+    404: "`model` names no task that the key may use",
     408: "The body came too slowly",
     413: "The body, the questions or an image is too large",
     415: "The Content-Encoding is neither zstd nor gzip",
-    422: "The field at `loc` is wrong",
+    422: "The field at `loc` is wrong, or the task needs earlier events, which a call lacks",
     500: "The model failed on this call",
     504: "There was no answer in time",
 }
 _ABOUT = (
     "A probability for every allowed answer. There are also two WebSockets: /v1/stream takes an event in each message "
-    "and returns their decisions in order, and /v1/live shows the decisions that this process makes."
+    "and returns their decisions in order, and /v1/live shows a key's own decisions, or to an admin all."
 )
 
 
@@ -59,13 +60,13 @@ def document(has_keys: bool) -> dict[str, Any]:
         "responses": responses(reply, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY),
     }
     models = {
-        "summary": "The tasks that are served",
+        "summary": "The tasks that the key may use",
         "operationId": "models",
         "responses": responses(tasks, _FAILURES_OF_ANY_CALL),
     }
     toml = {"description": "Done", "content": {"application/toml": {"schema": {"type": "string"}}}}
     task_file = {
-        "summary": "A task file that asks a call's questions of the served task's model",
+        "summary": "A task file that asks a call's questions of the served task's model. It is for admins",
         "operationId": "task",
         "requestBody": decide["requestBody"],
         "responses": responses(reply, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY) | {"200": toml},

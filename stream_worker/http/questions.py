@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 from cachetools import LRUCache
+from msgspec.structs import replace
 
 from riparian.schemas.errors import Unanswerable
 from riparian.schemas.systemone import (
@@ -59,28 +60,53 @@ def _question(asked: AskedQuestion) -> Question:
     return Choice(instructions=instructions, criteria={name: _text(about) for name, about in asked.criteria.items()})
 
 
-def _wording(question: Question, in_order: bool) -> object:
-    """Returns a value that is equal for two questions that have the same words."""
-    options = [(name, about or None) for name, about in question.options.items()]
-    if isinstance(question, Choice) and not in_order:
-        options.sort()
-    return type(question), question.instructions, options
+def has_same_options(question: Question, other: Question, in_order: bool = False) -> bool:
+    """Returns whether two questions differ in nothing that a call can give, apart from their instructions."""
+
+    def options(one: Question) -> list[tuple[str, str | None]]:
+        pairs = [(name, about or None) for name, about in one.options.items()]
+        return sorted(pairs) if isinstance(one, Choice) and not in_order else pairs
+
+    return type(question) is type(other) and options(question) == options(other)
+
+
+def rewords(asked: AskedQuestion, own: Question) -> bool:
+    """Returns whether a call gives instructions, and they are not those of the task's question."""
+    return (_text(asked.instructions) or own.instructions) != own.instructions
+
+
+def as_worded(questions: dict[str, Question], call: Call) -> dict[str, Question]:
+    """Returns the questions that a call is answered by, with the call's instructions even where no model reads them."""
+    worded = dict(questions)
+    for name, asked in (call.questions or {}).items():
+        if instructions := _text(asked.instructions):
+            worded[name] = replace(questions[name], instructions=instructions)
+    return worded
+
+
+def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
+    """Returns the task's own question if the call means that one. It then has its cue, its actions and its fit.
+
+    A fitted choice may list its options in any order, because many JSON libraries sort keys, and an unfitted answer in
+    its place would be a much worse one.
+    """
+    question = _checked_question(name, asked)
+    own = served.task.questions.get(name)
+    is_fitted = name in served.fitted.questions
+    if own is None or not has_same_options(question, own, in_order=not is_fitted):
+        return question
+    if not rewords(asked, own):
+        return own
+    if served.stage.reads_instructions:
+        return question
+    # The fit says what the encoder's answers mean, and a blend is only right if both models answer the same question.
+    if is_fitted or not served.escalates_to_language_model(name):
+        return own
+    return replace(own, instructions=question.instructions, cue=None)
 
 
 def _questions(asked: dict[str, AskedQuestion], served: LoadedTask) -> dict[str, Question]:
-    """Returns the questions to ask. One with the name and the words of the task's own is that one.
-
-    It then has its cue, its actions and its fit. A fitted choice may list its options in any order, because many JSON
-    libraries sort keys, and an unfitted answer in its place would be a much worse one.
-    """
-    questions = {}
-    for name, asked_question in asked.items():
-        question = _checked_question(name, asked_question)
-        task_question = served.task.questions.get(name)
-        in_order = name not in served.fitted.questions
-        if task_question is not None and _wording(task_question, in_order) == _wording(question, in_order):
-            question = task_question
-        questions[name] = question
+    questions = {name: _question_to_ask(name, question, served) for name, question in asked.items()}
     if sum(len(question.options) for question in questions.values()) > _MOST_OPTIONS:
         raise Refusal(422, "too_many", f"the questions have more than {_MOST_OPTIONS:,} options in all", "questions")
     return questions

@@ -15,7 +15,8 @@ from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.http.catalogue import served_tasks
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import CALLER
-from riparian.stream_worker.http.refusal import overloaded
+from riparian.stream_worker.http.refusal import Refusal, overloaded
+from riparian.stream_worker.http.visibility import may_watch
 from riparian.stream_worker.http.websocket import DecisionSocket
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -63,10 +64,11 @@ class _Stream:
     def __init__(self, gateway: Gateway, request: web.Request) -> None:
         self._gateway = gateway
         self._caller = request[CALLER]
-        self._task_name = request.query.get("model")
+        self._task_name = gateway.task(self._caller, request.query.get("model")).task.name
+        self._is_only_task = gateway.takes_any_name(self._caller)
         self._key = request.query.get("key")
         self._max_bytes = gateway.http_settings.max_body_bytes
-        self._socket = DecisionSocket(gateway, request, self._max_bytes)
+        self._socket = DecisionSocket(gateway, request, self._max_bytes, lambda: self._task() is not None)
         self._inbox = _Inbox(self._max_bytes)
         self._state = StreamState()
         self._free_slots = asyncio.Semaphore(_STREAM_SLOTS)
@@ -81,6 +83,12 @@ class _Stream:
         finally:
             self._output.drop()
         return self._socket.response
+
+    def _task(self) -> LoadedTask | None:
+        """Returns the stream's task, or None if its key has lost it. A server's only task may change its name."""
+        if self._is_only_task and self._gateway.takes_any_name(self._caller):
+            self._task_name = self._gateway.task(self._caller, None).task.name
+        return self._gateway.tasks(self._caller).get(self._task_name)
 
     async def _receive(self) -> None:
         """Reads ahead of the model, because a client's ping is answered only after the messages before it.
@@ -107,7 +115,9 @@ class _Stream:
         for _ in range(slots):
             await self._free_slots.acquire()
         record = Record(value=message, source=Source(item=number), id=str(number), key=self._key)
-        loaded_task = self._gateway.task(self._task_name)
+        loaded_task = self._task()
+        if loaded_task is None:
+            raise Refusal(404, "unknown_model", "the stream's task is gone")  # This ends the socket.
         items = [record]
         if loaded_task.task.input.each is not None:
             items = await self._gateway.intake(partial(items_of, record, loaded_task.task.input))
@@ -128,7 +138,7 @@ class _Stream:
         """Counts a decision as soon as it is final, so that the metrics don't depend on how fast the client reads."""
         job.on_done = None  # It refers to the job, and that cycle would keep the job's model alive.
         for admitted in self._output.take():
-            self._gateway.observe(admitted.job)
+            self._gateway.observe(admitted.job, self._caller)
             self._unsent.append(admitted)
         self._decided.set()
 
@@ -157,17 +167,20 @@ async def stream(gateway: Gateway, request: web.Request) -> web.WebSocketRespons
 
 
 async def live(gateway: Gateway, request: web.Request) -> web.WebSocketResponse:
-    """Sends a copy of every decision that this process makes, for any transport.
+    """Sends a copy of each decision that this process makes and that the key may see, for any transport.
 
-    With `?tasks` it also sends what `/v1/models` answers: at once, and again after each change of a task.
+    With `?tasks` it also sends what `/v1/models` answers: at once, and again after each change of a task or a role.
     """
+    caller = request[CALLER]
     socket = DecisionSocket(gateway, request, _WATCHER_MESSAGE_BYTES)
-    backlog = asyncio.Queue[Decision](_WATCHER_BACKLOG)
+    backlog = asyncio.Queue[tuple[Decision, object]](_WATCHER_BACKLOG)
 
-    def watch(decision: Decision) -> None:
+    def watch(decision: Decision, owner: object) -> None:
+        if not may_watch(caller, decision, owner):
+            return
         if backlog.full():
             backlog.get_nowait()
-        backlog.put_nowait(decision)
+        backlog.put_nowait((decision, owner))
 
     async def ignore_messages() -> None:
         async for _ in socket.response:
@@ -175,15 +188,17 @@ async def live(gateway: Gateway, request: web.Request) -> web.WebSocketResponse:
 
     async def send() -> None:
         while True:
-            await socket.send(await backlog.get())
+            decision, owner = await backlog.get()
+            if may_watch(caller, decision, owner):  # The key may have lost a role while this one waited.
+                await socket.send(decision)
 
     async def send_tasks() -> None:
         sent = None
         while True:
-            fingerprints = [loaded_task.fingerprint for loaded_task in gateway.tasks().values()]
-            if fingerprints != sent:
-                sent = fingerprints
-                await socket.send_json(served_tasks(gateway))
+            current = caller.roles, [loaded_task.fingerprint for loaded_task in gateway.tasks(caller).values()]
+            if current != sent:
+                sent = current
+                await socket.send_json(served_tasks(gateway, caller))
             await asyncio.sleep(_RELOAD_CHECK_SECONDS)
 
     others = [send_tasks()] if "tasks" in request.query else []

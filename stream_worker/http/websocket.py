@@ -12,14 +12,23 @@ from riparian.schemas.decision import Decision
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import CALLER, FACTS
 from riparian.stream_worker.http.refusal import Refusal
+from riparian.stream_worker.http.visibility import as_shown_to
 
-_CHECK_SECONDS = 0.25  # between checks for a revoked key or a stopping server
+_CHECK_SECONDS = 0.25  # between checks for a revoked key, a lost task or a stopping server
 _DRAIN_CHECK_SECONDS = 0.02
 _CLOSE_SECONDS = 2
 
 
 class DecisionSocket:
-    def __init__(self, gateway: Gateway, request: web.Request, max_message_bytes: int) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        request: web.Request,
+        max_message_bytes: int,
+        has_task: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`has_task` says whether the socket's task is still one that its key may use."""
+        self._has_task = has_task
         self._gateway = gateway
         self._request = request
         self._caller = request[CALLER]
@@ -32,7 +41,7 @@ class DecisionSocket:
         self._facts["decisions"] = 0
 
     async def send(self, decision: Decision) -> None:
-        await self.send_json(decision)
+        await self.send_json(as_shown_to(self._caller, decision))
         self._facts["decisions"] += 1
 
     async def send_json(self, message: object) -> None:
@@ -45,7 +54,7 @@ class DecisionSocket:
         *receivers: Coroutine[Any, Any, None],
         owes_decisions: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Runs the coroutines until one of them ends, the key is revoked or the server stops, and then closes.
+        """Runs the coroutines until one of them ends, the key loses access or the server stops, and then closes.
 
         When the server stops, the sender goes on for as long as it owes decisions.
         """
@@ -55,7 +64,7 @@ class DecisionSocket:
         receiving = [asyncio.create_task(receiver) for receiver in receivers]
         tasks = [sending, *receiving]
         try:
-            while not (any(task.done() for task in tasks) or self._caller.is_revoked or self._gateway.is_stopping):
+            while not (any(task.done() for task in tasks) or self._lost_access() or self._gateway.is_stopping):
                 await asyncio.wait(tasks, timeout=_CHECK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             for task in receiving:
                 task.cancel()
@@ -67,10 +76,15 @@ class DecisionSocket:
         results = await asyncio.gather(*tasks, return_exceptions=True)
         await self._close([result for result in results if isinstance(result, Exception)])
 
-    async def _close(self, faults: list[Exception]) -> None:
+    def _lost_access(self) -> str | None:
+        """Returns the reason why the socket may no longer be used, if there is one."""
         if self._caller.is_revoked:
+            return "the key was revoked"
+        return None if self._has_task() else "the task is no longer served to this key"
+
+    async def _close(self, faults: list[Exception]) -> None:
+        if reason := self._lost_access():
             code = WSCloseCode.POLICY_VIOLATION
-            reason = "the key was revoked"
         elif faults:
             code = WSCloseCode.INTERNAL_ERROR
             reason = type(faults[0]).__name__

@@ -22,7 +22,6 @@ from riparian.stream_worker.events.carrying import named_fields, within_limit
 from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
 from riparian.stream_worker.events.facts import FactRule, Facts, in_words
-from riparian.stream_worker.events.fields import lookup
 from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHistory
 from riparian.stream_worker.events.history_rule import HistoryRule
 from riparian.stream_worker.events.identity import Identity, identity_of
@@ -188,14 +187,9 @@ class Intake:
             admission.facts = facts
             self._cautions.check_facts(record, facts)
 
-    def facts_alone(self, state: Any) -> Facts | None:
-        """Returns the facts of a state that belongs to no stream, as if it were its key's first event."""
-        rule = self._fact_rule
-        if rule is None or not self.prompt.task.facts:
-            return None
-        fields = {path: lookup(state, path) for path in rule.paths}
-        kept = self.history_rule
-        return rule.facts(fields, 0, None if kept is None else kept.add(kept.continued(None), fields, 0, Identity(0)))
+    def facts_alone(self, fields: dict[str, Any]) -> Facts | None:
+        """Returns the facts of an event that belongs to no stream, from its fields by path. None may need a history."""
+        return None if self._fact_rule is None else self._fact_rule.facts(fields, None, None)
 
     def _carried_fields(self, record: Record, found: dict[str, Any]) -> dict[str, Any] | None:
         carried = within_limit(found)

@@ -82,17 +82,22 @@ class LoadedTask:
         other._models = [
             ModelFiles(model.checkpoint, stage.prompt) for model, stage in zip(self._models, other.stages, strict=False)
         ]
-        # One of the task's own questions escalates only to a stage that words it as the blend was fitted.
-        blends = {
-            name: blend
-            for name, blend in self.fitted.blends.items()
-            if name in thresholds and self.stage.keeps(name, other.task)
-        }
-        trees = {name: own for name, own in self.fitted.trees.items() if self.stage.keeps(name, other.task)}
+        kept = {name for name in self.fitted.questions if self.keeps_fit(name, other)}
+        blends = {name: blend for name, blend in self.fitted.blends.items() if name in kept and name in thresholds}
+        trees = {name: own for name, own in self.fitted.trees.items() if name in kept}
         if not blends and not trees and not any(stage.readouts for stage in other.stages):
             other.fitted_file = None
         other._assemble(blends, trees)
         return other
+
+    def keeps_fit(self, question: str, other: "LoadedTask") -> bool:
+        """Returns whether a task that `asking` has made puts one of these questions to each model as this one does."""
+        count = 2 if question in other.task.escalation_thresholds() else 1
+        pairs = zip(self.stages[:count], other.stages, strict=False)
+        return all(own.keeps(question, asked.prompt) for own, asked in pairs)
+
+    def escalates_to_language_model(self, question: str) -> bool:
+        return self.task.escalation_thresholds().get(question, 0) > 0 and self.stages[1].reads_instructions
 
     def _thresholds_for(self, questions: dict[str, Question]) -> dict[str, float]:
         """Returns the threshold of each of these questions that can escalate.
@@ -111,10 +116,9 @@ class LoadedTask:
 
     def _needs_served_second_stage(self, own_questions: list[str]) -> bool:
         """Returns whether one of these has a fit that holds only in the second model's prompt for the whole task."""
-        second = self.stages[1]
-        if second.prompt.questions_stand_alone:
+        if self.stages[1].prompt.questions_stand_alone:
             return False
-        return any(name in second.readouts or name in self.fitted.blends for name in own_questions)
+        return not self.fitted.questions.isdisjoint(own_questions)
 
     def _second_stage_for(self, task: Task) -> Stage:
         """Returns a second stage for the questions that escalate in a task which `asking` has made."""

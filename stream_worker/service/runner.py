@@ -28,7 +28,7 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self.engines = EnginePool(settings)
         self.pipeline = Pipeline(settings)
-        self.watchers: set[Callable[[Decision], None]] = set()  # Each is called with every final decision.
+        self.watchers: set[Callable[[Decision, object], None]] = set()  # Each gets every decision, and its owner.
         self._intakes = {lane: ThreadPoolExecutor(1, f"riparian-{lane}-intake") for lane in LANES}
 
     async def intake(self, lane: Lane, admit: Callable[[], Result]) -> Result:
@@ -75,11 +75,14 @@ class Runner:
         """Returns the longest time for which a busy engine has finished no chunk."""
         return max((engine.stats().silent_seconds for engine in self.engines.loaded()), default=0.0)
 
-    def show(self, decisions: Sequence[Decision]) -> None:
-        """Hands decisions to the watchers. A transport calls it on the loop, once their triggers have moved."""
+    def show(self, decisions: Sequence[Decision], owner: object = None) -> None:
+        """Hands decisions to the watchers. A transport calls it on the loop, once their triggers have moved.
+
+        `owner` is the HTTP caller for whom they were made. Kafka's decisions have none.
+        """
         for watch in self.watchers:
             for decision in decisions:
-                watch(decision)
+                watch(decision, owner)
 
     def _announce(self, jobs: list[Job]) -> None:
         # The jobs of one stream share a callback, which is called once for the batch.

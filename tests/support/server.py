@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from support.kafka import Worker
 
 KEY = "the-first-key-0123456789"
+PLAIN_KEY = "the-plain-key-0123456789"
 
 
 class Server(Worker):

@@ -12,6 +12,7 @@ const STORAGE_KEY = "riparian-1"; // The number is the version of what is stored
 
 let served = null; // what /v1/models answers
 let task = null; // the chosen one of those
+let isLive = false; // whether the socket is open
 let answered = null; // the input of the answers on show
 const { state, lastTask, drafts } = restore(); // `drafts` has the edited questions, by their task's name.
 
@@ -39,9 +40,19 @@ function restore() {
 }
 
 function showTasks(list) {
+  served = list;
+  showLive(isLive);
+  $("download").hidden = !list.is_admin;
+  $("download-hint").hidden = list.is_admin;
+  $("ask").hidden = list.models.length === 0;
+  if (list.models.length === 0) {
+    say("status", "This key may use no task of this server. Enter another to go on.");
+    $("task-box").hidden = true;
+    $("login").hidden = false;
+    return;
+  }
   const before = task ?? lastTask;
   const chosen = list.models.find(({ name }) => name === before?.name) ?? list.models[0];
-  served = list;
   say("status");
   $("login").hidden = true;
   $("task").replaceChildren(...list.models.map(({ name }) => element("option", { value: name }, name)));
@@ -68,7 +79,35 @@ function showTask(chosen) {
 }
 
 function showLive(isConnected) {
-  $("connection").textContent = isConnected ? "every decision that this process makes" : "not connected";
+  isLive = isConnected;
+  if (!isConnected) $("connection").textContent = "not connected";
+  else if (!served) $("connection").textContent = "connected";
+  else if (served.is_admin) $("connection").textContent = "every decision that this process makes";
+  else $("connection").textContent = "this key's own decisions. Seeing others' needs the role admin.";
+}
+
+const quoted = (names) => names.map((name) => `“${name}”`).join(", ");
+const callQuestions = () => editor.questions.filter(({ name }) => !task.stream_questions.includes(name));
+const canCall = () => task.takes_calls && (callQuestions().length > 0 || editor.questions.length === 0);
+
+// Says what a single call to this task can't ask, or must give.
+function showCallHint() {
+  const advice = "Send events to /v1/stream or through Kafka, and watch their decisions below.";
+  const hints = [];
+  if (!task.takes_calls) {
+    hints.push(`This task's facts need a key's earlier events, so it can't judge one state alone. ${advice}`);
+  } else {
+    if (callQuestions().length < editor.questions.length) {
+      hints.push(`Left out here, because their fit needs a window of events: ${quoted(task.stream_questions)}. ${advice}`);
+    }
+    if (task.fact_fields.length > 0) {
+      const example = objectOf([["state", '"the text"'], ...task.fact_fields.map((field) => [field, "1"])]);
+      hints.push(`This task's facts read fields of the event. Write it as JSON, such as ${example}`);
+    }
+  }
+  if (hints.length === 0) say("call-hint");
+  else say("call-hint", hints.join(" "));
+  for (const button of document.querySelectorAll(".decide")) button.hidden = !canCall();
 }
 
 function showTrouble(error) {
@@ -86,9 +125,10 @@ function noteEdit() {
   if (isEdited) drafts.set(task.name, editor.questions);
   else drafts.delete(task.name);
   $("reset-questions").hidden = !isEdited;
-  const unfitted = rewordedFittedQuestions().map(({ name }) => `“${name}”`);
+  const unfitted = rewordedFittedQuestions().map(({ name }) => name);
   if (unfitted.length === 0) say("unfitted");
-  else say("unfitted", `Edited, and so no longer fitted: ${unfitted.join(", ")}. Expect worse answers until you fit it again.`);
+  else say("unfitted", `Edited, and so no longer fitted: ${quoted(unfitted)}. Expect worse answers until you fit it again.`);
+  showCallHint();
   noteInput();
 }
 
@@ -97,8 +137,11 @@ function rewordedFittedQuestions() {
   const wordsOf = (question) => questionsJson([{ ...question, name: "" }]);
   return questionsOf(task).filter((own) => {
     const named = editor.questions.find(({ name }) => name === own.name);
-    const isReworded = named ? wordsOf(named) !== wordsOf(own) : editor.questions.map(wordsOf).includes(wordsOf(own));
-    return task.fitted_questions.includes(own.name) && isReworded;
+    if (!task.fitted_questions.includes(own.name)) return false;
+    if (!named) return editor.questions.map(wordsOf).includes(wordsOf(own));
+    // The fit outlasts instructions that are left out, or that an encoder doesn't read.
+    const instructions = task.is_encoder || !named.instructions ? own.instructions : named.instructions;
+    return wordsOf({ ...named, instructions }) !== wordsOf(own);
   });
 }
 
@@ -127,20 +170,26 @@ function stateJson() {
   return /^\s*[{[]/.test(text) && !jsonFault(text) ? text : JSON.stringify(text);
 }
 
-function questionFields() {
+function questionFields(questions) {
   const fields = [["model", JSON.stringify(task.name)]];
-  if (drafts.has(task.name)) fields.push(["questions", questionsJson(editor.questions)]);
+  const json = questionsJson(questions);
+  if (json !== questionsJson(questionsOf(task))) fields.push(["questions", json]);
   return fields;
 }
 
 function callBody() {
-  const images = JSON.stringify(picker.image ? [picker.image] : null);
-  return objectOf([...questionFields(), ["state", stateJson()], ["images", images]]);
+  const fields = [...questionFields(callQuestions()), ["images", JSON.stringify(picker.image ? [picker.image] : null)]];
+  const state = stateJson();
+  const isWholeEvent = task.fact_fields.length > 0 && JSON.parse(state).state !== undefined;
+  if (!isWholeEvent) return objectOf([...fields, ["state", state]]);
+  // The event's state and the fields of its facts become members of the call.
+  return `${state.trimEnd().slice(0, -1)},${objectOf(fields).slice(1)}`;
 }
 
 const currentInput = () => task.fingerprint + callBody();
 
 async function decide() {
+  if (!canCall()) return;
   const input = currentInput();
   const body = callBody();
   if (new Blob([body]).size > served.max_body_bytes) {
@@ -156,7 +205,7 @@ async function decide() {
 }
 
 async function download() {
-  const { text } = await server.call("v1/task", objectOf(questionFields()));
+  const { text } = await server.call("v1/task", objectOf(questionFields(editor.questions)));
   const href = URL.createObjectURL(new Blob([text], { type: "application/toml" }));
   element("a", { href, download: `${task.name}.toml` }).click();
   URL.revokeObjectURL(href);

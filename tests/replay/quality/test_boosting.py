@@ -14,7 +14,6 @@ from riparian.replay.quality.boosting import fit_trees
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
 from support.payments import FACTS, with_frauds
-from support.server import Server, call
 
 FRAUD = {"fraud": {"type": "noul", "instructions": "Fraud?"}}
 KEYS = {
@@ -103,12 +102,6 @@ def test_explain_warns_of_a_recording_that_another_fit_made(folder):
     (folder / "later.toml").write_text((folder / "new.toml").read_text().replace("version = 2", "version = 3"))
     for task, is_another in (("new.toml", False), ("later.toml", True)):
         assert ("another task or fit" in riparian("explain", folder / task, folder / "two.rec").stderr) == is_another
-
-
-@pytest.mark.slow
-def test_a_call_is_told_which_facts_its_state_lacks(folder):
-    with Server(folder / "new.toml") as server:
-        assert "lacks the fields for these facts" in call(server.url, {"state": "x"})[1]["warnings"][-1]
 
 
 def test_trees_are_refused_with_other_facts(folder):

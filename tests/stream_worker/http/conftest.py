@@ -1,6 +1,6 @@
 import pytest
 
-from support.server import KEY, Server
+from support.server import KEY, PLAIN_KEY, Server
 from support.tiny import write_task
 
 
@@ -13,7 +13,7 @@ def served_task(tmp_path_factory, vision_model):
 @pytest.fixture(scope="module")
 def server(served_task):
     keys = served_task.with_name("keys")
-    keys.write_text(f"tester {KEY}\n")
+    keys.write_text(f"tester {KEY} admin\nplain {PLAIN_KEY}\n")
     with Server(served_task, "--keys-file", keys, "--max-body-mb", 1) as server:
         yield server
         server.stop()

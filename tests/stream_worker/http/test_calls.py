@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -190,6 +191,14 @@ def test_images_go_at_their_marks(vision_model, body, shown):
     segment, _ = evidence(prompt, msgspec.convert(body, Call), {}, masked=lambda state: state)
     assert segment.text.replace(prompt.frames.segment(scene(0)).text, "#") == shown
     assert sum(token < 0 for token in segment.tokens) == 9 * shown.count("#")
+
+
+def test_a_state_is_masked_around_the_marks_of_its_images(vision_model):
+    task = make_task(vision_model)
+    prompt = load_prompt(task, Checkpoint(task.model))
+    body = {"state": "door 7 <image:12> at 9", "assets": {"<image:12>": {"data_base64": IMAGE}}}
+    segment, _ = evidence(prompt, msgspec.convert(body, Call), {}, masked=lambda state: re.sub(r"\d+", "#", state))
+    assert segment.text.replace(prompt.frames.segment(scene(0)).text, "@") == 'Message: "door # @ at #"\n'
 
 
 def test_a_later_image_is_not_answered_from_memory_of_another(server):

@@ -18,7 +18,7 @@ from support.two_stages import judged_answers
 ASKED = {
     "team": {"type": "choice", "instructions": "Which team?", "criteria": {"billing": "money", "cards": None}},
     "spam": {"type": "noul", "instructions": "Spam?", "criteria": {"true": "an advert", "false": "a letter"}},
-    "size": {"type": "score", "instructions": "How large?", "criteria": ["small", "large"]},
+    "size": {"type": "score", "instructions": "How large?", "criteria": ["a small sum", "a large sum"]},
 }
 STATES = [f"the card {number * 7919}" for number in range(8)]
 
@@ -43,6 +43,8 @@ def test_an_encoder_answers_a_calls_questions_as_a_task_with_them_does(encoder, 
         undescribed = refusal_of(server, {"spam": {"type": "noul", "instructions": "Spam?"}}, state="hello")
         assert (undescribed["type"], undescribed["loc"][-1]) == ("unanswerable", "spam")
         assert "Describe both" in undescribed["msg"]
+        bare_levels = {"size": ASKED["size"] | {"criteria": ["small", "large"]}}
+        assert "Describe each level" in refusal_of(server, bare_levels, state="hello")["msg"]
         assert refusal_of(server, ASKED, state="card " * 2000)["type"] == "overflow"
         assert refusal_of(server, ASKED, images=[frame_event(0)["image"]])["type"] == "image_unsupported"
         server.stop()
@@ -51,7 +53,7 @@ def test_an_encoder_answers_a_calls_questions_as_a_task_with_them_does(encoder, 
 @pytest.mark.slow
 @pytest.mark.parametrize("escalates", [False, True])
 def test_a_calls_image_reaches_a_frame_encoder_and_its_second_model(frame_encoder, vision_model, tmp_path, escalates):
-    escalate = {"below": 1, "model": {"path": str(vision_model)}} if escalates else None
+    escalate = {"below": 1, "model": {"path": str(vision_model)}, "overrule": True} if escalates else None
     task = make_task(frame_encoder, questions=DESCRIBED, escalate=escalate)
     (expected,) = judged_answers(
         make_task(vision_model if escalates else frame_encoder, questions=ASKED), [frame_event(0)]
@@ -71,7 +73,7 @@ def test_a_calls_unsure_answers_come_from_the_second_model(encoder, model, tmp_p
     firsts = judged_answers(first_task, STATES)
     seconds = judged_answers(make_task(model, questions=ASKED, layout="questions-first"), STATES)
 
-    escalate = {"below": below, "model": {"path": str(model)}, "layout": "questions-first"}
+    escalate = {"below": below, "model": {"path": str(model)}, "layout": "questions-first", "overrule": True}
     task = make_task(encoder, questions=DESCRIBED, escalate=escalate)
     with Server(save_task(tmp_path / "task.toml", task)) as server:
         for state, sure, first, second in zip(STATES, sureness, firsts, seconds, strict=True):
@@ -82,7 +84,7 @@ def test_a_calls_unsure_answers_come_from_the_second_model(encoder, model, tmp_p
 
 
 def test_a_table_of_thresholds_escalates_only_the_questions_that_it_names(encoder, model, tmp_path):
-    escalate = {"below": {"intent": 1, "upset": 1}, "model": {"path": str(model)}}
+    escalate = {"below": {"intent": 1, "upset": 1}, "model": {"path": str(model)}, "overrule": True}
     task = make_task(encoder, questions=DESCRIBED, escalate=escalate)
     questions = {"intent": DESCRIBED["intent"], "team": ASKED["team"]}
     (first,) = judged_answers(make_task(encoder, questions=questions), ["hello"])

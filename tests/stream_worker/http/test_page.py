@@ -13,9 +13,10 @@ from playwright.sync_api import expect
 
 from support.browser import PHONE, faint_texts, opened, width
 from support.commands import json_lines, riparian, write_lines
+from support.fits import with_made_up_fit
 from support.pictures import frame_event
-from support.server import KEY, Server, call
-from support.tiny import make_task, save_task
+from support.server import KEY, PLAIN_KEY, Server, call
+from support.tiny import DESCRIBED, make_task, save_task
 
 MARKUP = '<img src=x onerror="document.title=1"><b>'
 NAMES = ["intent", "upset", "urgency"]
@@ -28,10 +29,10 @@ def page(browser, server):
         yield page
 
 
-def log_in(page, key=KEY):
+def log_in(page, key=KEY, sees="every decision"):
     page.fill("#key", key)
     page.press("#key", "Enter")
-    expect(page.locator("#connection")).to_contain_text("every decision")
+    expect(page.locator("#connection")).to_contain_text(sees)
     expect(page.locator("#editor")).to_be_visible()
 
 
@@ -217,6 +218,47 @@ def test_editing_a_fitted_question_says_that_it_loses_its_fit(browser, task_file
         expect(page.locator("#unfitted")).to_be_visible()
 
 
+def test_a_plain_key_can_decide_and_is_told_what_it_lacks(browser, server):
+    with opened(browser, server.url) as page:
+        log_in(page, PLAIN_KEY, sees="Seeing others' needs the role admin")
+        expect(page.locator("#download")).to_be_hidden()
+        expect(page.locator("#download-hint")).to_be_visible()
+        call(server.url, {"state": "another's"}, key=KEY)
+        decide(page)
+        expect(page.locator("#answers h3 span")).to_have_text(NAMES)
+        expect(page.locator("#decisions tr")).to_have_count(1)
+
+
+def test_it_follows_the_roles_of_its_key(browser, task_file):
+    (keys := task_file.with_name("keys")).write_text(f"ops {KEY} admin")
+    with Server(task_file, "--keys-file", keys) as server, opened(browser, server.url) as page:
+        log_in(page)
+        expect(page.locator("#download")).to_be_visible()
+        keys.write_text(f"ops {KEY} tasks=another")
+        expect(page.locator("#status")).to_contain_text("This key may use no task")
+        expect(page.locator("#ask")).to_be_hidden()
+        keys.write_text(f"ops {KEY} tasks=tiny")
+        decide(page)
+        expect(page.locator("#answers h3 span")).to_have_text(NAMES)
+        expect(page.locator("#download")).to_be_hidden()
+
+
+def test_it_asks_only_what_one_call_can_answer_and_says_why(browser, encoder, tmp_path):
+    facts = {"amount": {"op": "value", "field": "amount"}}
+    task = make_task(encoder, questions=DESCRIBED, window={"size": 3}, facts=facts)
+    file = save_task(tmp_path / "task.toml", with_made_up_fit(task, tmp_path / "fitted", ["intent", "upset"]))
+    with Server(file) as server, opened(browser, server.url) as page:
+        expect(page.locator("#call-hint")).to_contain_text(re.compile('needs a window of events: “intent”.*"amount":1'))
+        field(page, 2, "Question").fill("Angry?")
+        decide(page, '{"state": "My card", "amount": 5}')
+        expect(page.locator("#answers h3 span")).to_have_text(["upset", "urgency"])
+        expect(page.locator("#unfitted")).to_be_hidden()
+
+        save_task(file, make_task(encoder, questions=DESCRIBED, facts={"all": {"op": "count"}}))
+        expect(page.locator("#call-hint")).to_contain_text("facts need a key's earlier events")
+        expect(page.locator(".decide:visible")).to_have_count(0)
+
+
 def test_an_encoder_asks_for_the_descriptions_of_yes_and_no(browser, encoder, tmp_path):
     questions = {"intent": {"type": "choice", "instructions": "What?", "criteria": ["card", "pin"]}}
     task = save_task(tmp_path / "task.toml", make_task(encoder, questions=questions))
@@ -260,7 +302,7 @@ def test_a_missing_wrong_or_revoked_key_and_a_spent_rate_each_have_a_way_on(brow
         keys.write_text(KEY + "-new")
         expect(status).to_contain_text("has been revoked")
         expect(page.locator("#key")).to_be_focused()
-        log_in(page, KEY + "-new")
+        log_in(page, KEY + "-new", sees="own decisions")
         assert question_names(page)[0] == "mine"
 
 
