@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -53,16 +54,30 @@ def each_item(records: Iterable[Record], mapping: Input) -> Iterator[Record]:
     return (item for record in records for item in items_of(record, mapping))
 
 
-def record_key(record: Record, mapping: Input) -> tuple[str | None, list[EventError]]:
-    """Returns the key under which a record is sent, and the errors that its events will get.
+class Keyed(NamedTuple):
+    """A record to send, its message's key, and the errors that its events will get."""
 
-    The key is that of its first event, so a producer that batches each key by itself keeps each key on one partition.
+    record: Record
+    key: str | None
+    errors: list[EventError]
+
+
+def by_key(record: Record, mapping: Input, may_split: bool) -> list[Keyed]:
+    """Returns the messages in which a record is sent.
+
+    A batch whose items have several keys is split into them if it `may_split`, so that each reaches its key's partition.
     """
-    results = [decode(item, mapping) for item in items_of(record, mapping)]
+    items = items_of(record, mapping)
+    results = [decode(item, mapping) for item in items]
+    errors = [[] if error is None or is_skipped(error.code, mapping) else [error] for _, error in results]
     keys = [event.key for event, error in results if error is None] or [results[0][0].key]
-    errors = [error for _, error in results if error is not None and not is_skipped(error.code, mapping)]
+    if may_split and len(set(keys)) > 1:
+        return [
+            Keyed(replace(record, value=item.own_value(), id=item.id), event.key, own_errors)
+            for item, (event, _), own_errors in zip(items, results, errors, strict=True)
+        ]
     # An item without a key would take the message's, which in a file it doesn't get.
-    return (record.key if None in keys else keys[0]), errors
+    return [Keyed(record, record.key if None in keys else keys[0], list(chain.from_iterable(errors)))]
 
 
 def _record_of(record: Record, item_id: str, number: int, count: int, item: Item, failure: Failure | None) -> Record:

@@ -15,7 +15,7 @@ from riparian.schemas.decision import Failure
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import decode
-from riparian.stream_worker.events.items import record_key
+from riparian.stream_worker.events.items import Keyed, by_key
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
@@ -56,7 +56,8 @@ class Sender:
         self._topic = topic
         self._mapping = mapping
         self._is_live = is_live
-        self._unacknowledged: deque[tuple[Record, asyncio.Future[Any]]] = deque()
+        self._unacknowledged: deque[tuple[Record | None, asyncio.Future[Any]]] = deque()  # each with what it completes
+        self._has_partitions = False  # more than one
         self._on_progress = on_progress
         self._unreported: Record | None = None
         self._next_report = 0.0
@@ -69,6 +70,7 @@ class Sender:
         async with clients.admin(self._cluster) as admin:
             await topics.ensure_topic(admin, self._topic, partitions)
             room = topics.limits(await topics.topic_config(admin, self._topic)).room
+            self._has_partitions = await topics.partition_count(admin, self._topic) > 1
         self._batch_bytes = min(_BATCH_BYTES, room)
         async with self._producers:
             await self._connect()
@@ -103,14 +105,20 @@ class Sender:
         )
 
     async def _send_one(self, record: Record) -> None:
-        key, errors = record_key(record, self._mapping)
+        *others, last = by_key(record, self._mapping, may_split=self._has_partitions)
+        for message in others:
+            await self._send_message(message, completes=None)
+        await self._send_message(last, completes=record)
+
+    async def _send_message(self, message: Keyed, completes: Record | None) -> None:
+        record, key, errors = message
         # A large record is sent alone, so that a refusal of its size is about it and no other.
         if len(record.value) <= self._batch_bytes // 2:
-            await self._publish(record, key)
+            await self._publish(record, key, completes)
         else:
             await self._await_acknowledgements()
             try:
-                await self._publish(record, key)
+                await self._publish(record, key, completes)
                 await self._await_acknowledgements()
             except MessageSizeTooLargeError:
                 await self._connect()  # the refusal has left a gap in this producer's sequence numbers
@@ -121,14 +129,14 @@ class Sender:
                     record.id = event.id or record.id
                 record.value = b""
                 record.failure = Failure("too_large", refusal)
-                await self._send_one(record)
+                await self._send_message(by_key(record, self._mapping, may_split=False)[0], completes)
                 return
         if errors:
             self.tally.failed += 1
         for error in errors:
             log.warning("%s: %s", record.place, error.message)
 
-    async def _publish(self, record: Record, key: str | None) -> None:
+    async def _publish(self, record: Record, key: str | None, completes: Record | None) -> None:
         acknowledgement = await self._producer.send(
             self._topic,
             record.value,
@@ -137,12 +145,12 @@ class Sender:
             timestamp_ms=record.created_ms,
             headers=headers_for(record, self._is_live),
         )
-        self._unacknowledged.append((record, acknowledgement))
+        self._unacknowledged.append((completes, acknowledgement))
 
     async def _await_acknowledgements(self, leave: int = 0) -> None:
         """Counts the sends that are acknowledged, and waits until at most `leave` are not."""
         while self._unacknowledged:
-            record, oldest = self._unacknowledged[0]
+            completed, oldest = self._unacknowledged[0]
             if not oldest.done():
                 if len(self._unacknowledged) <= leave:
                     return
@@ -151,5 +159,5 @@ class Sender:
                     raise TimeoutError
             self._unacknowledged.popleft()
             oldest.result()
-            self._unreported = record
+            self._unreported = completed or self._unreported
             self.tally.sent += 1

@@ -13,7 +13,7 @@ from riparian.schemas.decision import Source
 from riparian.schemas.limits import MAX_ITEMS
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import decode
-from riparian.stream_worker.events.items import items_of, record_key
+from riparian.stream_worker.events.items import by_key, items_of
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import epoch_ms, read_ms
 from riparian.stream_worker.sources.inputs import read_records
@@ -106,7 +106,7 @@ def test_an_item_that_is_no_object_is_not_judged_by_the_text_around_it():
 
 def test_a_batch_is_sent_under_no_key_that_an_item_without_one_would_take():
     lines = [{"host": "a", "text": "x"}, {"host": "b", "text": "y"}, {"text": "z"}]
-    keys = [record_key(record_of({"hosts": [{"lines": some}]}), NESTED)[0] for some in (lines[:2], lines)]
+    keys = [by_key(record_of({"hosts": [{"lines": some}]}), NESTED, False)[0].key for some in (lines[:2], lines)]
     assert keys == ["a", None]
 
 

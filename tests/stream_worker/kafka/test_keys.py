@@ -79,3 +79,11 @@ def test_a_history_that_the_state_topic_has_no_room_for_is_refused_at_the_start(
     worker = topics.start_worker(write_task(tmp_path / "task.toml", model, COUNTED))
     assert worker.wait(90) == 2
     assert "max.message.bytes, or set a lower [history] size" in worker.log.read_text()
+
+
+def test_send_gives_each_item_of_a_mixed_batch_to_its_own_keys_partition(topics, tmp_path, model):
+    task = write_task(tmp_path / "task.toml", model, f'{COUNTED}input.each = "items"')
+    some = [{"key": event["key"], "state": event["state"]} for event in events(12, keys=5)]
+    path = write_lines(tmp_path / "in.jsonl", [{"items": some[start : start + 3]} for start in range(0, 12, 3)])
+    topics.send(path, "--task", task)
+    assert_as_run_gives(topics.finish(topics.start_worker(task), 12), task, path)
