@@ -10,9 +10,8 @@ from msgspec import Meta
 from riparian.schemas.patterns import check_pattern, compiled
 from riparian.schemas.table import Name, Table
 
-# This names the rules of masking, and is part of the fingerprint. Once released they never change, or recordings would
-# stop replaying. Other rules need a preset of another name.
-MASK_VERSION = "log-1"
+# This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
+MASK_VERSION = "log-2"
 
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
 

@@ -1,50 +1,70 @@
 """Hides the values in a text, so that lines of one kind become equal and the model judges each kind once.
 
 The result depends on the text and the task alone. The rules work on UTF-8 bytes with ASCII classes, so no version of
-Python or of Unicode changes them. Any change to what the preset returns needs a new version of the preset.
+Python or of Unicode changes them. Any change to what the preset returns must raise `MASK_VERSION`.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from riparian.schemas.input import Mask
 from riparian.schemas.patterns import compiled
+from riparian.stream_worker.events.log_codes import code_spans
 
 MARK = b"#"  # one token in WordPiece and in byte-level BPE, with or without a space before it
 PATTERN_PIECE_BYTES = 2048  # the most that a user's pattern searches at once
 PRESET_PIECE_BYTES = 65_536
+_NAME_CHARACTERS = 40  # how much of the end of a field's name can tell that it holds a code
+_WRAPPERS = ("value", "intValue", "stringValue")  # OpenTelemetry puts these between a name and its value.
 
 
 class Masker:
     """Applies a task's mask. It holds no state, so threads can share it."""
 
-    def __init__(self, mask: Mask) -> None:
+    def __init__(self, mask: Mask, state_paths: str | list[str] | None = None) -> None:
+        """`state_paths` is the task's `[input] state`. If that names one field, the state is that field's value."""
+        self._state_field = state_paths if isinstance(state_paths, str) else ""
         self._has_preset = mask.preset is not None
         self._patterns = [compiled(pattern) for pattern in mask.patterns or ()]
         self._exceptions = [compiled(pattern) for pattern in mask.exceptions or ()]
 
-    def text(self, text: str) -> str:
-        """Returns the text with a mark in place of each value. Only a blank text gives a blank result."""
+    def text(self, text: str, field: str = "") -> str:
+        """Returns the text with a mark in place of each value. Only a blank text gives a blank result.
+
+        `field` names the field that holds the text. It tells a `status` of 500 from a `size` of 500.
+        """
         data = text.encode(errors="replace")
-        if self._has_preset and (_ESCAPE in data or _BACKSLASH in data or b"#033" in data or b"^[" in data):
-            data = _COLOUR_CODE.sub(b"", data).strip()
-            if not data.decode().strip():
-                return MARK.decode()
-        data = self._apply_patterns(data) if self._patterns or self._exceptions else _log_preset(data)
+        if self._has_preset and (_ESCAPE in data or _BACKSLASH in data or _HASH in data or _CARET in data):
+            data, colour_codes = _COLOUR_CODE.subn(b"", data)
+            if colour_codes:
+                data = data.strip()
+                if not data.decode().strip():
+                    return MARK.decode()
+        shielded = _shield_codes(data, field) if self._has_preset else data
+        has_codes = shielded is not data
+        data = self._apply_patterns(data, shielded) if self._patterns or self._exceptions else _log_preset(shielded)
+        if has_codes:
+            data = data.translate(_UNSHIELD)
         return data.decode(errors="replace")  # RE2's \C can match a part of a character
 
     def state(self, state: Any) -> Any:
         """Returns a copy of a JSON state with its strings masked. Keys, numbers, booleans and nulls stay."""
+        return self._field(state, self._state_field)
+
+    def _field(self, state: Any, field: str) -> Any:
         if isinstance(state, str):
-            return self.text(state)
+            return self.text(state, field)
         if isinstance(state, dict):
-            return {key: self.state(value) for key, value in state.items()}
+            if "value" in state and isinstance(state.get("key"), str):
+                field = state["key"]
+            return {key: self._field(value, field if key in _WRAPPERS else key) for key, value in state.items()}
         if isinstance(state, list):
-            return [self.state(item) for item in state]
+            return [self._field(item, field) for item in state]
         return state
 
-    def _apply_patterns(self, data: bytes) -> bytes:
+    def _apply_patterns(self, data: bytes, shielded: bytes) -> bytes:
         """Returns the text with the user's patterns hidden, and the preset applied around the exceptions."""
         # Each byte gets a role. Exceptions are written last, so they win where matches overlap.
         roles = bytearray(len(data))
@@ -62,7 +82,7 @@ class Masker:
             elif roles.startswith(_HIDDEN, start):
                 pending += MARK
             else:
-                pending += data[start:end]
+                pending += shielded[start:end]
         return bytes(result + self._apply_preset(pending))
 
     def _apply_preset(self, data: bytearray) -> bytes:
@@ -71,6 +91,32 @@ class Masker:
 
 _HIDDEN, _KEPT = b"h", b"k"
 _RUN_OF_ONE_ROLE = re.compile(rb"\0+|h+|k+")
+
+
+# The preset passes over a code whose digits have become bytes that UTF-8 never uses.
+_DIGITS, _SHIELDED_DIGITS = b"0123456789", bytes(range(0xF6, 0x100))
+_SHIELD, _UNSHIELD = bytes.maketrans(_DIGITS, _SHIELDED_DIGITS), bytes.maketrans(_SHIELDED_DIGITS, _DIGITS)
+
+
+def _shield_codes(data: bytes, field: str) -> bytes:
+    """Returns the text with the digits of its codes shielded, or the same object if it has none."""
+    if len(data) > PRESET_PIECE_BYTES:
+        return b"".join(_shield_codes(data[start:end], field) for start, end in _pieces(data, PRESET_PIECE_BYTES))
+    label = _label(field[-_NAME_CHARACTERS:]) if field else b""
+    labelled = label + data
+    if not (spans := code_spans(labelled)):
+        return data
+    shielded = bytearray(labelled)
+    for start, end in spans:
+        shielded[start:end] = labelled[start:end].translate(_SHIELD)
+    return bytes(shielded[len(label) :])
+
+
+@functools.lru_cache(maxsize=1024)
+def _label(field: str) -> bytes:
+    """Returns what a log would write before the field's value, so that one set of rules serves lines and fields."""
+    steps = field.split(".")
+    return ".".join([step for step in steps if step not in _WRAPPERS]).encode(errors="replace") + b": "
 
 
 def _spans(pattern: Any, data: bytes) -> Iterator[tuple[int, int]]:
@@ -106,7 +152,7 @@ def _end_of_piece(data: bytes, start: int, end: int) -> int:
 # to which `re` skips many times faster than it tries a rule at every place.
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _HEX_LETTERS_TO_F = bytes.maketrans(b"abcdeABCDEF", b"fffffffffff")
-_ESCAPE, _BACKSLASH, _AT = b"\x1b\\@"
+_ESCAPE, _BACKSLASH, _AT, _HASH, _CARET = b"\x1b\\@#^"  # `in` finds one byte far faster than several.
 
 _MONTHS = b"January February March April May June July August September Sept October November December"
 _WEEKDAYS = b"Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
@@ -127,6 +173,9 @@ def _rule(pattern: bytes) -> re.Pattern[bytes]:
 _COLOUR_CODE = _rule(rb"""
       \x1b \[ [0-9;:?]*+ [A-Za-z]
     | (?: \#033 | \\u001[bB] | \\x1[bB] | \\033 | \\e | \^\[ ) \[ [0-9;]*+ [mK]    # as syslog, JSON or a pager spell it
+    """)
+_ESCAPED_SPACE = _rule(rb"""
+    (?: \#01[125] | \\01[125] | \\(?:x|u00)0[9aAdD] ){1,8} (?=[A-Za-z_])    # a tab or a line break before a word
     """)
 _EMAIL = _rule(rb"(?<![\w.+-]) [\w.+-]++ @ [\w-]++ \. [\w.-]* \w")
 _HEX_WORD = _rule(rb"\b HEX{8,}+ \b")
@@ -163,6 +212,8 @@ def _log_preset(data: bytes) -> bytes:
     if len(data) > PRESET_PIECE_BYTES:
         # `re` needs about 200 bytes for each match that it replaces, which would be gigabytes for the largest record.
         return b"".join(_log_preset(data[start:end]) for start, end in _pieces(data, PRESET_PIECE_BYTES))
+    if _HASH in data or _BACKSLASH in data:
+        data = _ESCAPED_SPACE.sub(b" ", data)  # Its digits would otherwise hide the word.
     data = data.translate(_DIGITS_TO_ZERO)
 
     # Values that may have words without a digit get one.
@@ -170,7 +221,7 @@ def _log_preset(data: bytes) -> bytes:
         data = _EMAIL.sub(b"0", data)
     data = _DASHED_ID.sub(b"0", data)
     data = _COLON_ADDRESS.sub(b"0", data)
-    if b"ffffffff" in data.translate(_HEX_LETTERS_TO_F):
+    if data.translate(_HEX_LETTERS_TO_F).find(b"ffffffff") >= 0:
         data = _HEX_WORD.sub(b"0", data)
 
     # A word is cut from its first digit to its end, and then, in the reversed text, from that digit to its start.

@@ -86,7 +86,7 @@ class Intake:
         self._fact_rule = FactRule(task) if task.facts else None
         self.history_rule = HistoryRule(task) if task.keeps_history else None
         mask = task.input.masking
-        self._masker = None if mask is None else Masker(mask)
+        self._masker = None if mask is None else Masker(mask, task.input.state)
         self._remembered = lru_cache(_REMEMBERED_STATES)(partial(_tokenise_json, prompt)) if remembers else None
         self.basis = window_basis(task)
         self._rule = None

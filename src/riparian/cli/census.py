@@ -23,7 +23,7 @@ class Census:
 
     def __init__(self, mapping: Input, max_distinct: int = MAX_DISTINCT) -> None:
         self._mapping = mapping
-        self._masker = None if mapping.masking is None else Masker(mapping.masking)
+        self._masker = None if mapping.masking is None else Masker(mapping.masking, mapping.state)
         self._max_distinct = max_distinct
         self._events = 0
         self._skipped = 0
