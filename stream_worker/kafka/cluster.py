@@ -1,5 +1,6 @@
 """Where a Kafka cluster is, and how to prove who we are."""
 
+import ipaddress
 import os
 import re
 import ssl
@@ -21,6 +22,7 @@ class Cluster:
 
     brokers: str
     tls: bool = False
+    no_tls: bool = False
     tls_ca: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
@@ -38,14 +40,37 @@ class Cluster:
 
     @property
     def uses_tls(self) -> bool:
+        """Returns whether a flag asks for TLS, or a login would otherwise leave this machine in clear."""
+        if self._asks_for_tls:
+            return True
+        return self._guards_login and not all(is_loopback(_host(address)) for address in self.addresses)
+
+    @property
+    def _asks_for_tls(self) -> bool:
         return bool(self.tls or self.tls_ca or self.tls_cert)
+
+    @property
+    def _guards_login(self) -> bool:
+        return self.sasl is not None and not self.no_tls
 
     @property
     def uses_tokens(self) -> bool:
         return (self.sasl or "").upper() == "OAUTHBEARER"
 
+    def check_broker(self, host: str) -> None:
+        """Raises if a login would go to this broker in clear. One on loopback may advertise others anywhere."""
+        if self._guards_login and not self.uses_tls and not is_loopback(host):
+            raise RiparianError(
+                f"Kafka at {self.brokers} advertises a broker at {host}, to which the login would go in clear. "
+                "Give --tls and the address of a TLS listener, or --no-tls to allow that."
+            )
+
     def security(self) -> dict[str, Any]:
         """Returns aiokafka's security options. It reads the files again, so a new connection gets a rotated secret."""
+        if self.no_tls and self._asks_for_tls:
+            raise RiparianError("--no-tls can't be combined with --tls, --tls-ca or --tls-cert, or their variables")
+        if self.tls_key and not self.tls_cert:
+            raise RiparianError("--tls-key needs --tls-cert")
         context = self._context() if self.uses_tls else None
         protocol = "SSL" if context else "PLAINTEXT"
         mechanism = (self.sasl or "").upper()
@@ -103,6 +128,21 @@ class Cluster:
         return context
 
 
+def is_loopback(host: str) -> bool:
+    """Returns whether the host is surely this machine. No name is looked up, since the answer could change."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _host(address: str) -> str:
+    """Returns the host of HOST, HOST:PORT, [IPV6]:PORT or a bare IPv6 address."""
+    if address.startswith("["):
+        return address[1:].partition("]")[0]
+    return address.partition(":")[0] if address.count(":") == 1 else address
+
+
 def _read_secret(file: str) -> str:
     try:
         return Path(file).read_text("utf-8-sig")
@@ -117,6 +157,5 @@ def _check_token_url(url: str) -> None:
         raise RiparianError("--sasl-token-url is no URL") from None
     if parts.username is not None:
         raise RiparianError("--sasl-token-url may hold no user or password. Give --sasl-user and --sasl-password-file.")
-    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    if parts.scheme != "https" and not (parts.scheme == "http" and is_local):
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname or "")):
         raise RiparianError("--sasl-token-url must begin with https://, since the client's secret is sent to it")

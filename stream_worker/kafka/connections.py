@@ -68,6 +68,7 @@ class BrokerClient(AIOKafkaClient):  # type: ignore[misc]
             raise Unreachable(f"Kafka at {self._kafka.brokers} has no broker that is ready")
         self.cluster.update_metadata(metadata)
         for broker in self.cluster.brokers():
+            self._kafka.check_broker(broker.host)
             if (broker.host, broker.port) == address:
                 self._responsive_node = broker.nodeId
         if self._responsive_node is None:
@@ -193,6 +194,7 @@ class BrokerClient(AIOKafkaClient):  # type: ignore[misc]
         return None
 
     async def _connect(self, address: _Address, on_close: Callable[..., None] | None) -> AIOKafkaConnection:
+        self._kafka.check_broker(address[0])  # It may have joined since the start.
         connection = await create_conn(
             *address,
             client_id=self._client_id,

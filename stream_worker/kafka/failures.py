@@ -35,6 +35,11 @@ def why_unreachable(kafka: Cluster, failures: Iterable[Exception]) -> RiparianEr
             return cause
     if all(isinstance(failure, ConnectionRefusedError) for failure in failures):
         advice = "Give --brokers as HOST:PORT."
+    elif kafka.uses_tls and kafka.sasl:
+        advice = (
+            "The TLS handshake may have failed: with --sasl, a listener without TLS needs --no-tls, which sends the "
+            "login in clear. Else check the address, and whether it wants a client certificate (--tls-cert)."
+        )
     elif kafka.uses_tls:  # A broker that wants another client certificate just hangs up.
         advice = "Check the address, --sasl, and whether it wants a client certificate that it trusts (--tls-cert)."
     else:
