@@ -1,16 +1,17 @@
 """Reads a camera or a network stream, and opens it again whenever it is lost."""
 
 import logging
-import re
 import time
 from collections.abc import Iterator
 from fractions import Fraction
 
+import av
 from av.container import InputContainer
 
 from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.events.record import Record, video_time_ms
-from riparian.stream_worker.sources.media.tls import explaining_tls_errors, tls_options
+from riparian.stream_worker.sources.media.hls import open_hls
+from riparian.stream_worker.sources.media.tls import ffmpeg_errors, tls_failure, tls_options, without_secrets
 from riparian.stream_worker.sources.media.video import Sampler, has_timestamps, open_video, warn_of_an_assumed_rate
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,10 @@ _SILENT_SECONDS = 10.0
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 15.0
 _CLOCK_DRIFT = 1e-3  # This is far more than any camera's.
+# These formats open further URLs, to which FFmpeg doesn't pass on the options that make it verify a certificate.
+_FORMATS_WITH_PARTS = {"hls", "dash", "imf", "concat", "image2", "vobsub", "mlv"}
 _OPTIONS = {
+    "format_whitelist": ",".join(sorted(av.formats_available - _FORMATS_WITH_PARTS)),
     "rtsp_transport": "tcp",  # Over UDP, a reader that falls behind gets damaged frames.
     # The list leaves out "file", so that a stream can't name a local file.
     "protocol_whitelist": "rtsp,rtsps,rtp,rtmp,rtmps,http,https,httpproxy,tls,crypto,srt,udp,tcp",
@@ -47,18 +51,31 @@ class CaptureTimes:
         return round(taken_ms)
 
 
-def _without_secrets(url: str) -> str:
-    return re.sub(r"\?.*", "", re.sub(r"//.*@", "//", url))
-
-
-def _connect(url: str) -> InputContainer:
+def _connect(url: str, format_name: str | None = None) -> InputContainer:
     if url.startswith("/dev/"):
         return open_video(url, url, {}, format="v4l2")
-    name = _without_secrets(url)
+    name = without_secrets(url)
     scheme, rest = url.split(":", 1)
-    with explaining_tls_errors(name):
-        # FFmpeg knows its protocols only in lower case.
-        return open_video(f"{scheme.lower()}:{rest}", name, _OPTIONS | tls_options(), timeout=_SILENT_SECONDS)
+    url = f"{scheme.lower()}:{rest}"  # FFmpeg knows its protocols only in lower case.
+    with ffmpeg_errors() as errors:
+        try:
+            return open_video(url, name, _OPTIONS | tls_options(), format=format_name, timeout=_SILENT_SECONDS)
+        except RiparianError as error:
+            failure = error
+    # Of FFmpeg's lines only these are shown, since others may hold the URL with its secrets.
+    if reasons := [message for _, component, message in errors if component == "tls"]:
+        raise RiparianError(f"{name}: {tls_failure(reasons[0])}")
+    refused = [component for _, component, message in errors if message.startswith("Format not on whitelist")]
+    if refused == ["hls"]:
+        return open_hls(url, name, _SILENT_SECONDS)
+    if refused == ["image2"]:  # It takes a URL such as front%20door.jpg for a pattern of numbered files.
+        return _connect(url, "image2pipe")
+    if refused:
+        raise RiparianError(
+            f"{name}: FFmpeg reads it as {refused[0]}, and would fetch its parts with no check of certificates. "
+            "Give the stream as HLS, RTSP or one file."
+        )
+    raise failure
 
 
 def _is_timed_by_arrival(container: InputContainer) -> bool:
@@ -75,13 +92,13 @@ def live_records(url: str, fps: Fraction | None) -> Iterator[Record]:
     container = _connect(url)
     sampler = Sampler(fps)
     if not _is_timed_by_arrival(container):
-        warn_of_an_assumed_rate(container, _without_secrets(url))
+        warn_of_an_assumed_rate(container, without_secrets(url))
     return sampler.records(container) if container.duration else _reconnecting(url, container, sampler)
 
 
 def _reconnecting(url: str, container: InputContainer, sampler: Sampler) -> Iterator[Record]:
     """Yields frames for ever. The wait before connecting again doubles until a good frame arrives."""
-    name = _without_secrets(url)
+    name = without_secrets(url)
     wait = _FIRST_WAIT_SECONDS
     while True:
         clock = time.monotonic if _is_timed_by_arrival(container) else None

@@ -1,12 +1,11 @@
 """Makes FFmpeg verify a stream's certificate, and explains why it refused one."""
 
 import contextlib
+import re
 import ssl
 from collections.abc import Iterator
 
 import av.logging
-
-from riparian.schemas.errors import RiparianError
 
 
 def tls_options() -> dict[str, str]:
@@ -19,23 +18,25 @@ def tls_options() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def explaining_tls_errors(name: str) -> Iterator[None]:
-    """Gives a failure to connect the reason that FFmpeg's TLS layer logged, since its error is only "I/O error"."""
+def ffmpeg_errors() -> Iterator[list[tuple[int, str, str]]]:
+    """Collects the level, component and text of what FFmpeg logs. Its exceptions say little more than "I/O error"."""
     level, skips_repeated = av.logging.get_level(), av.logging.get_skip_repeated()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
     try:
         with av.logging.Capture() as lines:
-            yield
-    except RiparianError:
-        # Other components' lines may hold the URL, with its secrets.
-        reasons = [message.strip().rstrip(".") for _, component, message in lines if component == "tls"]
-        if not reasons:
-            raise
-        raise RiparianError(f"{name}: the TLS connection failed ({reasons[0]}). {_what_is_trusted()}") from None
+            yield lines
     finally:
         av.logging.set_level(level)
         av.logging.set_skip_repeated(skips_repeated)
+
+
+def without_secrets(url: str) -> str:
+    return re.sub(r"\?.*", "", re.sub(r"//.*@", "//", url))
+
+
+def tls_failure(reason: str) -> str:
+    return f"the TLS connection failed ({reason.strip().rstrip('.')}). {_what_is_trusted()}"
 
 
 def _what_is_trusted() -> str:
