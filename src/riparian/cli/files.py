@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from riparian.cli.options import Force, Format, FormatFlag, Fps, InputFile, Key, TaskFile, with_engine_flags
-from riparian.cli.output import DecisionWriter, check_new, new_file, open_output, write_json
+from riparian.cli.output import DecisionWriter, check_new, new_private_file, open_output, write_json
 from riparian.cli.summary import Summary
 from riparian.engine.runtime.settings import Settings
 from riparian.schemas.errors import EventError, RiparianError
@@ -55,7 +55,7 @@ def run(
     with contextlib.ExitStack() as stack:
         recording = None
         if record:
-            recording_file = stack.enter_context(new_file(record))
+            recording_file = stack.enter_context(new_private_file(record))
             recording = stack.enter_context(Writer(recording_file))
             recording.write(task_entry(kept_task_of(loaded_task), tensor_checksums(task)))
         file = stack.enter_context(open_output(output))

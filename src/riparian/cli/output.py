@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, TextIO
@@ -18,6 +19,8 @@ from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
     from riparian.stream_worker.pipeline.job import Job
+
+_OWNER_ONLY = 0o600
 
 
 @contextlib.contextmanager
@@ -68,6 +71,31 @@ def new_file(path: str) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise RiparianError(f"{path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def new_private_file(path: str) -> Iterator[BinaryIO]:
+    """Opens a file that is to hold raw events. At no moment can anyone but its owner open it."""
+    try:
+        with open(path, "wb", opener=_open_privately) as file:
+            yield file
+    except OSError as error:
+        raise RiparianError(f"{path}: {error.strerror}") from None
+
+
+def _open_privately(path: str, flags: int) -> int:
+    is_descriptor = os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+    if is_descriptor or (os.path.exists(path) and not os.path.isfile(path)):
+        # A pipe, a device or a file that the shell has opened can't be replaced.
+        descriptor = os.open(path, flags, _OWNER_ONLY)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.fchmod(descriptor, _OWNER_ONLY)
+        return descriptor
+    # An old file is replaced, because a new mode wouldn't stop those who have it open from reading on.
+    target = os.path.realpath(path)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(target)
+    return os.open(target, flags | os.O_EXCL, _OWNER_ONLY)
 
 
 def write_json(file: TextIO, value: object) -> None:

@@ -21,7 +21,7 @@ from riparian.cli.options import (
     TaskFile,
     with_engine_flags,
 )
-from riparian.cli.output import check_new, new_file, open_output, write_json
+from riparian.cli.output import check_new, new_file, new_private_file, open_output, write_json
 from riparian.cli.reports import print_tables
 from riparian.engine.runtime.settings import Settings
 from riparian.schemas.errors import RiparianError
@@ -66,7 +66,7 @@ def evaluate(
     loaded_task = LoadedTask(task, EnginePool(settings))
     result = evaluation.evaluate(loaded_task, read_examples(loaded_task.intake, records, input_file, label_file))
     if html:
-        with new_file(html) as page:
+        with new_private_file(html) as page:
             page.write(str(evaluation_page(result)).encode())
     with open_output() as file:
         if as_json:

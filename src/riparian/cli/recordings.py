@@ -10,7 +10,7 @@ import typer
 
 from riparian.cli.display import printable
 from riparian.cli.options import PLACE, AsJson, Force, Html, with_cluster_flags, with_engine_flags, with_flags
-from riparian.cli.output import check_new, new_file, open_output, write_json
+from riparian.cli.output import check_new, new_private_file, open_output, write_json
 from riparian.cli.reports import print_tables
 from riparian.cli.service import run_until_signal
 from riparian.engine.runtime.settings import Settings
@@ -74,7 +74,7 @@ def record(
         raise RiparianError(
             f"{output_topic} has no decision that can be replayed for that range of {input_topic}{cause}"
         )
-    with new_file(path) as file, Writer(file) as writer:
+    with new_private_file(path) as file, Writer(file) as writer:
         recorder.write(writer)
     others = "".join(f", and {count:,} {kind}" for kind, count in counts.items() if kind != "events")
     print(f"recorded {counts['events']:,} events{others}", file=sys.stderr)
@@ -84,7 +84,7 @@ def record(
 def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison", report: Report) -> None:
     from riparian.replay.reports.comparison_page import comparison_page
 
-    with new_file(path) as file:
+    with new_private_file(path) as file:
         file.write(str(comparison_page(title, verdict, comparison, report)).encode())
 
 

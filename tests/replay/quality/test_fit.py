@@ -158,6 +158,7 @@ def test_eval_says_when_the_order_of_options_matters(task_file, tmp_path):
     done = riparian("eval", task_file, path, "--html", tmp_path / "page.html")
     assert "change when the options are listed in reverse" in done.stderr
     assert "the worst mistakes" in done.stdout
+    assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600  # It shows events.
     page = (tmp_path / "page.html").read_text()
     assert ("&lt;b&gt;" in page, "<b>" in page) == (True, False)
 

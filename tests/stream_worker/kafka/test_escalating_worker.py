@@ -29,4 +29,5 @@ def test_a_worker_that_is_killed_amid_escalations_loses_and_changes_no_answer(to
 
     route = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
     riparian("record", task, *route, "-o", tmp_path / "stream.rec")
+    assert (tmp_path / "stream.rec").stat().st_mode & 0o777 == 0o600
     assert riparian("replay", tmp_path / "stream.rec").stdout == "60 decisions agree byte for byte and 0 differ\n"
