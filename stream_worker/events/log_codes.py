@@ -78,7 +78,7 @@ _RULES_BY_STEM = {
                              | [ ] (\d{1,5}) $ | :[ ] (-?\d{1,5} END) NO_NOUN
                              | [ ] (?=[45]) (HTTP_STATUS) (?=[ ][a-z]{1,20}(?:[ ]|$)) NO_COUNT )
         | (?-i:[Ee]rr(?:or)?) (?!:?[ ]\[) LINK (SHORT_CODE) (?![ ]---) (?: NO_NOUN | (?<!\D\d) NO_COUNT )
-        | error \D{1,60}? (0x (?:800[47f]|c000) [\da-f]{4} END)     # Windows's codes, which no address is likely to equal
+        | error \D{1,60}? (0x (?:800[47f]|c000) [\da-f]{4} END)     # Windows's codes, which few addresses equal
         """),
     "exit": _rule(r"""
         WORD_START exit (?:ed|ing)? (?: (?:[ ]\w{2,12}ly)? [ ]with )? (?: JOIN val(?:ue)? )?
