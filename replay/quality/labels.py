@@ -3,7 +3,6 @@
 import logging
 import re
 from collections import defaultdict
-from typing import NamedTuple
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Noul, Question, Score
@@ -69,51 +68,28 @@ def _is_position(number: float, levels: list[str]) -> bool:
     return number.is_integer() and 0 <= number < len(levels)
 
 
-def _are_positions(places: dict[float, str], levels: list[str], name: str, question: str) -> bool:
-    """Returns whether a file's numbers for one score count its levels from 0, and don't name them.
+def _check_numbers(places: dict[float, str], levels: list[str], name: str, question: str) -> None:
+    """Raises RiparianError if a file's numbers for one score can be read in two ways.
 
-    `places` says where each number is first used. It warns if they may mean something else, and raises RiparianError
-    if no one reading fits them all.
+    `places` says where each number is first used. They must all begin a level's name, or all count the levels from 0.
     """
     named = {number: _level_named(number, levels) for number in places}
     unnamed = [number for number, level in named.items() if level is None]
     if not unnamed:
-        return False
+        return
     clashes = [(number, level) for number, level in named.items() if level is not None and level != number]
-    starts_at_zero = 0 in unnamed and all(_is_position(number, levels) for number in places)
-    if clashes and not starts_at_zero:
+    if clashes:
         number, level = clashes[0]
-        raise RiparianError(
-            f'{name}: {places[unnamed[0]]}: the label of "{question}": {unnamed[0]:g} begins no one level\'s name, '
-            f'while {number:g} ({places[number]}) begins "{levels[level]}". Write the levels\' names as the labels.'
-        )
-    if clashes or 0 not in places:
-        log.warning(
-            '%s: the labels of "%s" are read as counting from 0, so 1 means "%s". '
-            "If they count from 1, write the levels' names instead.",
-            name,
-            question,
-            levels[1],
-        )
-    return True
-
-
-class _NumberedLabel(NamedTuple):
-    """A score's label that is a number. What it means depends on the file's other numbers."""
-
-    number: float
-    place: str
-    labels: dict[str, int]  # of its example
-
-
-def _settle_numbers(numbered: list[_NumberedLabel], levels: list[str], name: str, question: str) -> None:
-    """Gives all of a file's numbers for one score the same reading."""
-    places: dict[float, str] = {}
-    for label in numbered:
-        places.setdefault(label.number, label.place)
-    if _are_positions(places, levels, name, question):
-        for label in numbered:
-            label.labels[question] = int(label.number)
+        doubt = f'begins no one level\'s name, while {number:g} ({places[number]}) begins "{levels[level]}"'
+    elif 0 not in places:
+        level = int(unnamed[0])
+        doubt = f'is "{levels[level]}" if the levels count from 0, and "{levels[level - 1]}" if they count from 1'
+    else:
+        return
+    raise RiparianError(
+        f'{name}: {places[unnamed[0]]}: the label of "{question}": {unnamed[0]:g} {doubt}. '
+        f"Write the levels' names as the labels: {', '.join(levels)}."
+    )
 
 
 class LabelReader:
@@ -125,10 +101,10 @@ class LabelReader:
         self._by_column = {column_name(name): name for name in questions}
         self._by_column.update((name, name) for name in questions)  # an exact spelling wins
         self._unknown_columns: set[str] = set()
-        self._numbered: dict[str, list[_NumberedLabel]] = defaultdict(list)
+        self._numbers: dict[str, dict[float, str]] = defaultdict(dict)  # by score, where each is first used
 
     def read(self, written: dict[str, object], place: str) -> dict[str, int]:
-        """Returns one event's labels by question. `finish` may still change those that are a score's numbers."""
+        """Returns one event's labels by question."""
         labels: dict[str, int] = {}
         for column, label in written.items():
             name = self._by_column.get(column, self._by_column.get(column_name(column)))
@@ -143,13 +119,13 @@ class LabelReader:
             if index is not None:
                 labels[name] = index
             if isinstance(question, Score) and _NUMBER.fullmatch(_label_text(label)):
-                self._numbered[name].append(_NumberedLabel(float(_label_text(label)), place, labels))
+                self._numbers[name].setdefault(float(_label_text(label)), place)
         return labels
 
     def finish(self) -> None:
-        """Settles what each score's numbers mean, and warns of labels for questions that the task doesn't ask."""
-        for name, numbered in self._numbered.items():
-            _settle_numbers(numbered, list(self._questions[name].options), self._file_name, name)
+        """Refuses a score's ambiguous numbers, and warns of labels for questions that the task doesn't ask."""
+        for name, places in self._numbers.items():
+            _check_numbers(places, list(self._questions[name].options), self._file_name, name)
         if self._unknown_columns:
             columns = ", ".join(sorted(self._unknown_columns)[:5])
             log.warning("%s has labels for %s, which the task doesn't ask", self._file_name, columns)
