@@ -95,7 +95,7 @@ def task_of(scratch: Path, size: str, precision: str, question: dict[str, Any], 
 def fitted(task: Path, train: Labelled, *flags: str) -> Path:
     events, new = task.with_name("train.jsonl"), task.with_name("fitted.toml")
     events.write_text("".join(json.dumps({"state": text, "labels": {"q": label}}) + "\n" for text, label in train))
-    assert subprocess.run([*RIPARIAN, "fit", task, events, "-o", new, "--force", *flags]).returncode < 2
+    assert subprocess.run([*RIPARIAN, "fit", task, events, "-o", new, "--force", "--forget", *flags]).returncode < 2
     return new
 
 

@@ -64,7 +64,7 @@ def fit_and_run(scratch: Path, model: str, keys: dict[str, Any], train: list[Eve
     prompt = {"layout": "questions-first", "system": "You classify events."} if model == SMOL else {}
     task = write_task(scratch, model, "int8", keys | prompt)
     fitted, decisions = scratch / "fitted.toml", scratch / "decisions.jsonl"
-    command = [*RIPARIAN, "fit", task, _write(scratch / "train.jsonl", train), "-o", fitted, "--force"]
+    command = [*RIPARIAN, "fit", task, _write(scratch / "train.jsonl", train), "-o", fitted, "--force", "--forget"]
     began = time.perf_counter()
     subprocess.run(command, check=True)
     seconds = time.perf_counter() - began

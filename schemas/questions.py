@@ -7,17 +7,19 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MIN_LEVELS
-from riparian.schemas.table import Name, Share, Table
+from riparian.schemas.table import Name, Share, Table, Target
 
 
 class Actions(Table, frozen=True, kw_only=True):
     """The thresholds that turn the probability of the likeliest option into an action.
 
     The action is `act` from the probability `act` up, `review` from `review` up, and `abstain` below that.
+    With a `precision`, each fit sets `act` so that this share of the `act` answers is right.
     """
 
     act: Share
     review: Share = 0.0
+    precision: Target | None = None
 
     def __post_init__(self) -> None:
         if self.review > self.act:

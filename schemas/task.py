@@ -13,7 +13,7 @@ from riparian.schemas.facts import Fact, History
 from riparian.schemas.input import Input, Mask
 from riparian.schemas.limits import DEFAULT_MAX_KEYS, MAX_FACTS, MAX_QUESTIONS
 from riparian.schemas.questions import Actions, Choice, Noul, NoulCriteria, Question, Score, doubts_about
-from riparian.schemas.table import Count, Name, Share, Table
+from riparian.schemas.table import Count, Name, Share, Table, Target
 from riparian.schemas.toml_file import convert, path_beside, reading
 from riparian.schemas.triggers import Output, Trigger
 
@@ -63,6 +63,7 @@ class Escalate(Table, frozen=True, kw_only=True):
     """
 
     below: Share | dict[Name, Share] = 0.9
+    share: Target | None = None  # of the events, for which each fit sets `below`
     model: ModelSpec
     system: str | None = None
     layout: Literal["evidence-first", "questions-first"] | None = None

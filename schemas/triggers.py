@@ -7,7 +7,7 @@ import msgspec
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.questions import Noul, Question
 from riparian.schemas.spelling import unknown_word
-from riparian.schemas.table import Count, Name, Share, Table
+from riparian.schemas.table import Count, Name, Share, Table, Target
 
 Change = Literal["fired", "cleared"]
 
@@ -18,6 +18,7 @@ class Trigger(Table, frozen=True, kw_only=True):
     It fires once `after` events of a key in a row are `above`. Without `clear_below` it fires on each further one too.
     With it, it is then on for that key until the events have been under `clear_below` for `clear_after`, which is a
     number of events in a row or a duration. On Kafka, the decisions that fire or clear it also go to `topic`.
+    With a `precision` or a `recall`, each fit sets `above` for that target.
     """
 
     question: Name
@@ -27,8 +28,12 @@ class Trigger(Table, frozen=True, kw_only=True):
     clear_below: Share | None = None
     clear_after: Count | str = 1
     topic: Name | None = None
+    precision: Target | None = None
+    recall: Target | None = None
 
     def __post_init__(self) -> None:
+        if self.precision is not None and self.recall is not None:
+            raise ValueError("one threshold can be set for a precision or for a recall, and not for both")
         if self.above == 1:
             raise ValueError("above is 1, and no probability is above that")
         if self.clear_below is None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -27,7 +27,11 @@ VERSION = 1
 TREE_DEPTH = 3
 
 _Tensors: TypeAlias = dict[str, NDArray[Any]]
+# A row for each label that one question was fitted on, oldest first: two digests of its event, and one with the label.
+ExampleDigests: TypeAlias = NDArray[np.uint32]
 _SECOND = "escalate/"  # begins the names of the second model's tensors
+_EXAMPLES = "examples/"
+_DAMAGE = (SafetensorError, msgspec.DecodeError, KeyError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Fitted:
     blends: dict[str, Blend] = field(default_factory=dict)
     trees: dict[str, Trees] = field(default_factory=dict)
     defaults: int = DEFAULTS_VERSION  # the version of the defaults with which it was learnt
+    examples: dict[str, ExampleDigests] = field(default_factory=dict)  # by question
 
     @property
     def questions(self) -> set[str]:
@@ -107,6 +112,19 @@ class Fitted:
     @property
     def readouts_by_stage(self) -> list[dict[str, Readout]]:
         return [self.readouts, self.second_readouts]
+
+
+class Provenance(NamedTuple):
+    """What a fit was made from. It can be read whatever has become of the task's models and wording."""
+
+    questions: set[str]  # of the task's, those that were fitted
+    examples: dict[str, ExampleDigests]
+    seen: NDArray[np.uint64]
+    defaults: int
+
+    def is_unlisted(self, question: str) -> bool:
+        """Returns whether a question was fitted by a release that kept only `seen`, and no list of its examples."""
+        return question in self.questions and question not in self.examples
 
 
 def read_layers(prompt: Prompt, readouts: Mapping[str, Readout]) -> tuple[int, ...]:
@@ -188,9 +206,28 @@ def _has_encoder(stage: Task) -> bool:
     return read_encoder_config(Checkpoint(stage.model)) is not None
 
 
+def provenance(data: bytes | None, task: Task) -> Provenance:
+    """Reads what a fitted file was made from. Raises RiparianError if it is damaged."""
+    if data is None:
+        return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION)
+    place = f"task {task.name}: its fitted file"
+    try:
+        tensors = load(data)
+        metadata = _read_metadata(data, place)
+        examples = _load_examples(tensors, task.questions)
+        seen = tensors["seen"]
+    except _DAMAGE as error:
+        raise _damaged(place, error) from None
+    questions = {*examples, *metadata.questions, *metadata.trees}
+    if metadata.escalate is not None:
+        questions |= {*metadata.escalate.questions, *metadata.escalate.blends}
+    return Provenance(questions & task.questions.keys(), examples, seen, metadata.defaults)
+
+
 def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     """Returns the fitted file of a task whose stages have these models."""
     tensors: _Tensors = {"seen": fitted.seen}
+    tensors |= {f"{_EXAMPLES}{name}": digests for name, digests in fitted.examples.items()}
     first = models[0]
     metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
     metadata.defaults = fitted.defaults
@@ -217,6 +254,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
         metadata = _read_metadata(data, place)
         fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", place), tensors["seen"])
         fitted.defaults = metadata.defaults
+        fitted.examples = _load_examples(tensors, wanted)
         if len(models) > 1 and metadata.escalate is not None:
             second_place = f"{place}, for the second model,"
             fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_place)
@@ -224,9 +262,17 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
         for name in wanted:
             if name in metadata.trees:
                 fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, place)
-    except (SafetensorError, msgspec.DecodeError, KeyError, ValueError) as error:
-        raise RiparianError(f"{place} is damaged, or not from `riparian fit` ({error})") from None
+    except _DAMAGE as error:
+        raise _damaged(place, error) from None
     return fitted
+
+
+def _damaged(place: str, error: Exception) -> RiparianError:
+    return RiparianError(f"{place} is damaged, or not from `riparian fit` ({error})")
+
+
+def _load_examples(tensors: _Tensors, questions: Collection[str]) -> dict[str, ExampleDigests]:
+    return {name: tensors[_EXAMPLES + name].reshape(-1, 3) for name in questions if _EXAMPLES + name in tensors}
 
 
 def _wording(prompt: Prompt, question: str) -> str:

@@ -97,6 +97,7 @@ class Evaluation(msgspec.Struct, kw_only=True):
     input: str
     labelled: int
     unlabelled: int
+    duplicates: int = 0  # the records that repeat another event, and so count as none
     refused: int
     refusals: list[Refusal]  # the first of those
     model_labelled: bool = False  # the labels are another task's answers
@@ -130,6 +131,7 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
                 figures.triggers[trigger_name] = above(trigger.above, probabilities[:, option], truth == option)
         figures.order_flips = flips.get(name)
         figures.warnings = _warnings(figures, truth, statistics.beats_majority(probabilities, truth))
+        figures.warnings += _escalation_warnings(loaded_task, name, figures)
         qualities[name] = figures
 
     fitted_on = set(loaded_task.fitted.seen.tolist())
@@ -146,6 +148,7 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         input=examples.name,
         labelled=len(labelled),
         unlabelled=examples.unlabelled,
+        duplicates=examples.duplicates,
         refused=len(refusals),
         refusals=refusals[:_REFUSALS],
         model_labelled=examples.is_model_labelled,
@@ -325,8 +328,16 @@ def _warnings(figures: Quality, truth: Indexes, beats_majority: bool) -> list[st
     elif not beats_majority:
         how = "no better" if figures.accuracy <= figures.majority_baseline else "not clearly better"
         warnings.append(f"it is {how} than always giving the commonest answer")
-    if figures.escalation and figures.escalation.share and figures.accuracy <= figures.escalation.first_accuracy:
-        warnings.append(f"escalating doesn't pay: the first model alone scores {figures.escalation.first_accuracy:.3f}")
     if figures.order_flips is not None and figures.order_flips >= _NOTABLE_FLIPS:
         warnings.append(f"{figures.order_flips:.0%} of its answers change when the options are listed in reverse")
     return warnings
+
+
+def _escalation_warnings(loaded_task: LoadedTask, question: str, figures: Quality) -> list[str]:
+    escalated, escalate = figures.escalation, loaded_task.task.escalate
+    if escalated is None or escalate is None or not escalated.share or figures.accuracy > escalated.first_accuracy:
+        return []
+    warning = f"escalating doesn't pay: the first model alone scores {escalated.first_accuracy:.3f}"
+    if question not in loaded_task.fitted.blends and not escalate.overrule:
+        warning += ". Until `riparian fit` has weighed both models, the second only makes answers more or less sure"
+    return [warning]

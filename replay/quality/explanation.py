@@ -1,5 +1,6 @@
 """Finds which parts of an event, or of its window, moved each answer. Each is left out in turn, all in one batch."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
@@ -25,6 +26,8 @@ from riparian.stream_worker.pipeline.escalation import Escalation
 from riparian.stream_worker.pipeline.intake import with_facts
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+
+log = logging.getLogger(__name__)
 
 Kind = Literal["field", "fact", "event"]
 _Event = TypeVar("_Event")
@@ -61,14 +64,19 @@ def explain(
     window = loaded_task.task.window
     longest = window.size + window.stride if window else 1
     recent: defaultdict[str | None, deque[_SeenEvent]] = defaultdict(lambda: deque(maxlen=longest))
+    duplicates = 0
     for record in each_item(records, mapping):
         job = Job.admit(loaded_task, record, state, mapping)
+        if job.skipped and only_id in (None, job.event.id) and not record.is_context:
+            duplicates += 1
         if job.skipped or (job.failure is not None and is_skipped(job.failure.code, loaded_task.task.input)):
             continue
         if job.window is not None and window:
             recent[job.event.key].append(_SeenEvent(job.event.id or "", shown_text(job.event.state) or "(a frame)"))
         if only_id in (None, job.event.id) and not record.is_context:
             yield _explain_job(loaded_task, job, list(recent.get(job.event.key, ())))
+    if duplicates:
+        log.info("%s duplicates were skipped, as in a run", f"{duplicates:,}")
 
 
 def _explain_job(loaded_task: LoadedTask, job: Job, recent: list[_SeenEvent]) -> Explanation:

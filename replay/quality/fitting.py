@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,16 +12,17 @@ from riparian.engine.scoring import fitted
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.stage import questions_without_head
 from riparian.engine.scoring.trees import fact_columns
-from riparian.replay.quality import boosting, progress, validation
+from riparian.replay.quality import boosting, corrections, forgetting, progress, validation
 from riparian.replay.quality.combining import combine, thresholds_for_share
-from riparian.replay.quality.examples import Example, Examples, Refusal, read_examples
+from riparian.replay.quality.examples import Example, Examples, Refusal
 from riparian.replay.quality.label_file import LabelFile
 from riparian.replay.quality.outcome import Outcome
+from riparian.replay.quality.reading import NamedInput, read_examples
 from riparian.replay.quality.trials import try_readouts
 from riparian.replay.quality.validation import Labels
+from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
-from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.escalation import second_window
 from riparian.stream_worker.pipeline.intake import Intake
 
@@ -34,25 +35,49 @@ ADVICE = f"It takes at least {_FEWEST} different examples each of two options, a
 class Fitter:
     """Fits a read-out for each of a task's questions that has enough labels."""
 
-    def __init__(self, task: Task, records: Iterable[Record], name: str, label_file: LabelFile | None = None) -> None:
-        """Reads the labels, and raises RiparianError if no question has enough. It loads no weights yet."""
-        self._task = task
-        self._models = open_models(task)
-        intake = Intake(self._models[0].prompt, remembers=True)
-        self.examples: Examples = read_examples(intake, records, name, label_file)
-        self._second_examples = self._keep_what_the_second_model_reads()
-        self.labels: dict[str, Labels] = {}  # by question to fit
-        self.left_out: dict[str, str] = {}  # by question, why it isn't fitted
-        for question in task.questions:
-            self._plan(question)
-        if not self.labels:
-            reasons = "; ".join(f"{question}: {reason}" for question, reason in self.left_out.items())
-            raise RiparianError(f"{name}: {reasons or 'no labelled event could be read'}. {ADVICE}")
-        self._earlier_fit = self._read_earlier_fit()
+    def __init__(
+        self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = (), may_forget: bool = False
+    ) -> None:
+        """Reads the labels, and loads no weights yet.
+
+        Raises RiparianError if no question has enough, or if examples of the task's present fit are missing.
+        """
+        present_file = _read_present_fit(task, may_forget)
+        self.present = fitted.provenance(present_file, task)
+        as_fitted = with_defaults_of(self.present.defaults, task)
+        if as_fitted != task:  # They may have to be read twice.
+            inputs = [NamedInput(name, list(records)) for name, records in inputs]
+
+        self._read(as_fitted, inputs, label_files)
+        if present_file is not None and not may_forget:
+            forgetting.check_refit(present_file, self._models, self.examples, self.labels)
+        self._earlier_fit = fitted.Fitted()  # what the present fit found for the questions that aren't fitted now
+        if self.present.questions - self.labels.keys():
+            self._earlier_fit = fitted.decode(present_file, self._models, self.labels)
+        elif as_fitted != task:  # Nothing is kept that needs the defaults of the present fit.
+            self._read(task, inputs, label_files)
+
         for model, readouts in zip(self._models, self._earlier_fit.readouts_by_stage, strict=False):
             model.prompt.check_unfitted(
                 [question for question in questions_without_head(task, readouts) if question not in self.labels]
             )
+
+    def _read(self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
+        self._task = task
+        self._models = open_models(task)
+        intake = Intake(self._models[0].prompt, remembers=True)
+        self.examples: Examples = read_examples(intake, inputs, label_files)
+        self._second_examples = self._keep_what_the_second_model_reads()
+        self._settled: dict[str, corrections.Settled] = {}  # by question
+        self.labels: dict[str, Labels] = {}  # by question to fit
+        self.left_out: dict[str, str] = {}  # by question, why it isn't fitted
+        for question in task.questions:
+            self._apply_corrections(question)
+            self._plan(question)
+        if not self.labels:
+            reasons = "; ".join(f"{question}: {reason}" for question, reason in self.left_out.items())
+            advice = f"{ADVICE} Give the inputs of the present fit too." if self.present.questions else ADVICE
+            raise RiparianError(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
 
     def _keep_what_the_second_model_reads(self) -> list[Example]:
         """Refuses each example that a second model can't read, and returns the others as that model sees them."""
@@ -73,11 +98,11 @@ class Fitter:
         self.examples = self.examples._replace(labelled=kept, refusals=refusals)
         return for_second_model
 
-    def _read_earlier_fit(self) -> fitted.Fitted:
-        """Returns what an earlier fit found for the questions that aren't fitted now."""
-        if self._task.fitted is None or self.labels.keys() == self._task.questions.keys():
-            return fitted.Fitted()
-        return fitted.decode(fitted.read_fitted(self._task), self._models, self.labels)
+    def _apply_corrections(self, question: str) -> None:
+        labelled = self.examples.labelled
+        settled = self._settled[question] = corrections.settle(self._task, question, labelled, self.present)
+        for row, option in settled.labels.items():
+            labelled[row].labels[question] = option
 
     def _plan(self, question: str) -> None:
         """Gives a question its folds, or notes why its labels can't be fitted."""
@@ -106,6 +131,7 @@ class Fitter:
         outcomes = {}
         for question, trial in try_readouts(self._models[0], engines, self.examples.labelled, self.labels).items():
             outcomes[question] = Outcome(self.labels[question], list(self._task.questions[question].options), [trial])
+            outcomes[question].corrected = self._settled[question].corrected
         if len(self._models) > 1:
             self._fit_escalation(engines, outcomes, escalate_share)
         if self._task.facts:
@@ -128,8 +154,11 @@ class Fitter:
                 tested = first.on(labels.tested)
                 rows = np.array(labels.rows)[tested.rows].tolist()
                 top_probabilities[question] = dict(zip(rows, tested.held_out.max(1).tolist(), strict=True))
-        if share is not None:
-            for question, below in thresholds_for_share(top_probabilities, share).items():
+        if share is not None and top_probabilities:
+            # The questions that keep their fit keep their thresholds too, and so their part of the share.
+            kept = [question for question in self._earlier_fit.blends if thresholds.get(question, 0) > 0]
+            part = share * len(top_probabilities) / (len(top_probabilities) + len(kept))
+            for question, below in thresholds_for_share(top_probabilities, part).items():
                 outcomes[question].below = below
 
     def _fit_trees(self, question: str, outcome: Outcome) -> None:
@@ -152,6 +181,8 @@ class Fitter:
             dict(earlier.second_readouts),
             dict(earlier.blends),
             dict(earlier.trees),
+            earlier.defaults,
+            earlier.examples | {question: self._settled[question].digests for question in outcomes},
         )
         for question, outcome in outcomes.items():
             for readouts, trial in zip(result.readouts_by_stage, outcome.trials, strict=False):
@@ -162,3 +193,15 @@ class Fitter:
             if outcome.chosen_trees is not None and outcome.chosen_trees.trees is not None:
                 result.trees[question] = outcome.chosen_trees.trees
         return result
+
+
+def _read_present_fit(task: Task, may_forget: bool) -> bytes | None:
+    """Returns the task's fitted file. One that can't be read may only be forgotten."""
+    try:
+        data = fitted.read_fitted(task)
+        fitted.provenance(data, task)
+    except RiparianError as error:
+        if may_forget:
+            return None
+        raise RiparianError(f"{error}. Restore it, or give --forget to fit without it.") from None
+    return data

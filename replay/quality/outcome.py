@@ -20,6 +20,7 @@ class Outcome:
     below: float = 0.0  # the probability under which it does
     trees: list[Candidate] = field(default_factory=list)  # those that were tried, if the task has facts
     chosen_trees: Candidate | None = None
+    corrected: int = 0  # the different events whose label a newer one replaced
 
     @property
     def unseen(self) -> list[str]:

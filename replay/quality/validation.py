@@ -50,19 +50,27 @@ class Distinct(NamedTuple):
     disagreeing: int
 
 
+def equal_examples(task: Task, question: str, examples: Sequence[Example]) -> list[list[int]]:
+    """Returns the rows of each set of equal examples that have a label for the question, oldest first."""
+    sets: dict[Hashable, list[int]] = {}
+    for row in _oldest_first([row for row, example in enumerate(examples) if question in example.labels], examples):
+        sets.setdefault(_shown(examples[row], _sees_window(task, question)), []).append(row)
+    return list(sets.values())
+
+
 def distinct_examples(task: Task, question: str, examples: Sequence[Example]) -> Distinct:
-    """Returns the first of each set of equal examples that have a label for the question, oldest first.
+    """Returns the first of each set of equal examples.
 
     It keeps its own label. A vote would bring in later labels, and make a mixed kind look like a sure one.
     """
-    rows = _oldest_first([row for row, example in enumerate(examples) if question in example.labels], examples)
-    firsts: dict[Hashable, int] = {}
-    disagreeing = 0
-    for row in rows:
-        first = firsts.setdefault(_shown(examples[row], _sees_window(task, question)), row)
-        disagreeing += examples[first].labels[question] != examples[row].labels[question]
-    truth = np.array([examples[row].labels[question] for row in firsts.values()], np.intp)
-    return Distinct(list(firsts.values()), truth, len(rows) - len(firsts), disagreeing)
+    sets = equal_examples(task, question, examples)
+    labels = [[examples[row].labels[question] for row in rows] for rows in sets]
+    return Distinct(
+        rows=[rows[0] for rows in sets],
+        truth=np.array([own[0] for own in labels], np.intp),
+        copies=sum(len(rows) - 1 for rows in sets),
+        disagreeing=sum(len(own) - own.count(own[0]) for own in labels),
+    )
 
 
 def _oldest_first(rows: list[int], examples: Sequence[Example]) -> list[int]:

@@ -27,7 +27,10 @@ def overview(evaluation: Evaluation) -> Table:
     ]
     headings = ["question", "events", "accuracy (95%)", "majority", "macro F1", "AUROC", "Brier", "calibration error"]
     kind = "model-labelled" if evaluation.model_labelled else "labelled"
-    return Table(f"{evaluation.task}: {evaluation.labelled:,} {kind} events", headings, rows)
+    title = f"{evaluation.task}: {evaluation.labelled:,} {kind} events"
+    if evaluation.duplicates:
+        title += f", not counting {evaluation.duplicates:,} duplicates"
+    return Table(title, headings, rows)
 
 
 def escalation(evaluation: Evaluation) -> Iterator[Table]:

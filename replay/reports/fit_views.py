@@ -57,6 +57,11 @@ def _figures(held_out: Reals, truth: Indexes) -> list[str]:
 
 def remarks(outcome: Outcome) -> Iterator[str]:
     """Yields sentences on what the tables can't show: how far to believe them, and what follows from them."""
+    if outcome.corrected:
+        yield (
+            f"{outcome.corrected:,} events have a correction, and it counts: a label that the present fit was not "
+            "given, or else the later one"
+        )
     yield from _on_the_examples(outcome.labels)
     if outcome.unseen:
         unseen = _named(outcome.unseen)
@@ -89,7 +94,9 @@ def _on_the_examples(labels: Labels) -> Iterator[str]:
     if labels.copies:
         remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
         if labels.disagreeing:
-            remark += f". The first one's label counts, and {labels.disagreeing:,} of the copies have another"
+            remark += (
+                f". In one file, the first one's label counts, and {labels.disagreeing:,} of the copies have another"
+            )
         yield remark
     reasons = {
         "too few for forward": f"there are under {FEWEST_FOR_FORWARD} different ones",

@@ -8,7 +8,8 @@ from riparian.replay.quality import evaluation, statistics
 from riparian.replay.quality.outcome import Outcome
 from riparian.replay.quality.promises import Promise, fewest_labels
 from riparian.replay.quality.statistics import CONFIDENCE
-from riparian.replay.quality.thresholds import Targets, Thresholds
+from riparian.replay.quality.targets import Targets, TriggerTarget
+from riparian.replay.quality.thresholds import Thresholds
 from riparian.replay.reports.tables import number
 from riparian.schemas.task import Question, Task
 from riparian.schemas.triggers import Trigger
@@ -17,8 +18,8 @@ _CONFIDENT = f"with {CONFIDENCE:.0%} confidence"
 
 
 def remarks(task: Task, question: str, outcome: Outcome, targets: Targets, thresholds: Thresholds) -> Iterator[str]:
-    if targets.action_precision is not None:
-        yield from _new_actions(outcome, thresholds.actions[question], targets.action_precision)
+    if question in targets.actions:
+        yield from _new_actions(outcome, thresholds.actions[question], targets.actions[question])
     elif task.questions[question].actions is not None:
         yield _kept_actions(outcome, task.questions[question])
 
@@ -26,14 +27,15 @@ def remarks(task: Task, question: str, outcome: Outcome, targets: Targets, thres
         if trigger.question != question:
             continue
         if (promise := thresholds.triggers.get(name)) is not None:
-            yield from _new_trigger(name, trigger, promise, targets)
-            continue
-        if name in targets.triggers:
-            yield _unmet_trigger(name, trigger, outcome, targets)
-        yield _kept_trigger(name, trigger, outcome, is_asked_for=name in targets.triggers)
+            yield from _new_trigger(name, promise, targets.triggers[name], thresholds.clear_below.get(name))
+        elif name in targets.triggers:
+            yield _unmet_trigger(name, trigger, outcome, targets.triggers[name])
+            yield _on_above(f"the trigger {name} has", trigger, outcome)
+        else:
+            yield f"{_on_above(f'the trigger {name} keeps', trigger, outcome)} --trigger {name} sets it for a target."
 
     if outcome.combination is not None and targets.escalate_share is None:
-        yield f"it still escalates under {outcome.below:g}, which was set before this fit. --escalate-share resets it."
+        yield f"it still escalates under {outcome.below:g}, which was set before this fit. --escalate-share sets it."
 
 
 def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> Iterator[str]:
@@ -54,7 +56,8 @@ def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> It
     else:
         yield (
             f"{len(truth):,} tested labels are too few to promise a precision of {target}, so it has no actions. "
-            f"That takes {fewest_labels(target)} sure answers in a row with no mistake, or many more with some."
+            f"That takes {fewest_labels(target)} sure answers in a row with no mistake, or many more with some. "
+            "Label more, and fit with --target-precision again."
         )
 
 
@@ -65,29 +68,25 @@ def _kept_actions(outcome: Outcome, question: Question) -> str:
     return (
         f"it keeps act = {question.actions.act:g}, which was set before this fit. That now covers "
         f"{acted.events / len(truth):.0%} of held-out events, with a precision of {number(acted.precision)}. "
-        "--target-precision sets it anew."
+        "--target-precision sets it for a target."
     )
 
 
-def _new_trigger(name: str, trigger: Trigger, promise: Promise, targets: Targets) -> Iterator[str]:
-    measure = "recall" if targets.precision is None else "precision"
+def _new_trigger(name: str, promise: Promise, target: TriggerTarget, clear_below: float | None) -> Iterator[str]:
     yield (
         f"the trigger {name} now fires above {promise.threshold}. Held-out events above that had a precision of "
-        f"{promise.precision:.3f} and a recall of {promise.recall:.3f}: a {measure} of at least {promise.at_least} "
-        f"{_CONFIDENT}"
+        f"{promise.precision:.3f} and a recall of {promise.recall:.3f}: a {target.measure} of at least "
+        f"{target.share} {_CONFIDENT}"
     )
-    if trigger.clear_below is not None and trigger.clear_below > promise.threshold:
-        yield f"the trigger {name} can't clear above where it fires, so its clear_below is now {promise.threshold} too"
-    elif trigger.clear_below is not None:
-        yield f"the trigger {name} keeps clear_below = {trigger.clear_below:g}, which was set before this fit"
+    if clear_below is not None:
+        yield f"the trigger {name} now clears below {clear_below}, which has the same ratio to that as before"
 
 
-def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, targets: Targets) -> str:
+def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, wanted: TriggerTarget) -> str:
     probabilities, truth = outcome.tested()
     option = outcome.options.index(trigger.watched_option)
     count = int((truth == option).sum())
-    measure, target = ("recall", targets.recall) if targets.precision is None else ("precision", targets.precision)
-    assert target is not None
+    measure, target = wanted
     if count < fewest_labels(target):
         reason = f'that takes at least {fewest_labels(target)} tested examples of "{trigger.watched_option}"'
         reason += f", and there are {count}"
@@ -98,12 +97,11 @@ def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, targets: Targe
     return f"no {measure} of {target} is promised for the trigger {name}: {reason}"
 
 
-def _kept_trigger(name: str, trigger: Trigger, outcome: Outcome, is_asked_for: bool) -> str:
+def _on_above(subject: str, trigger: Trigger, outcome: Outcome) -> str:
     probabilities, truth = outcome.tested()
     option = outcome.options.index(trigger.watched_option)
     found = evaluation.above(trigger.above, probabilities[:, option], truth == option)
-    remark = (
-        f"the trigger {name} keeps above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
+    return (
+        f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
         f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."
     )
-    return remark if is_asked_for else f"{remark} --trigger {name} sets it anew."

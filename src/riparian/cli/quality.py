@@ -1,7 +1,7 @@
 """Defines the commands about how good answers are: `eval`, `fit` and `explain`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -29,21 +29,31 @@ from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
     from riparian.replay.quality.label_file import LabelFile
-    from riparian.stream_worker.events.record import Record
+    from riparian.replay.quality.reading import NamedInput
 
 log = logging.getLogger(__name__)
 
-LabelsFile = Annotated[
-    str | None,
-    typer.Option("--labels", metavar="FILE", help="Labels by id: a table, JSON Lines, or another task's decisions."),
+InputFiles = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...", help="Labelled events, in any form that `run` takes, read in order.", show_default=False
+    ),
+]
+LabelFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--labels",
+        metavar="FILE",
+        help="Labels by id: a table, JSON Lines, or another task's decisions. A later one corrects an earlier one.",
+    ),
 ]
 
 
 @with_engine_flags
 def evaluate(
     task_file: TaskFile,
-    input_file: InputFile,
-    labels_file: LabelsFile = None,
+    input_files: InputFiles,
+    label_paths: LabelFiles = None,
     as_json: AsJson = False,
     html: Html = None,
     force: Force = False,
@@ -55,16 +65,16 @@ def evaluate(
     """Measure a task's answers on labelled events."""
     from riparian.engine.runtime.pool import EnginePool
     from riparian.replay.quality import evaluation
-    from riparian.replay.quality.examples import read_examples
+    from riparian.replay.quality.reading import read_examples
     from riparian.replay.reports import evaluation_views as views
     from riparian.replay.reports.evaluation_page import evaluation_page
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
     task = Task.load(task_file)
-    check_new(html, force, task_file, input_file, labels_file or input_file)
-    records, label_file = _open_labelled(task, input_file, labels_file, fps, key)
+    check_new(html, force, task_file, *input_files, *label_paths or ())
+    inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
     loaded_task = LoadedTask(task, EnginePool(settings))
-    result = evaluation.evaluate(loaded_task, read_examples(loaded_task.intake, records, input_file, label_file))
+    result = evaluation.evaluate(loaded_task, read_examples(loaded_task.intake, inputs, label_files))
     if html:
         with new_private_file(html) as page:
             page.write(str(evaluation_page(result)).encode())
@@ -83,9 +93,9 @@ def evaluate(
 @with_engine_flags
 def fit(
     task_file: TaskFile,
-    input_file: InputFile,
+    input_files: InputFiles,
     output: Annotated[str, typer.Option("-o", "--output", metavar="NEW_TASK", help="Its fitted file goes beside it.")],
-    labels_file: LabelsFile = None,
+    label_paths: LabelFiles = None,
     target_precision: Annotated[
         float | None,
         typer.Option(
@@ -101,6 +111,9 @@ def fit(
     escalate_share: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Set thresholds so that this share of events escalates.")
     ] = None,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Allow a fit that lacks examples of the task's present one.")
+    ] = False,
     force: Force = False,
     fps: Fps = None,
     key: Key = None,
@@ -111,73 +124,87 @@ def fit(
     from riparian.engine.runtime.pool import EnginePool
     from riparian.replay.quality.fitted_task import fitted_task
     from riparian.replay.quality.fitting import ADVICE, Fitter
-    from riparian.replay.quality.thresholds import Targets, choose_thresholds
+    from riparian.replay.quality.forgetting import check_overwriting
+    from riparian.replay.quality.targets import TargetFlags, check_kept_thresholds
+    from riparian.replay.quality.thresholds import choose_thresholds
     from riparian.replay.reports import fit_views, threshold_views
 
     task = Task.load(task_file)
-    targets = Targets(target_precision, target_recall, triggers or (), escalate_share)
-    targets.check(task, task_file)
+    flags = TargetFlags(target_precision, target_recall, triggers or (), escalate_share)
+    flags.check(task, task_file)
     new_task = Path(output)
     fitted_path = Path(f"{output.removesuffix('.toml')}.safetensors")
     for path in (new_task, fitted_path):
-        check_new(str(path), force, input_file, labels_file or input_file)
+        check_new(str(path), force, *input_files, *label_paths or ())
 
-    records, label_file = _open_labelled(task, input_file, labels_file, fps, key)
-    fitter = Fitter(task, records, input_file, label_file)
+    fitter = Fitter(task, *_open_labelled(task, input_files, label_paths or [], fps, key), may_forget=forget)
     for question, why in fitter.left_out.items():
         log.error("%s stays as it was: %s. %s", question, why, ADVICE)
-    for name in targets.triggers:
-        if (question := (task.triggers or {})[name].question) not in fitter.labels:
-            raise RiparianError(f'--trigger {name} needs enough labels for "{question}"')
-    fitted, outcomes = fitter.fit(EnginePool(settings), escalate_share)
-    thresholds = choose_thresholds(task, outcomes, targets)
-    if escalate_share is not None:
-        _warn_of_unfitted_escalation(task, thresholds.escalate_below, new_task)
+    targets = flags.targets(task, fitter.labels)
+    check_kept_thresholds(task, fitter.labels, targets, fitter.present)
+    guards_output = not forget and not (task.fitted and Path(task.fitted).resolve() == fitted_path.resolve())
+    if guards_output and not targets.triggers:  # With those, only the fit shows whether anything will be written.
+        check_overwriting(fitted_path, task, fitter.examples)
 
-    text = fitted_task(task_file, task, new_task, fitted_path.name, thresholds)
-    # A worker may be following the file, and would then act on a threshold that nothing supports.
-    keeps_old_task = new_task.exists() and None in thresholds.triggers.values()
-    if not keeps_old_task:
+    fitted, outcomes = fitter.fit(EnginePool(settings), targets.escalate_share)
+    thresholds = choose_thresholds(task, outcomes, targets, fitter.present.questions)
+    if targets.escalate_share is not None:
+        _warn_of_unfitted_escalation(task, {*outcomes, *fitter.present.questions}, new_task)
+
+    # Such a trigger's old threshold holds for other probabilities, or a worker that follows the file would act on it.
+    writes_nothing = any(
+        thresholds.triggers[name] is None and (new_task.exists() or trigger.question in fitter.present.questions)
+        for name, trigger in (task.triggers or {}).items()
+        if name in targets.triggers
+    )
+    if not writes_nothing:
+        if guards_output:
+            check_overwriting(fitted_path, task, fitter.examples)
+        text = fitted_task(task_file, task, new_task, fitted_path.name, targets, thresholds)
         for path, content in ((fitted_path, fitted), (new_task, text.encode())):
             with new_file(str(path)) as new:
                 new.write(content)
     with open_output() as file:
         for name, outcome in outcomes.items():
             print_tables(file, fit_views.tables(name, outcome, fitter.examples.is_model_labelled))
+        if fitter.examples.duplicates:
+            print(f"{fitter.examples.duplicates:,} duplicates were skipped: a resent event counts once", file=file)
         for name, outcome in outcomes.items():
             on_thresholds = threshold_views.remarks(task, name, outcome, targets, thresholds)
             for remark in (*fit_views.remarks(outcome), *on_thresholds):
                 print(printable(f"{name}: {remark}"), file=file)
-        if keeps_old_task:
-            print(f"left {new_task} as it was, since a trigger's target was not met", file=file)
+        if writes_nothing:
+            result = f"left {new_task} as it was" if new_task.exists() else "wrote nothing"
+            print(f"{result}, since a trigger's target was not met", file=file)
         else:
             print(f"wrote {new_task} and {fitted_path}", file=file)
     raise typer.Exit(1 if fitter.left_out or fitter.examples.refusals or not thresholds.are_all_met else 0)
 
 
 def _open_labelled(
-    task: Task, input_file: str, labels_file: str | None, fps: Fraction | None, key: str | None
-) -> "tuple[Iterator[Record], LabelFile | None]":
-    """Returns the records of INPUT, and the labels of --labels. With those, INPUT is read just as `run` reads it."""
+    task: Task, input_files: list[str], label_paths: list[str], fps: Fraction | None, key: str | None
+) -> "tuple[list[NamedInput], list[LabelFile]]":
+    """Opens each INPUT, and reads the files of --labels. With those, an INPUT is read just as `run` reads it."""
     from riparian.cli.inputs import open_input
     from riparian.replay.quality.examples import labelled_input
     from riparian.replay.quality.label_file import read_label_file
+    from riparian.replay.quality.reading import NamedInput
 
-    if labels_file is None:
-        return open_input(input_file, labelled_input(task), fps, key, fact_fields=task.fact_fields), None
-    if labels_file == input_file == "-":
-        raise RiparianError("INPUT and --labels can't both be standard input")
-    return open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields), read_label_file(
-        labels_file, task
-    )
+    if [*input_files, *label_paths].count("-") > 1:
+        raise RiparianError("standard input can be only one INPUT, or one file of --labels")
+    mapping = task.input if label_paths else labelled_input(task)
+    inputs = [
+        NamedInput(path, open_input(path, mapping, fps, key, fact_fields=task.fact_fields)) for path in input_files
+    ]
+    return inputs, [read_label_file(path, task) for path in label_paths]
 
 
-def _warn_of_unfitted_escalation(task: Task, new_thresholds: dict[str, float], new_task: Path) -> None:
+def _warn_of_unfitted_escalation(task: Task, fitted_questions: Collection[str], new_task: Path) -> None:
     for name, below in task.escalation_thresholds().items():
-        if below > 0 and name not in new_thresholds:
+        if below > 0 and name not in fitted_questions:
             log.warning(
-                "%s wasn't fitted and still escalates under %g, so more events may escalate than --escalate-share "
-                "asks for. Label it, or take it out of escalate.below in %s.",
+                "%s wasn't fitted and still escalates under %g, so more events may escalate than the share that was "
+                "asked for. Label it, or take it out of escalate.below in %s.",
                 name,
                 below,
                 new_task,

@@ -188,7 +188,7 @@ def test_held_out_answers_are_blended_as_a_run_blends_them():
 
 
 def test_fit_names_a_question_that_escalates_on_top_of_the_share(tmp_path, encoder, model):
-    task = two_stages(tmp_path / "task.toml", encoder, model, questions={"intent": INTENT, "other": URGENCY})
+    task = two_stages(tmp_path / "task.toml", encoder, model, questions={"intent": INTENT, "other": INTENT})
     train = write_lines(tmp_path / "train.jsonl", labelled(20, 0))
     warnings = riparian("fit", task, train, "-o", tmp_path / "new.toml", "--escalate-share", 0.2).stderr
     assert "other wasn't fitted and still escalates under 0.9" in warnings

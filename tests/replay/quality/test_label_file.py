@@ -60,12 +60,6 @@ def test_unmatched_conflicting_and_ambiguous_ids_are_counted_and_named(task_file
     assert 'The labels are for "007", and of the events the first has the id "a"' in refusal
 
 
-def test_a_label_that_the_model_would_read_draws_a_warning(task_file, tmp_path):
-    (tmp_path / "in.csv").write_text("id,memo,upset\n1,a,yes\n2,b,no\n")
-    done = riparian("eval", task_file, tmp_path / "in.csv", "--labels", tmp_path / "in.csv")
-    assert 'the task reads the field "upset"' in done.stderr
-
-
 @pytest.mark.slow
 def test_a_tasks_decisions_label_its_recording_and_the_report_says_so(task_file, tmp_path):
     path = write_lines(tmp_path / "in.jsonl", [{"state": f"the card {n * 7919}"} for n in range(20)])

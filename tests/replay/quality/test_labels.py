@@ -4,8 +4,8 @@ import pytest
 
 from riparian import RiparianError, Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.replay.quality.examples import read_examples
 from riparian.replay.quality.labels import option_index
+from riparian.replay.quality.reading import NamedInput, read_examples
 from riparian.schemas.task import Noul
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -19,7 +19,7 @@ WORDS = ["low", "mid", "high"]
 def levels_meant(model, levels, labels):
     task = tiny.make_task(model, questions={"q": {"type": "score", "instructions": "?", "criteria": levels}})
     records = [record_of_value({"state": "a", "labels": {"q": label}}, item) for item, label in enumerate(labels, 1)]
-    examples = read_examples(LoadedTask(task, EnginePool(Settings())).intake, records, "labels.jsonl")
+    examples = read_examples(LoadedTask(task, EnginePool(Settings())).intake, [NamedInput("labels.jsonl", records)])
     return [levels[example.labels["q"]] for example in examples.labelled]
 
 
@@ -38,24 +38,23 @@ def levels_meant(model, levels, labels):
         (WORDS, [0, 1, 2], WORDS),
     ],
 )
-def test_a_number_means_the_level_that_it_begins_or_else_counts_from_0(model, caplog, levels, labels, meant):
+def test_a_number_means_the_level_that_it_begins_or_else_counts_from_0(model, levels, labels, meant):
     assert levels_meant(model, levels, labels) == meant
-    assert "counting from 0" not in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("levels", "labels", "meant"),
+    ("levels", "labels", "doubt"),
     [
-        (WORDS, [1, 2, "low"], ["mid", "high", "low"]),
-        (["1 day", "1 week", "1 month"], [1], ["1 week"]),
-        (STARS, [1, 4, 0], ["2 stars", "5 stars", "1 star"]),
-        (["1", "2", "3"], [0, 1, 2], ["1", "2", "3"]),
-        (DAYS, [0, 1, 2], DAYS),
+        (WORDS, [1, 2, "low"], '1 is "mid" if the levels count from 0, and "low" if they count from 1'),
+        (["1 day", "1 week", "1 month"], [1], '1 is "1 week" if'),
+        (STARS, [1, 4, 0], '1 .item 1. begins "1 star"'),
+        (["1", "2", "3"], [0, 1, 2], '1 .item 2. begins "1"'),
+        (DAYS, [0, 1, 2], 'begins "1-3 days"'),
     ],
 )
-def test_numbers_that_may_mean_other_levels_draw_a_warning(model, caplog, levels, labels, meant):
-    assert levels_meant(model, levels, labels) == meant
-    assert f'counting from 0, so 1 means "{levels[1]}"' in caplog.text
+def test_numbers_that_can_be_read_in_two_ways_are_refused(model, levels, labels, doubt):
+    with pytest.raises(RiparianError, match=f"labels.jsonl: item .*{doubt}.* Write the levels' names"):
+        levels_meant(model, levels, labels)
 
 
 @pytest.mark.parametrize(
