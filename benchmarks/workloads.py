@@ -75,7 +75,8 @@ class Workload:
 
 
 def task_table(model: str, precision: str, keys: dict[str, Any]) -> dict[str, Any]:
-    return {"name": "benchmark", "model": {"path": model, "precision": precision}, **keys}
+    """Returns a task. It has no prior unless `keys` give it one, so that its answers can be held against a peer's."""
+    return {"name": "benchmark", "prior": "none", "model": {"path": model, "precision": precision}, **keys}
 
 
 def write_task(folder: Path, model: str, precision: str, keys: dict[str, Any]) -> Path:

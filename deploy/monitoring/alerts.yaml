@@ -23,6 +23,11 @@ groups:
         for: 0m
         labels: { severity: page }
         annotations: { summary: "Events or state were gone before the worker could read them." }
+      - alert: RiparianForgettingKeys
+        expr: increase(riparian_forgotten_keys_total{cause="max_keys"}[30m]) > 0
+        for: 0m
+        labels: { severity: ticket }
+        annotations: { summary: "A stream has more keys than max_keys, so some have lost their state." }
       - alert: RiparianFallingBehind
         expr: sum by (topic) (riparian_lag_records{lane="live"}) > 1000
         for: 10m
