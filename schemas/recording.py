@@ -17,7 +17,7 @@ class KeptTask(msgspec.Struct, kw_only=True):
     schema: Literal[1] = 1
     fingerprint: str
     edition: str  # of its [triggers] and [output]
-    window_basis: str
+    window_basis: str  # Only the workers of 0.1.0 read it, during an upgrade.
     parts: dict[str, str]  # The fingerprint was made from these.
     task: bytes  # The task is stored as JSON, with the precision that ran.
     fitted: bytes | None  # These are the contents of the task's fitted file.

@@ -68,24 +68,6 @@ def fingerprint(parts: dict[str, str]) -> str:
     return _digest(parts)[:32]
 
 
-def window_basis(task: Task) -> str:
-    """Returns a name for what a task's windows hold. Tasks with the same basis can continue each other's windows."""
-    mapping = task.input
-    return _digest([mapping.key_paths, mapping.each, mapping.pattern, mapping.state, mapping.image, mapping.masking])[
-        :16
-    ]
-
-
-def history_basis(task: Task) -> str:
-    """Returns a name for what ties a task's events to a history, which is their key."""
-    return _digest(task.input.key_paths)[:16]
-
-
-def first_history_basis(task: Task) -> str:
-    """Returns the basis that version 1 of a stored history has for this task."""
-    return _digest([task.input.key_paths, task.input.time, task.input.time_format])[:16]
-
-
 def edition(task: Task) -> str:
     """Returns a name for the task's [triggers] and [output], which the fingerprint leaves out, or "" without them."""
     if not task.triggers and task.output is None:

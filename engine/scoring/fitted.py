@@ -18,7 +18,7 @@ from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.kernels.elementary import log_softmax
 from riparian.kernels.protocol import Floats
-from riparian.schemas.defaults import DEFAULTS_VERSION, with_defaults_of
+from riparian.schemas.defaults import DEFAULTS_VERSION, FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import History
 from riparian.schemas.task import Task
@@ -293,6 +293,8 @@ def _facts_wording(task: Task) -> str:
     """Returns a digest of what a task's facts mean."""
     facts = [(name, fact.op, fact.field, fact.within) for name, fact in (task.facts or {}).items()]
     size = (task.history or History()).size
+    if size is None and not task.keeps_history:
+        size = FIRST_DEFAULTS[History]["size"]  # It means nothing here, and fits were first stored with it.
     return hashlib.sha256(msgspec.json.encode([facts, size, task.input.key_paths, task.input.time])).hexdigest()
 
 

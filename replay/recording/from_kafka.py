@@ -144,11 +144,17 @@ class Recorder:
         earlier = """INSERT OR IGNORE INTO context SELECT DISTINCT part, at FROM decisions
             WHERE part = ? AND task = ? AND key IS ? AND at < ? AND (number NOT NULL OR history NOT NULL)
             AND NOT is_duplicate ORDER BY at DESC LIMIT ?"""
+        oldest_needed = """SELECT min(max(0, history - needed)) FROM decisions
+            WHERE part = ? AND task = ? AND key IS ? AND at >= ? AND at < ?"""
         for *columns, _ in self._db.execute(firsts, [part, wanted.start, wanted.stop]):
             row = _Row(*columns)
             known = self._task_of(row)
             # A history may be younger than the window.
             count = max(_events_in_window(row, known), _events_in_history(row, known))
+            # A later `is_new` may reach further back than the first decision's facts.
+            (oldest,) = self._db.execute(oldest_needed, [part, row.task, row.key, row.at, wanted.stop]).fetchone()
+            if oldest is not None and row.history is not None:
+                count = max(count, row.history - oldest)
             self._db.execute(earlier, [part, row.task, row.key, row.at, count])
         (first,) = self._db.execute("SELECT min(at) FROM context WHERE part = ?", [part]).fetchone()
         return wanted.start if first is None else int(first)

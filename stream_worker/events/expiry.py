@@ -39,8 +39,6 @@ class KeyTimes(NamedTuple):
 
 NO_TIMES = KeyTimes()
 
-_DAY_MS = 86_400_000
-
 
 class StreamClock(NamedTuple):
     """How far a stream's times have got, in milliseconds. It goes by the events of all keys, and never runs back."""
@@ -49,9 +47,11 @@ class StreamClock(NamedTuple):
     previous_ms: int | None = None
 
     def including(self, time_ms: int | None, sent_ms: int | None) -> "StreamClock":
-        """Returns the clock after one more event. One that is dated long after it was sent has a wrong time."""
-        if time_ms is None or (sent_ms is not None and time_ms > sent_ms + _DAY_MS):
+        """Returns the clock after one more event. No event can have happened after it was sent."""
+        if time_ms is None:
             return self
+        if sent_ms is not None:
+            time_ms = min(time_ms, sent_ms)
         if self.previous_ms is None:
             return StreamClock(None, time_ms)
         reached_ms = min(time_ms, self.previous_ms)

@@ -38,6 +38,7 @@ class Facts(NamedTuple):
     cut_short: list[str]  # those that needed more than the history holds
     unreadable: list[str]  # those that are null because the event lacks their field or its time
     is_late: bool = False  # the event before it has a later time
+    reads_older_names: bool = False  # an `is_new` rests on events that the history has forgotten
 
 
 class _Plan(NamedTuple):
@@ -103,7 +104,7 @@ class FactRule:
                 facts.values[plan.name] = value = view.value_of(plan)
                 if view.is_cut_short(plan, value):
                     facts.cut_short.append(plan.name)
-        return facts
+        return facts._replace(reads_older_names=True) if view is not None and view.has_read_older_names else facts
 
 
 class _View:
@@ -116,6 +117,7 @@ class _View:
         self._times = history.numbers(TIMES)
         self._now = float(self._times[-1])
         self._rows_within: dict[float, NDArray[np.bool_]] = {}
+        self.has_read_older_names = False
         self.is_late = len(self._times) > 1 and self._now < float(self._times[-2])
 
     def value_of(self, plan: _Plan) -> bool | int | float | None:
@@ -135,13 +137,27 @@ class _View:
     def is_cut_short(self, plan: _Plan, value: object) -> bool:
         """Returns whether something that was forgotten could have changed a fact's value."""
         history = self._history
+        if plan.op == "is_new" and not self._is_sized:
+            is_whole = history.older_names[plan.column].is_whole and plan.column not in history.unread_until
+            self.has_read_older_names |= value is not False and not is_whole
+            return value is not False and not is_whole
+        if self._lacks_unread_rows(plan) and value is not False:
+            return True
         if plan.within_ms is not None:
             return history.forgotten_ms is not None and history.forgotten_ms >= self._now - plan.within_ms
         if self._is_sized or plan.op in ("since_last", "ratio_to_median"):
             return False
-        if plan.op == "is_new":
-            return value is True and not history.older_names[plan.column].is_whole
         return history.taken > history.rows.length
+
+    def _lacks_unread_rows(self, plan: _Plan) -> bool:
+        """Returns whether a fact covers events from before its field was read."""
+        unread_rows = self._history.unread_rows(plan.column)
+        if not unread_rows:
+            return False
+        covered = self._within(np.arange(len(self._times)), plan.within_ms)
+        if plan.op == "ratio_to_median" and not self._is_sized:
+            covered = covered[-RECENT_EVENTS:]
+        return bool(covered[0] < unread_rows)
 
     def _within(self, cells: NDArray[Any], within_ms: float | None) -> NDArray[Any]:
         """Returns the cells of the newest event, and of those that are at most `within_ms` before it and not after."""
@@ -158,10 +174,14 @@ class _View:
 
     def _is_new(self, column: str) -> bool | None:
         names = self._history.cells(column)
-        earlier = names[:-1]
-        if not self._is_sized:
-            earlier = np.concatenate([self._history.older_names[column].rows.column(0), earlier])
-        return names[-1] not in earlier if earlier.any() else None
+        own, earlier = names[-1], names[:-1]
+        if own in earlier:
+            return False
+        older = earlier[:0] if self._is_sized else self._history.older_names[column].rows.column(0)
+        if own in older:
+            self.has_read_older_names = True
+            return False
+        return True if earlier.any() or len(older) else None
 
     def _ratio_to_median(self, column: str) -> float | None:
         numbers = self._history.numbers(column)

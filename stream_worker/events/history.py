@@ -95,6 +95,7 @@ class KeyHistory(NamedTuple):
     columns: Mapping[str, int]  # each one's place in a row
     rows: Rows
     older_names: Mapping[str, OlderNames]  # by column
+    unread_until: Mapping[str, int]  # by column, `taken` after the last event of which no task read that field
 
     def cells(self, column: str) -> NDArray[np.int64]:
         return self.rows.column(self.columns[column])
@@ -106,6 +107,10 @@ class KeyHistory(NamedTuple):
         """Returns the first row that has this cell, if one does."""
         (found,) = (self.cells(column) == cell).nonzero()
         return int(found[0]) if len(found) else None
+
+    def unread_rows(self, column: str) -> int:
+        """Returns how many of the oldest rows may lack a column's field because the task didn't read it then."""
+        return max(0, self.unread_until.get(column, 0) - (self.taken - self.rows.length))
 
     def up_to(self, row: int) -> "KeyHistory":
         """Returns the history without the events after this row. It is only for reading."""

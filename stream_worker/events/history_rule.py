@@ -1,6 +1,5 @@
 """Says what one task keeps in a key's history, for how long, and which events are duplicates."""
 
-import logging
 from collections.abc import Mapping
 from math import isnan
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riparian.engine.scoring.fingerprint import first_history_basis, history_basis
 from riparian.schemas.facts import History
 from riparian.schemas.limits import MAX_HISTORY, MAX_OLDER_NAMES, RECENT_EVENTS
 from riparian.schemas.task import Task
+from riparian.stream_worker.events.bases import first_history_basis, history_basis
 from riparian.stream_worker.events.facts import column_of, read_name, read_number
 from riparian.stream_worker.events.history import (
     CELL_BYTES,
@@ -30,8 +29,7 @@ from riparian.stream_worker.events.history import (
 )
 from riparian.stream_worker.events.identity import Identity
 
-log = logging.getLogger(__name__)
-
+_LEAST_ROOM_BYTES = 32 << 10  # so that a small history has room for columns that an edit has left spare
 _NO_CELLS = np.empty(0, np.int64)
 _NO_NAMES = Rows.of(np.empty((0, 1), np.int64))
 
@@ -57,16 +55,15 @@ class HistoryRule:
         columns = [TIMES, EVENTS, *map(column_of, facts), *([IDS] if history.dedupe else [])]
         self._remembered = [] if self._is_sized else [column_of(fact) for fact in facts if fact.op == "is_new"]
         older_names = dict.fromkeys(self._remembered, OlderNames(_NO_NAMES, is_whole=True))
-        self._empty = KeyHistory(
-            history_basis(task), 0, None, *table_of(dict.fromkeys(columns, _NO_CELLS)), older_names
-        )
+        places, rows = table_of(dict.fromkeys(columns, _NO_CELLS))
+        self._empty = KeyHistory(history_basis(task), 0, None, places, rows, older_names, {})
         self._bases = (self._empty.basis, first_history_basis(task))
-        self._told: set[str] = set()
 
     @property
     def most_bytes(self) -> int:
-        """The size of a full history's cells."""
-        return CELL_BYTES * (self._most * len(self._empty.columns) + MAX_OLDER_NAMES * len(self._empty.older_names))
+        """The most that a history's cells may take."""
+        cells = self._most * len(self._empty.columns) + MAX_OLDER_NAMES * len(self._empty.older_names)
+        return max(_LEAST_ROOM_BYTES, CELL_BYTES * cells)
 
     def can_continue(self, stored: KeyHistory) -> bool:
         return stored.basis in self._bases
@@ -81,26 +78,28 @@ class HistoryRule:
         needed = self._empty
         if stored.columns == needed.columns and stored.older_names.keys() >= needed.older_names.keys():
             return stored
-        cells = {}
-        for column in (*needed.columns, *stored.columns):
-            if column not in stored.columns:
-                if column != EVENTS:
-                    self._tell_once(f"the histories lack the {column} of their earlier events, which count as missing")
-                cells[column] = np.full(stored.rows.length, missing_cell(column), np.int64)
-            elif column in needed.columns or (stored.cells(column) != missing_cell(column)).any():
-                cells[column] = stored.cells(column)
+        kept = [*needed.columns, *self._spare_columns(stored)]
+        added = [column for column in kept if column not in stored.columns]
         none_yet = OlderNames(_NO_NAMES, is_whole=stored.taken == stored.rows.length)
         older_names = dict.fromkeys(self._remembered, none_yet)
-        older_names |= {column: names for column, names in stored.older_names.items() if column in cells}
-        if cells.keys() == stored.columns.keys():
-            return stored._replace(older_names=older_names)
+        older_names |= {column: names for column, names in stored.older_names.items() if column in kept}
+        unread_until = {column: taken for column, taken in stored.unread_until.items() if column in kept}
+        unread_until |= {column: stored.taken for column in added if column != EVENTS}
+        history = stored._replace(older_names=older_names, unread_until=unread_until)
+        if stored.columns.keys() == set(kept):
+            return history
+        cells = {column: stored.cells(column) for column in kept if column in stored.columns}
+        cells |= {column: np.full(stored.rows.length, missing_cell(column), np.int64) for column in added}
         columns, rows = table_of(cells)
-        return stored._replace(columns=columns, rows=rows, older_names=older_names)
+        return history._replace(columns=columns, rows=rows)
 
-    def _tell_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            log.warning("%s", message)
+    def _spare_columns(self, stored: KeyHistory) -> list[str]:
+        """Returns the columns that this task doesn't need and that have a value, unless there is no room for them."""
+        others = stored.columns.keys() - self._empty.columns.keys()
+        spare = [name for name in stored.columns if name in others and (stored.cells(name) != missing_cell(name)).any()]
+        cells = min(stored.rows.length + 1, self._most) * (len(self._empty.columns) + len(spare))
+        cells += sum(names.rows.length for names in stored.older_names.values())
+        return spare if CELL_BYTES * cells <= self.most_bytes else []
 
     def is_duplicate(self, history: KeyHistory, identity: Identity) -> bool:
         if self._dedupe and identity.own_id is not None:
@@ -109,13 +108,12 @@ class HistoryRule:
         return compares_contents and history.find(EVENTS, identity.digest) is not None
 
     def needed_events(self, earlier: KeyHistory) -> int:
-        """Returns on how many of its key's earlier events the next event's facts can depend, which a replay needs."""
+        """Returns on how many earlier events the next one's facts depend, unless they read the older names."""
         if self._is_sized:
             return self._most
-        if self._remembered:
-            return earlier.taken
-        # The one that was forgotten last tells whether a fact is cut short. A window's events have their facts too.
-        return 1 + (self._most if self._has_window else earlier.rows.length)
+        if self._has_window:  # Its events have their facts too.
+            return earlier.taken if self._remembered else self._most + 1
+        return earlier.rows.length + 1  # The one that was forgotten last tells whether a fact is cut short.
 
     def add(
         self, earlier: KeyHistory, fields: Mapping[str, Any], time_ms: int | None, identity: Identity
@@ -130,9 +128,11 @@ class HistoryRule:
             elif column.startswith(NAMES_OF):
                 cells[column] = name_cell(read_name(fields.get(column.removeprefix(NAMES_OF))))
         rows = earlier.rows.appended([cells[name] if name in cells else missing_cell(name) for name in earlier.columns])
-        history = KeyHistory(
-            self._empty.basis, earlier.taken + 1, earlier.forgotten_ms, earlier.columns, rows, earlier.older_names
-        )
+        taken = earlier.taken + 1
+        history = earlier._replace(basis=self._empty.basis, taken=taken, rows=rows)
+        if len(cells) < len(earlier.columns):
+            unread = dict.fromkeys(earlier.columns.keys() - cells.keys(), taken)
+            history = history._replace(unread_until={**earlier.unread_until, **unread})
         count = self._unneeded_events(history)
         return _without_oldest(history, count) if count else history
 
@@ -159,8 +159,7 @@ def _without_oldest(history: KeyHistory, count: int) -> KeyHistory:
     older_names = {
         column: _with_names(names, history.cells(column)[:count]) for column, names in history.older_names.items()
     }
-    rows = history.rows.without_first(count)
-    return KeyHistory(history.basis, history.taken, forgotten_ms, history.columns, rows, older_names)
+    return history._replace(forgotten_ms=forgotten_ms, rows=history.rows.without_first(count), older_names=older_names)
 
 
 def _with_names(names: OlderNames, cells: NDArray[np.int64]) -> OlderNames:

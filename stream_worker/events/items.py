@@ -65,7 +65,7 @@ class Keyed(NamedTuple):
 def by_key(record: Record, mapping: Input, may_split: bool) -> list[Keyed]:
     """Returns the messages in which a record is sent.
 
-    A batch whose items have several keys is split into them if it `may_split`, so that each reaches its key's partition.
+    A batch whose items have several keys is split if it `may_split`, so that each reaches its own partition.
     """
     items = items_of(record, mapping)
     results = [decode(item, mapping) for item in items]

@@ -11,8 +11,11 @@ from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
 from riparian.stream_worker.events.losses import Loss
 
-# After so many events in a row that would clear a trigger, no wrong times can keep it on.
-_LONGEST_LATE_STREAK = 1000
+_DAY_MS = 86_400_000
+# So many calm events in a row, all from before the last alarm, show that its time was wrong and not theirs.
+_TO_DOUBT_A_DISTANT_ALARM = 2  # that is more than a day after them
+_TO_DOUBT_ONE_ALARM = 5
+_TO_DOUBT_TWO_ALARMS = 1000
 
 
 def step(
@@ -45,23 +48,25 @@ def _after_calm_event(trigger: Trigger, state: TriggerState, time_ms: int | None
     """Returns the state of a trigger that is on after an event under `clear_below`, and whether that clears it.
 
     An event from before the last alarm is late, and says nothing about the time after it. But that alarm's time may be
-    the wrong one. So late events in a row count by themselves, as long as no second alarm is after them too.
+    the wrong one. So a long row of late events counts by itself.
     """
     # A state of the first release has no alarm times, and its streak began after the last alarm.
     alarm_ms = state.alarm_ms or (() if state.since_ms is None else (state.since_ms,))
-    later_alarms = 0 if time_ms is None else sum(alarm > time_ms for alarm in alarm_ms)
-    if later_alarms == 0:
+    if time_ms is None or all(alarm <= time_ms for alarm in alarm_ms):
         since_ms = _earliest(state.since_ms, time_ms)
         state = replace(state, streak=state.streak + 1, since_ms=since_ms, late_streak=0, late_since_ms=None)
         return state, _has_lasted(trigger, state.streak, since_ms, time_ms)
 
-    state = replace(state, late_streak=state.late_streak + 1)
-    if later_alarms > 1 and state.late_streak < _LONGEST_LATE_STREAK:
-        return state, False
-    since_ms = _earliest(state.late_since_ms, time_ms)
-    # One event alone is as likely to be wrong as the alarm, so the first of them isn't counted.
-    streak = 0 if state.late_since_ms is None else state.late_streak - 1
-    return replace(state, late_since_ms=since_ms), _has_lasted(trigger, streak, since_ms, time_ms)
+    if sum(alarm > time_ms for alarm in alarm_ms) > 1:
+        needed = _TO_DOUBT_TWO_ALARMS
+    else:
+        needed = _TO_DOUBT_A_DISTANT_ALARM if alarm_ms[-1] - time_ms > _DAY_MS else _TO_DOUBT_ONE_ALARM
+    streak = state.late_streak + 1
+    # A very late event in the row mustn't make the calm seem longer than it is.
+    is_very_late = needed == _TO_DOUBT_TWO_ALARMS and streak < needed
+    since_ms = state.late_since_ms if is_very_late else _earliest(state.late_since_ms, time_ms)
+    state = replace(state, late_streak=streak, late_since_ms=since_ms)
+    return state, streak >= needed and _has_lasted(trigger, streak, since_ms, time_ms)
 
 
 def _earliest(*times_ms: int | None) -> int | None:

@@ -10,7 +10,6 @@ import msgspec
 
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import frame_of
-from riparian.engine.scoring.fingerprint import window_basis
 from riparian.engine.scoring.prompt import Prompt
 from riparian.kernels.resize import Pixels
 from riparian.schemas.decision import Failure
@@ -18,6 +17,7 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.bases import window_basis
 from riparian.stream_worker.events.carrying import named_fields, within_limit
 from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
@@ -129,7 +129,6 @@ class Intake:
             error = EventError("engine_failure", f"reading the event failed with {type(fault).__name__}")
         admission = admission or Admission(Event(id=record.id))
         admission.failure = Failure(error.code, error.message)
-        admission.history_position = None
         return admission
 
     def _accept(
@@ -164,8 +163,6 @@ class Intake:
         # A dead letter that failed after intake is in its history already. It gets the facts that it had there.
         own_row = earlier.find(EVENTS, identity.digest) if record.is_resent else None
         is_duplicate = not record.is_resent and rule.is_duplicate(earlier, identity)
-        was_counted = is_duplicate or own_row is not None
-        admission.history_position = HistoryPosition(earlier.taken, rule.needed_events(earlier), was_counted)
         if is_duplicate:
             admission.skipped = Skipped("duplicate")
         elif own_row is not None:
@@ -177,6 +174,9 @@ class Intake:
             admission.losses += (Loss("history", "max_keys"),) * len(admission.history_change.forgotten_keys)
             if stored is not None and not rule.can_continue(stored):
                 admission.losses += (Loss("history", "edit"),)
+        reads_all = admission.facts is not None and admission.facts.reads_older_names
+        needed_events = earlier.taken if reads_all else rule.needed_events(earlier)
+        admission.history_position = HistoryPosition(earlier.taken, needed_events, is_duplicate or own_row is not None)
 
     def _add_facts_and_window(
         self, admission: Admission, record: Record, fields: dict[str, Any], history: KeyHistory | None, windows: Windows
@@ -229,7 +229,7 @@ class Intake:
 
 
 def _pass_over(admission: Admission, record: Record, state: StreamState) -> None:
-    """Makes context of an event that its key's stored history includes, as a crash without transactions can leave it.
+    """Skips an event that is already in the restored history. This happens after a crash in at-least-once mode.
 
     Its decision was published before that history was stored, and its facts can't be had again.
     """

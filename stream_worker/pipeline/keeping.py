@@ -7,10 +7,11 @@ from importlib.metadata import version
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import edition, fingerprint, first_fingerprint, window_basis
+from riparian.engine.scoring.fingerprint import edition, fingerprint, first_fingerprint
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.recording import KeptTask, stored_task
 from riparian.schemas.task import Task
+from riparian.stream_worker.events.bases import window_basis
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 

@@ -50,7 +50,13 @@ def test_a_fingerprint_leaves_out_only_the_values_that_were_the_releases_default
 
 @pytest.mark.parametrize(
     ("name", "events"),
-    [("encoder", "tickets"), ("escalating", "tickets"), ("language-model", "tickets"), ("trees", "payments")],
+    [
+        ("encoder", "tickets"),
+        ("escalating", "tickets"),
+        ("language-model", "tickets"),
+        ("trees", "payments"),
+        ("value-trees", "amounts"),
+    ],
 )
 def test_a_fit_gives_the_decisions_that_it_gave(folder, name, events):
     today = Judge(Task.load(folder / f"{name}.toml")).decide(lines(folder / f"{events}.jsonl"))

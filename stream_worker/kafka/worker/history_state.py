@@ -11,7 +11,7 @@ from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 
-# The first byte of each value is its version. Version 1 lacks `older_names`, and its basis covers the time too.
+# The first byte of each value is its version. Version 1 lacks the last two fields, and its basis covers the time too.
 VERSIONS = (b"\x01", b"\x02")
 _OVERHEAD_BYTES = 32 << 10  # beside its cells, for a record's key and the names of its columns
 
@@ -29,6 +29,7 @@ class _History(msgspec.Struct, array_like=True):
     forgotten_ms: float | None
     columns: dict[str, bytes]
     older_names: dict[str, tuple[bytes, bool]] = {}
+    unread_until: dict[str, int] = {}
 
 
 _KEYS = msgspec.json.Decoder(_Key)
@@ -59,7 +60,9 @@ def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:
     older_names = {
         column: (names.rows.column(0).tobytes(), names.is_whole) for column, names in history.older_names.items()
     }
-    stored = _History(history.basis, history.taken, history.forgotten_ms, columns, older_names)
+    stored = _History(
+        history.basis, history.taken, history.forgotten_ms, columns, older_names, {**history.unread_until}
+    )
     return VERSIONS[-1] + msgspec.msgpack.encode((place, stored))
 
 
@@ -94,7 +97,9 @@ class StoredHistories:
             column: OlderNames(Rows.of(np.frombuffer(cells, np.int64).reshape(-1, 1)), is_whole)
             for column, (cells, is_whole) in stored.older_names.items()
         }
-        history = KeyHistory(stored.basis, stored.taken, stored.forgotten_ms, columns, rows, older_names)
+        history = KeyHistory(
+            stored.basis, stored.taken, stored.forgotten_ms, columns, rows, older_names, stored.unread_until
+        )
         self._records.append((place, _KEYS.decode(key), history))
         self.end = max(self.end, place[0] + 1)
 

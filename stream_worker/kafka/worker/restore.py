@@ -57,8 +57,9 @@ async def restore(shared: Shared, cluster: Cluster, group: str, partition: Topic
         restored.stray_keys = list(records)
     elif records and not restored.has_offset:
         raise RiparianError(
-            f"the group {group} has windows or triggers but no offsets, which have expired or were deleted. Give "
-            f"--start latest to go on with them at new events, or --start earliest to decide {partition.topic} again."
+            f"the group {group} has windows or triggers but no offsets, which have expired or were deleted. If it "
+            f"has none for any partition of {partition.topic}, give --start. Otherwise set that of partition "
+            f"{partition.partition} with Kafka's own tools."
         )
     elif records:
         # There may be millions of records, and the event loop must go on sending heartbeats.

@@ -162,3 +162,25 @@ def test_a_run_counts_and_logs_the_keys_that_it_forgets_and_the_duplicates(tmp_p
     assert (
         "forgotten the history of 10 keys so far, because a stream has more keys than [history] max_keys" in logged[1]
     )
+
+
+def test_a_fact_that_an_edit_adds_is_cut_short_while_it_covers_the_earlier_events(encoder):
+    before = Judge(task_of(encoder, {"hourly": HOURLY}))
+    after = Judge(task_of(encoder, {"hourly": HOURLY, "spent": SPENT, "new": NEW_SHOP}))
+    before.decide(map(payment, range(3)))
+    after._state = before._state
+    decisions = after.decide([payment(3), payment(4), payment(5, 3603), payment(6, 3604, shop="other")])
+    assert [d.facts_cut_short for d in decisions] == [["spent", "new"], ["spent"], None, ["new"]]
+
+
+def test_the_columns_of_an_edited_task_stay_within_the_room_that_was_checked(encoder):
+    def summing(prefix):
+        facts = {f"s{n}": {"op": "sum", "field": f"{prefix}{n}"} for n in range(10)}
+        return Judge(task_of(encoder, facts, history={"size": 400}))
+
+    before, after = summing("a"), summing("b")
+    before.decide(payment(n, **{f"a{field}": 1 for field in range(10)}) for n in range(400))
+    after._state = before._state
+    after.decide([payment(400)])
+    stored = history_state.value_of((0, 0), after._state.histories.get("a"))
+    assert len(stored) < after._loaded_task.intake.history_rule.most_bytes + 1000

@@ -172,5 +172,5 @@ def test_a_window_is_removed_once_its_stream_has_left_it_behind(steps, kept):
     assert keys_with_windows(steps) == kept
 
 
-def test_times_from_long_after_their_messages_remove_no_window():
-    assert keys_with_windows([("a", 0), ("b", 10**6), ("b", 10**6 + 1)], sent_minute=1) == "ab"
+def test_times_from_after_their_messages_remove_no_window():
+    assert keys_with_windows([("a", 0), ("b", 60), ("b", 61)], sent_minute=1) == "ab"

@@ -2,6 +2,9 @@
 
 import json
 
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+
 from support.commands import riparian, wait_until, write_lines
 from support.kafka import assert_as_run_gives, events
 from support.payments import NINE_S
@@ -55,20 +58,26 @@ def test_the_events_of_expired_and_retired_windows_leave_the_state_topic(topics,
 
 
 def test_forgotten_keys_are_counted_and_a_range_replays_with_a_long_history(topics, tmp_path, model):
-    facts = 'facts.recent = { op = "count", within = "150s" }\nhistory.max_keys = 2'
-    some = [event | {"time": NINE_S + event["id"]} for event in events(400, keys=1)]
+    facts = 'facts.recent = { op = "count", within = "150s" }\nhistory.max_keys = 2\n'
+    facts += 'facts.new = { op = "is_new", field = "shop" }'
+    some = [event | {"time": NINE_S + event["id"], "shop": event["id"] % 398} for event in events(400, keys=1)]
     some += [event | {"time": NINE_S} for event in events(3, keys=5, start=401)]
     topics.create(topics.input)
     topics.send(write_lines(tmp_path / "in.jsonl", some))
     worker = topics.start_worker(write_task(tmp_path / "task.toml", model, facts))
     wait_until(lambda: worker.decided() == len(some))
     assert worker.metrics()['riparian_forgotten_keys_total{cause="max_keys",state="history",task="tiny"}'] == 2
-    assert topics.finish(worker, len(some))[399]["facts"] == {"recent": 151}
+    assert topics.finish(worker, len(some))[399]["facts"] == {"recent": 151, "new": False}
     assert [key["key"] for key in stored_keys(topics)] == ["k2", "k3"]
 
     route = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
     riparian("record", *route, "--from", 390, "--to", 400, "-o", tmp_path / "part.rec")
     assert riparian("replay", tmp_path / "part.rec").stdout.startswith("10 decisions agree")
+
+    # Only the last two decisions rest on the key's first events.
+    topics.administer("delete_records", {TopicPartition(topics.input, 0): RecordsToDelete(50)})
+    riparian("record", *route, "--from", 390, "--to", 400, "-o", tmp_path / "later.rec", status=1)
+    assert riparian("replay", tmp_path / "later.rec").stdout.startswith("8 decisions agree byte for byte and 0 differ")
 
 
 def test_a_history_that_the_state_topic_has_no_room_for_is_refused_at_the_start(topics, tmp_path, model):
