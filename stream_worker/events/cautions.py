@@ -84,6 +84,10 @@ class Cautions:
             advice = "Facts look back in time, so sort an export oldest first."
             self._warn("late", record, f"is earlier than the event before it under the same key. {advice}")
 
+    def warn_of_unused_history(self, record: Record) -> None:
+        kept = "The histories are kept as they are, and won't count such events if the facts come back."
+        self._warn("history", record, f"has a key with a history, and the task now has no facts that need one. {kept}")
+
     def check_carried(self, record: Record, found: dict[str, Any], carried: dict[str, Any]) -> None:
         """Warns if a field to be carried is missing, or too large."""
         if len(found) < len(self._carried) and "no carry" not in self._given:

@@ -68,7 +68,7 @@ def read_name(value: object) -> str | None:
     """Returns a field as the text by which it is compared with others, or None."""
     if value is None or isinstance(value, dict | list):
         return None
-    return scalar_text(value).strip() or None
+    return " ".join(scalar_text(value).split()) or None
 
 
 def column_of(fact: Fact) -> str:

@@ -42,7 +42,7 @@ class Record(msgspec.Struct, kw_only=True):
     is_row: bool = False  # it is from a table, whose other rows have the same fields
     routed_by: Collection[str] = ()  # the fields that the routes of its topic read
     has_accepted_fields: bool = False  # it is replayed, and wasn't refused for unread fields when it was recorded
-    is_scattered: bool = False  # it has no Kafka key, and its topic has several partitions
+    is_partitioned: bool = False  # its topic has several partitions, among which its `key` has chosen
     is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it
     received: float = msgspec.field(default_factory=perf_counter)

@@ -41,12 +41,14 @@ class Refusals:
             )
             is_whole_table = record.is_row and not self._names_key and "key" not in content
             raise _refusal(record, "missing_field", message, is_whole_table)
-        if event.key is not None and record.is_scattered and self._keeps_state:
+        # Any other Kafka key may be one that several keys share, such as their tenant, which keeps each of them whole.
+        if self._keeps_state and record.is_partitioned and record.key in (None, event.id) and record.key != event.key:
+            fault = "has no Kafka key" if record.key is None else "has the event's id as its Kafka key"
             raise EventError(
                 "unkeyed_message",
-                "the message has no Kafka key, so the other events of its key may be in other partitions, and this "
-                f"task's state would hold only a part of them. Have the producer key each message by {self._key_fields}"
-                ", as `riparian send --task` does, or use a topic with one partition.",
+                f"the message {fault}, so the other events of its key may be in other partitions, and this task's "
+                f"state would hold only a part of them. Have the producer key each message by {self._key_fields}, as "
+                "`riparian send --task` does, or use a topic with one partition.",
             )
 
     def _check_unread_fields(self, record: Record, content: dict[str, Any]) -> None:

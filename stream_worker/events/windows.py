@@ -17,7 +17,7 @@ from riparian.stream_worker.events.losses import Loss
 
 Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events that no window needs any more
 
-_IDLE_EXPIRES = 2  # An idle window is kept this many times `expire`, so that a late event can still continue it.
+_IDLE_EXPIRES = 2  # An idle window stays stored for this many times `expire`, since a late event may continue it.
 _REMOVED_AT_ONCE = 64  # idle windows, for each event. After a jump in time, all at once would be too large a commit.
 
 
@@ -104,7 +104,8 @@ class WindowSnapshot:
     times: KeyTimes = NO_TIMES
     clock: StreamClock = NO_CLOCK
     departed: Departed = ()
-    losses: tuple[Loss, ...] = ()  # the windows among those that were still of use
+    returned: tuple[Content, ...] = ()  # its earlier events, if they had departed as idle and are to be stored again
+    losses: tuple[Loss, ...] = ()  # the departed windows that were still of use
 
 
 @dataclass(slots=True)
@@ -189,6 +190,7 @@ class Windows:
         """Unless they `outlast_tasks`, any other fingerprint begins the count again, as older recordings need."""
         self._outlast_tasks = outlast_tasks
         self._by_key: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # the key seen longest ago comes first
+        self._active: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # those that haven't departed as idle
 
     def add(
         self,
@@ -201,12 +203,13 @@ class Windows:
     ) -> WindowSnapshot:
         """Adds an event to its key's window, and returns what its questions see. `sent_ms` is its record's time."""
         # The newest window has the stream's clock, so the stored windows are all that a restore needs.
-        clock = next(reversed(self._by_key.values())).clock if self._by_key else NO_CLOCK
+        clock = next(reversed(self._active.values())).clock if self._active else NO_CLOCK
         stored = self._by_key.get(key)
         earlier = stored if stored is not None and self._can_continue(stored, rule) else None
         is_expired = stored is not None and stored.times.is_expired(time_ms, rule.expire_ms)
         window = None if earlier is None or is_expired else earlier.tokenised_for(rule)
 
+        was_idle = key not in self._active
         departed: Departed = ()
         losses: tuple[Loss, ...] = ()
         went_back = False
@@ -215,24 +218,28 @@ class Windows:
             times = NO_TIMES if earlier is None else earlier.times
             went_back = times.is_after(time_ms)
             departed = self.drop(key)
-            if stored is not None and not is_expired:
+            if not (was_idle or is_expired):
                 losses = (Loss("window", "edit"),)
             window = _KeyWindow(rule.fingerprint, rule.basis, times=times)
 
         # It is out of the table while it changes, so Ctrl-C can lose a window but can't leave half of one.
         self._by_key.pop(key, None)
+        self._active.pop(key, None)
         if rule.expire_ms is not None:
             clock = clock.including(time_ms, sent_ms)
-            departed += self._drop_idle(clock.now_ms, _IDLE_EXPIRES * rule.expire_ms)
+            departed += self._idle_events(clock.now_ms, _IDLE_EXPIRES * rule.expire_ms)
         while len(self._by_key) >= rule.max_keys:
-            departed += self.drop(next(iter(self._by_key)))
-            losses += (Loss("window", "max_keys"),)
+            dropped = self.drop(next(iter(self._by_key)))
+            departed += dropped
+            losses += (Loss("window", "max_keys"),) * len(dropped)
         window.times = window.times.including(time_ms, begins_window=window.count == 0)
         window.clock = clock
         snapshot = window.append(rule, event, content)
-        self._by_key[key] = window
+        self._by_key[key] = self._active[key] = window
 
-        if window.start > old_start:
+        if was_idle:
+            snapshot.returned = window.contents[:-1]
+        elif window.start > old_start:
             departed += ((key, range(old_start, window.start)),)
         snapshot.clock = clock
         snapshot.departed = departed
@@ -243,23 +250,28 @@ class Windows:
     def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:
         return window.fingerprint == rule.fingerprint or (self._outlast_tasks and window.basis == rule.basis)
 
-    def _drop_idle(self, now_ms: int | None, idle_ms: float) -> Departed:
-        """Drops the windows that the stream has left behind by more than this, so that their events aren't kept.
+    def _idle_events(self, now_ms: int | None, idle_ms: float) -> Departed:
+        """Returns the events of the windows that the stream has left behind by more than this, which needn't be stored.
 
-        The stream's own progress counts too, since a key whose clock is behind the others' may not be idle at all.
+        The windows stay in memory, so that another key's times never change an answer. The stream's own progress
+        counts too, since a key whose clock is behind the others' may not be idle at all.
         """
         if now_ms is None:
             return ()
         idle_keys = []
-        for key, window in islice(self._by_key.items(), _REMOVED_AT_ONCE):
+        for key, window in islice(self._active.items(), _REMOVED_AT_ONCE):
             if window.clock.now_ms is not None and now_ms - window.clock.now_ms <= idle_ms:
                 break
             if window.times.latest_ms is not None and abs(now_ms - window.times.latest_ms) > idle_ms:
                 idle_keys.append(key)
-        return tuple(events for key in idle_keys for events in self.drop(key))
+        return tuple(events for key in idle_keys for events in self._depart(key))
 
     def drop(self, key: str | None) -> Departed:
-        window = self._by_key.pop(key, None)
+        self._by_key.pop(key, None)
+        return self._depart(key)
+
+    def _depart(self, key: str | None) -> Departed:
+        window = self._active.pop(key, None)
         return () if window is None else ((key, range(window.start, window.count)),)
 
     def clear(self) -> Departed:
@@ -281,4 +293,4 @@ class Windows:
         """
         window = _KeyWindow(fingerprint, basis, start, start + len(contents), times, tuple(contents))
         window.clock = clock
-        self._by_key[key] = window
+        self._by_key[key] = self._active[key] = window

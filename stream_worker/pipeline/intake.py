@@ -145,6 +145,8 @@ class Intake:
 
         fields = {} if self._fact_rule is None else named_fields(record, mapping, payload, self._fact_rule.paths)
         if self.history_rule is None:
+            if state.histories.get(event.key) is not None:
+                self._cautions.warn_of_unused_history(record)
             self._add_facts_and_window(admission, record, fields, None, state.windows)
         elif state.histories.has_counted(event.key, record.position):
             _pass_over(admission, record, state)

@@ -138,8 +138,7 @@ class Session:
 
     def _admit_record(self, fetched: Fetched, lane: Lane) -> None:
         record = wire.record_from(fetched.message, fetched.received)
-        has_siblings = self._shared.lookups.partition_counts[self._partition.topic] > 1
-        record.is_scattered = has_siblings and fetched.message.key is None
+        record.is_partitioned = self._shared.lookups.partition_counts[self._partition.topic] > 1
         if self._range is not None:
             record.is_context |= fetched.message.offset < self._range.start
             record.created_ms = None  # Deadlines and latencies are for live events.

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import FactValues
@@ -96,7 +97,6 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         yield key, None
     if window.range is None:
         return
-    key = _state_key(owner, job.event.key, window.range.last)
     entry = _Entry(
         fingerprint=job.loaded_task.fingerprint,
         offset=job.record.source.offset or 0,
@@ -111,13 +111,18 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         facts=None if job.facts is None else job.facts.values,
         clock=window.clock,
     )
-    value = msgspec.msgpack.encode(entry)
-    if len(key) + len(value) >= room:
-        log.warning("%s is too large for the state topic, so its window won't survive a restart", job.record.source)
-        entry.state = None
-        entry.image = None
-        value = msgspec.msgpack.encode(entry)
-    yield key, _VERSION + value
+    entries = [
+        # Each gets an offset before the event's, so that a crash between the records doesn't pass the event over.
+        replace(entry, offset=entry.offset - 1, item=0, state=msgspec.json.encode(state), image=image, facts=facts)
+        for state, image, facts in window.returned
+    ]
+    for number, own in enumerate([*entries, entry], window.range.last - len(entries)):
+        key = _state_key(owner, job.event.key, number)
+        value = msgspec.msgpack.encode(own)
+        if len(key) + len(value) >= room:
+            log.warning("%s is too large for the state topic, so its window won't survive a restart", job.record.source)
+            value = msgspec.msgpack.encode(replace(own, state=None, image=None))
+        yield key, _VERSION + value
 
 
 class Stored:
@@ -166,7 +171,7 @@ class Stored:
         for (owner, key), entries in streams:
             for entry in entries.values():
                 entry.basis = bases.get(entry.fingerprint, entry.basis)
-            last, newest = max(entries.items(), key=lambda item: item[1].place)
+            last, newest = max(entries.items(), key=lambda item: (item[1].place, item[0]))
             numbers = range(newest.start, last + 1)
             events = _contents(entries, numbers, newest)
             if len(events) == len(numbers):

@@ -149,7 +149,7 @@ def test_a_window_that_grows_begins_at_the_events_that_were_kept(model):
 
 
 def keys_with_windows(steps, sent_minute=None):
-    """Returns the keys that have a window after these keys and minutes, with an `expire` of ten minutes."""
+    """Returns the keys that have a stored window after these keys and minutes, with an `expire` of ten minutes."""
     windows, rule = Windows(), WindowRule(Window(size=4, expire="10m"), 100, "", "", None)
     sent_ms = None if sent_minute is None else 60_000 * sent_minute
     for key, minute in steps:
@@ -170,6 +170,12 @@ def keys_with_windows(steps, sent_minute=None):
 )
 def test_a_window_is_removed_once_its_stream_has_left_it_behind(steps, kept):
     assert keys_with_windows(steps) == kept
+
+
+def test_another_keys_times_change_no_window(model):
+    judge = Judge(make_task(model, window={"size": 8, "expire": "10m"}))
+    steps = [("a", 0), ("a", 10), ("b", 3620), ("b", 3621), ("a", 30)]
+    assert ranges(judge, [{"key": key, "time": 1767603600 + time, "state": "x"} for key, time in steps])[-1] == (0, 2)
 
 
 def test_times_from_after_their_messages_remove_no_window():

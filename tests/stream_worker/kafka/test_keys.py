@@ -21,7 +21,8 @@ def stored_keys(topics):
 def test_a_message_without_a_key_is_an_error_that_resend_fixes(topics, tmp_path, model):
     topics.create(topics.input, 3)
     values = [json.dumps(event).encode() for event in events(3, keys=1)]
-    topics.produce(*({"value": value, "partition": number} for number, value in enumerate(values)))
+    keys = [None, None, b"2"]  # The last is its event's id.
+    topics.produce(*({"value": value, "key": keys[number], "partition": number} for number, value in enumerate(values)))
     topics.produce({"value": b"a line that has no key", "partition": 0})
     worker = topics.start_worker(write_task(tmp_path / "task.toml", model, COUNTED))
     by_id = {decision["id"]: decision for decision in topics.decisions(count=4)}
@@ -48,7 +49,7 @@ def test_the_events_of_expired_and_retired_windows_leave_the_state_topic(topics,
     topics.create(topics.input)
     topics.send(path)
     assert_as_run_gives(topics.finish(topics.start_worker(task), len(some)), task, path)
-    assert sorted(stored_keys(topics)) == [["tiny", False, *rest] for rest in (["busy", 0], ["busy", 1], ["late", 0])]
+    assert sorted(key[2:] for key in stored_keys(topics)) == [["busy", 0], ["busy", 1], ["late", 0], ["late", 1]]
 
     task.write_text(task.read_text().replace('"tiny"', '"renamed"'))
     worker = topics.start_worker(task)

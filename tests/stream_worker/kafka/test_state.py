@@ -78,3 +78,18 @@ def test_only_other_processes_that_never_came_back_count_as_deaths():
     assert Attempts(Attempts("riparian/1 4 another").abandoned()).spares_the_model is False
     spared = Attempts("riparian/1 5 another")
     assert (spared.spares_the_model, spared.completed(), spared.spares_the_model) == (True, "riparian/1 2", False)
+
+
+def test_a_window_that_was_removed_as_idle_is_stored_whole_when_it_goes_on(model):
+    loaded_task = LoadedTask(make_task(model, window={"size": 4, "expire": "10s"}), ENGINES)
+    steps = [("a", 0), ("a", 1), ("b", 100), ("b", 101), ("a", 2), ("a", 3)]
+    stream, topic, stored_keys = StreamState(), {}, []
+    for offset, (key, time) in enumerate(steps):
+        value = msgspec.json.encode({"key": key, "time": time, "state": f"the card {offset}"})
+        record = Record(value=value, source=Source(offset=offset), id="")
+        restored = Job.admit(loaded_task, record, state.Stored(topic, "").state({})[0][OWNER])
+        job = Job.admit(loaded_task, record, stream)
+        topic = {k: v for k, v in (topic | dict(state.changes(OWNER, job, 2**20))).items() if v}
+        stored_keys.append("".join(sorted(msgspec.json.decode(k)[2] for k in topic)))
+    assert stored_keys == ["a", "aa", "aab", "bb", "aaabb", "aaaabb"]
+    assert (len(job.window.events), job.window) == (4, restored.window)
