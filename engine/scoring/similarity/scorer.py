@@ -19,8 +19,9 @@ from riparian.kernels.protocol import Floats
 from riparian.schemas.decision import Usage
 
 # Text encoders differ in how they use the range of a cosine: unrelated texts get about 0 from MiniLM and 0.7 from e5.
-# So the temperature is this share of the distance from the cosine of unrelated texts to 1. docs/encoders.md says how
-# it was chosen. A change to either constant changes answers, and needs a new method in prompt.py.
+# So the temperature is this share of the distance from the cosine of unrelated texts to 1. It has the least log loss
+# for MiniLM, multilingual MiniLM and e5-small, on Banking77's six and 77 intents and on the SMS Spam Collection.
+# A change to either constant changes answers, and needs a new method in prompt.py.
 _TEMPERATURE_SHARE = 0.06
 _UNRELATED_TEXTS = (
     "The train leaves at seven.",
