@@ -12,6 +12,7 @@ TASK = """
 name = "oracle"
 layout = "{layout}"
 readout = "{readout}"
+prior = "none"
 [model]
 path = "{model}"
 [window]

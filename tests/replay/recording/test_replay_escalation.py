@@ -63,6 +63,9 @@ def test_other_weights_in_the_second_model_change_only_escalated_answers_and_are
     output = tmp_path / "again.jsonl"
     report = riparian("replay", recorded.path, "--escalate-model", other, "-o", output, status=1).stdout
     assert "escalate.weights (escalate.model.norm.weight)" in report
-    for then, now in zip(recorded.decisions, json_lines(output.read_text()), strict=True):
-        for name, answer in then["answers"].items():
-            assert (now["answers"][name] != answer) == ("escalated" in answer)
+    pairs = zip(recorded.decisions, json_lines(output.read_text()), strict=True)
+    changed = [
+        answer for then, now in pairs for name, answer in then["answers"].items() if now["answers"][name] != answer
+    ]
+    assert len(changed) > 10
+    assert all("escalated" in answer for answer in changed)

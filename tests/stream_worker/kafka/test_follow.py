@@ -315,6 +315,7 @@ def test_progress_stops_before_a_record_that_the_broker_refused(tmp_path, monkey
     monkeypatch.setattr(send.clients, "producer", lambda *_, **__: contextlib.nullcontext(producer))
     monkeypatch.setattr(send.topics, "topic_config", lambda *_: asyncio.sleep(0))
     monkeypatch.setattr(send.topics, "ensure_topic", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(send.topics, "partition_count", lambda *_: asyncio.sleep(0, 1))
     (tmp_path / "a.log").write_text("1\n2\n3\n4\n")
     progress = []
     sender = send.Sender(Cluster("broker:9092"), "topic", Input(), True, progress.append)

@@ -54,7 +54,8 @@ def test_routes_canary_shadow_and_deadline(topics, tmp_path, model):
     weights = worker.metrics()["riparian_weight_bytes"]
     decisions = topics.finish(worker, 64, 61)
 
-    runs = {v: essence(json_lines(riparian("run", tmp_path / f"v{v}.toml", tickets).stdout)) for v in (1, 2, 3)}
+    bare = write_lines(tmp_path / "bare.jsonl", events(60, keys=20))  # No route reads "meta" of a file.
+    runs = {v: essence(json_lines(riparian("run", tmp_path / f"v{v}.toml", bare).stdout)) for v in (1, 2, 3)}
     assert [d["error"]["code"] for d in decisions if d["key"] == "x"] == ["no_route"]
     decisions = [decision for decision in decisions if decision["key"] != "x"]
     assert essence(decisions) == {d["id"]: runs[d["task_version"]][d["id"]] for d in decisions}
