@@ -8,13 +8,13 @@ import numpy as np
 
 from riparian.engine.scoring.fitted import ExampleDigests, Provenance
 from riparian.replay.quality.examples import Example
-from riparian.replay.quality.recognition import digest_of
+from riparian.replay.quality.recognition import EventDigests, digest_of
 from riparian.replay.quality.validation import equal_examples
 from riparian.schemas.task import Task
 
 
 class Settled(NamedTuple):
-    labels: dict[int, int]  # by row, the option of each example that a correction may have changed
+    labels: dict[int, int]  # by row, the option that counts
     corrected: int  # the different events whose labels disagreed
     digests: ExampleDigests  # of every label, oldest first
 
@@ -26,6 +26,7 @@ class _Label(NamedTuple):
     row: int
     file: int
     option: int
+    event: EventDigests
     digest: int
 
 
@@ -42,59 +43,46 @@ def settle(task: Task, question: str, examples: Sequence[Example], present: Prov
     still have the first one's label, and a resent event its last.
     """
     labels = _in_order_of_age(task, question, examples, present)
-    newest: dict[int, dict[int, _Label]] = {}  # by row, and then by file
-    options: dict[int, set[int]] = {}  # by row
-    for label in labels:
-        newest.setdefault(label.row, {})[label.file] = label
-        options.setdefault(label.row, set()).add(label.option)
+    newest = {label.row: label for label in labels}
+    same_fields: dict[int, list[int]] = {}  # A table's copy of a JSON event may look different to the model.
+    for row in () if task.looks_back else sorted(newest):
+        same_fields.setdefault(newest[row].event.read, []).append(row)
 
-    settled = {}
-    corrected = 0
-    for rows in equal_examples(task, question, examples):
-        firsts: dict[int, _Label] = {}  # by file
-        for row in rows:
-            firsts = newest[row] | firsts
+    corrected = set()
+    for rows in (*same_fields.values(), *equal_examples(task, question, examples)):
+        firsts = {newest[row].file: newest[row] for row in reversed(rows)}  # by file
         winner = max(firsts.values())
-        corrected += len(options[rows[0]] | {label.option for label in firsts.values()}) > 1
-        for row in rows:
-            settled[row] = newest[row].get(winner.file, winner).option
+        newest |= {row: winner for row in rows if newest[row].file != winner.file}
+        given = {label.option for label in examples[rows[0]].given if label.question == question}
+        if len(given | {label.option for label in firsts.values()}) > 1:
+            corrected.add(examples[rows[0]].digest)
 
-    digests = []
-    for label in labels:
-        event_digests = examples[label.row].event_digests
-        assert event_digests is not None
-        digests.append([*map(short, event_digests), label.digest])
-    return Settled(settled, corrected, np.array(digests, np.uint32).reshape(-1, 3))
+    digests = np.array([[*map(short, label.event), label.digest] for label in labels], np.uint32).reshape(-1, 3)
+    return Settled({row: label.option for row, label in newest.items()}, len(corrected), digests)
 
 
 def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> list[_Label]:
     names = list(task.questions[question].options)
     known = present.examples[question][:, 2].tolist() if question in present.examples else []
     positions = {digest: position for position, digest in enumerate(known)}
-    fitted_file = None if known else _fitted_file(question, examples, present)
+    old_file = _old_file(examples, present) if present.is_unlisted(question) else None
 
     repeats: Counter[Hashable] = Counter()
     labels: list[_Label] = []
     for row, example in enumerate(examples):
         assert example.event_digests is not None
-        for file, option in example.given.get(question, ()):
+        for file, _, option in (label for label in example.given if label.question == question):
             # A label that is given once more is a new one, so that a correction can be taken back.
             content = (example.event_digests.read, names[option])
             repeats[content] += 1
             digest = short(digest_of([*content, repeats[content]]))
-            age = (positions.get(digest, len(known)), -1 if file == fitted_file else file, len(labels))
-            labels.append(_Label(age, row, file, option, digest))
+            age = (positions.get(digest, len(known)), -1 if file == old_file else file, len(labels))
+            labels.append(_Label(age, row, file, option, example.event_digests, digest))
     return sorted(labels)
 
 
-def _fitted_file(question: str, examples: Sequence[Example], present: Provenance) -> int | None:
-    """Returns the first file that has the most of the present fit's events, for a fit that lists no labels."""
-    seen = set(present.seen.tolist()) if question in present.questions else set()
-    found = {
-        (label.file, example.digest)
-        for example in examples
-        if example.digest in seen
-        for label in example.given.get(question, ())
-    }
-    counts = Counter(file for file, _ in found)
-    return max(sorted(counts), key=counts.__getitem__, default=None)
+def _old_file(examples: Sequence[Example], present: Provenance) -> int | None:
+    """Returns the file that labels the most of the present fit's events. A fit of 0.1.0 lists no labels."""
+    seen = set(present.seen.tolist())
+    files = Counter(label.file for example in examples if example.digest in seen for label in example.given)
+    return max(sorted(files), key=files.__getitem__, default=None)

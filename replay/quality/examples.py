@@ -1,7 +1,7 @@
 """Labelled events, ready for the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -16,10 +16,11 @@ from riparian.stream_worker.events.windows import Original
 
 class GivenLabel(NamedTuple):
     file: int  # the index of its input, or of its file of labels if there are any
+    question: str
     option: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Example:
     """Holds one labelled event, with its window and its facts."""
 
@@ -34,7 +35,7 @@ class Example:
     facts: FactValues | None = None
     time_ms: int | None = None
     event_digests: EventDigests | None = None
-    given: dict[str, list[GivenLabel]] = field(default_factory=dict)  # by question, every label that it got, in order
+    given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
 
 
 class Refusal(msgspec.Struct):

@@ -6,10 +6,12 @@ from typing import Any
 
 import tomlkit
 
-from riparian.replay.quality.targets import REVIEW, Targets, has_review_of_a_fit
+from riparian.replay.quality.targets import Targets
 from riparian.replay.quality.thresholds import Thresholds
 from riparian.schemas.task import Actions, ModelSpec, Task
 from riparian.schemas.toml_file import read_text
+
+_REVIEW = 0.5
 
 
 def fitted_task(
@@ -17,8 +19,8 @@ def fitted_task(
 ) -> str:
     """Returns the text of the task file at `source`, changed to use the fitted file and to lie at `new_path`.
 
-    Each threshold has its target beside it, for the next fit. A question for which no precision can be promised loses
-    the actions that it had for its old probabilities.
+    Each threshold has its target beside it, for the next fit. A question for which a first fit can promise no
+    precision loses the actions that it had for its unfitted probabilities.
     """
     document: Any = tomlkit.parse(read_text(source).replace("\r\n", "\n"))
     document["version"] = task.version + 1
@@ -53,8 +55,8 @@ def fitted_task(
 
 def _review(actions: Actions | None) -> float:
     """Returns the user's own `review` where it stands beside a target, and otherwise the usual one."""
-    if actions is None or actions.precision is None or has_review_of_a_fit(actions):
-        return REVIEW
+    if actions is None or actions.precision is None or actions.review == min(actions.act, _REVIEW):
+        return _REVIEW
     return actions.review
 
 

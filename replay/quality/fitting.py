@@ -49,8 +49,8 @@ class Fitter:
             inputs = [NamedInput(name, list(records)) for name, records in inputs]
 
         self._read(as_fitted, inputs, label_files)
-        if present_file is not None and not may_forget:
-            forgetting.check_refit(present_file, self._models, self.examples, self.labels)
+        if not may_forget:
+            forgetting.check_refit(self.present, self.examples, self.labels)
         self._earlier_fit = fitted.Fitted()  # what the present fit found for the questions that aren't fitted now
         if self.present.questions - self.labels.keys():
             self._earlier_fit = fitted.decode(present_file, self._models, self.labels)

@@ -1,13 +1,12 @@
 """Refuses a fit that lacks examples of the one before it. A fit learns from its inputs alone, so it would lose them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from riparian.engine.scoring import fitted
 from riparian.engine.scoring.fitted import ExampleDigests, Provenance
-from riparian.engine.scoring.prompt import ModelFiles
 from riparian.replay.quality.corrections import short
 from riparian.replay.quality.examples import Examples
 from riparian.schemas.errors import RiparianError
@@ -16,20 +15,20 @@ from riparian.schemas.task import Task
 _ADVICE = "Give the earlier inputs too, as in `riparian fit TASK old.csv new.csv`, or --forget to do without them."
 
 
-def check_refit(data: bytes, models: Sequence[ModelFiles], examples: Examples, questions: Collection[str]) -> None:
-    """Raises RiparianError if fitting these questions again would lose examples of the task's fitted file, `data`."""
-    present = fitted.provenance(data, models[0].prompt.task)
+def check_refit(present: Provenance, examples: Examples, questions: Collection[str]) -> None:
+    """Raises RiparianError if fitting these questions again would lose examples of the task's present fit."""
     for question in questions:
         if question in present.examples:
             missing, total = _missing(present.examples[question], examples, question)
             count = f"{missing:,}"
         elif question in present.questions:
-            missing, is_exact = _missing_of_seen(present, examples, _shows_events_as_then(data, models), models)
+            # A fit of 0.1.0 has digests that change with the task, so only their number can be compared.
             total = len(present.seen)
-            count = f"{missing:,}" if is_exact else f"at least {missing:,}"
+            missing = total - len(examples.labelled) - examples.duplicates
+            count = f"at least {missing:,}"
         else:
             continue
-        if missing:
+        if missing > 0:
             raise RiparianError(
                 f'{examples.name}: {count} of the {total:,} examples that "{question}" was fitted on are missing, '
                 f"and a new fit would forget them. {_ADVICE}"
@@ -60,28 +59,3 @@ def _missing(stored: ExampleDigests, examples: Examples, question: str) -> tuple
     is_here = np.isin(stored[:, 0], read) | np.isin(stored[:, 1], whole)
     total = len(np.unique(stored[:, 0]))
     return total - len(np.unique(stored[is_here, 0])), total
-
-
-def _shows_events_as_then(data: bytes, models: Sequence[ModelFiles]) -> bool:
-    try:
-        fitted.decode(data, models)
-    except RiparianError:
-        return False
-    return True
-
-
-def _missing_of_seen(
-    present: Provenance, examples: Examples, is_same_task: bool, models: Sequence[ModelFiles]
-) -> tuple[int, bool]:
-    """Returns how many examples are missing of a fit that has only `seen`, and whether that number is exact.
-
-    Those digests are of events as the model was shown them. Where that may have changed, only their number tells.
-    """
-    task = models[0].prompt.task
-    digests = {example.digest for example in examples.labelled}
-    missing = len(set(present.seen.tolist()) - digests)
-    # A mask's rules can change. So can facts, though not those of a key's first event.
-    if is_same_task and task.input.mask is None and (not task.keeps_history or missing == len(present.seen)):
-        return missing, True
-    most_events = (len(digests) if is_same_task else len(examples.labelled)) + examples.duplicates
-    return min(missing, max(0, len(present.seen) - most_events)), False

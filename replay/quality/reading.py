@@ -1,10 +1,9 @@
 """Reads labelled events from one or more inputs, with their windows and facts, as a run of the task would see them."""
 
-import dataclasses
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -12,13 +11,15 @@ import msgspec
 from riparian.replay.compare.sides import shown_text
 from riparian.replay.quality import leaks, progress
 from riparian.replay.quality.examples import Example, Examples, GivenLabel, Refusal, labelled_input
+from riparian.replay.quality.flattening import flattened
 from riparian.replay.quality.joining import Join
 from riparian.replay.quality.label_file import LabelFile
 from riparian.replay.quality.labels import LabelReader
-from riparian.replay.quality.recognition import Arrival, Identified, identify
+from riparian.replay.quality.recognition import Identified, Recogniser
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.events.decoding import is_skipped
+from riparian.stream_worker.events.decoding import decode, is_skipped
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
@@ -33,14 +34,6 @@ log = logging.getLogger(__name__)
 class NamedInput(NamedTuple):
     name: str  # for messages
     records: Iterable[Record]
-
-
-class _EventLabels(NamedTuple):
-    """The labels that one record, or one file of labels, gives an event."""
-
-    identity: Hashable
-    file: int
-    options: dict[str, int]  # by question
 
 
 def read_examples(intake: Intake, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()) -> Examples:
@@ -63,27 +56,25 @@ class _Reader:
         self._join = Join(label_files, self._names) if label_files else None
         self._state = StreamState()
         self._events_by_key: Counter[str | None] = Counter()
-        self._examples: dict[Hashable, Example] = {}  # by identity; each has a label, or may still get one
-        self._fields: dict[Hashable, leaks.Fields] = {}  # by identity, what the task reads of each of those
-        self._labels: list[_EventLabels] = []
-        self._identities: set[Hashable] = set()
+        self._rows: dict[Hashable, int | None] = {}  # by each event's identity, its index in the examples, if any
+        self._examples: list[Example] = []  # Each has a label, or may still get one.
+        self._columns = leaks.Columns()
+        self._given: dict[Hashable, tuple[GivenLabel, ...]] = {}  # by identity
+        self._shared_labels: dict[tuple[GivenLabel, ...], tuple[GivenLabel, ...]] = {}  # Equal ones are held once.
         self._duplicates = 0
         self._refusals: list[Refusal] = []
 
     def read(self) -> Examples:
-        sees_frames = self._intake.prompt.sees_frames
-        streams: list[Iterable[Arrival]] = [
-            identify(each_item(records, self._mapping), self._task, self._mapping, sees_frames)
-            for _, records in self._inputs
-        ]
-        homes: dict[Hashable, int] = {}
+        streams: list[Iterable[Record]] = [each_item(records, self._mapping) for _, records in self._inputs]
+        copies: list[set[int]] = [set() for _ in streams]
         if len(streams) > 1 and self._task.looks_back:
             lists = [list(stream) for stream in streams]
-            streams, homes = [*lists], _home_inputs(lists)
-        for index, arrivals in enumerate(streams):
-            self._read_input(index, arrivals, homes)
+            streams, copies = [*lists], self._find_copies(lists)
+        for index, records in enumerate(streams):
+            self._read_input(index, records, copies[index])
         if self._join is not None:
-            self._labels = [_EventLabels(*labels) for labels in self._join.finish()]
+            for identity, file, options in self._join.finish():
+                self._give(identity, file, options)
 
         name = ", ".join(self._names)
         if self._label_files:
@@ -93,11 +84,11 @@ class _Reader:
             raise RiparianError(
                 f"{name} {'has' if len(self._names) == 1 else 'have'} no labelled event. {self._advice}"
             )
-        leaks.check(self._task, name, [(self._fields[identity], example) for identity, example in labelled.items()])
+        leaks.check(self._task, name, self._examples, self._columns)
         return Examples(
             name,
-            list(labelled.values()),
-            unlabelled=len(self._identities) - len(labelled),
+            labelled,
+            unlabelled=len(self._rows) - len(labelled),
             refusals=self._refusals,
             is_model_labelled=any(file.is_model_labelled for file in self._label_files),
             duplicates=self._duplicates,
@@ -111,33 +102,64 @@ class _Reader:
             f"Its questions are {', '.join(list(self._task.questions)[:12])}."
         )
 
-    def _read_input(self, index: int, arrivals: Iterable[Arrival], homes: dict[Hashable, int]) -> None:
+    def _find_copies(self, inputs: list[list[Record]]) -> list[set[int]]:
+        """Returns for each input the positions of the events that a longer input has too.
+
+        Those enter the stream from the longer one, which has the events that came before them. So a corrected event
+        keeps its window and its facts, even if the file of corrections comes first.
+        """
+        copies: list[set[int]] = [set() for _ in inputs]
+        homes: dict[Hashable, int] = {}
+        for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
+            recogniser = Recogniser(self._task, self._mapping)
+            for position, record in enumerate(inputs[index]):
+                payload = Payload(record.value)
+                if (event := self._decode(record, payload)) is not None:
+                    identity = recogniser.identify(record, payload, event).identity
+                    if homes.setdefault(identity, index) != index:
+                        copies[index].add(position)
+        return copies
+
+    def _decode(self, record: Record, payload: Payload) -> Event | None:
+        """Returns a record's event without adding it to the stream, or None if it has none."""
+        try:
+            event, error = decode(record, self._mapping, self._intake.prompt.sees_frames, payload)
+        except Exception:  # Intake meets the same fault, and reports it.
+            return None
+        return event if error is None else None
+
+    def _read_input(self, index: int, records: Iterable[Record], copies: Container[int]) -> None:
         name = self._names[index]
         label_reader = LabelReader(self._task.questions, name)
+        recogniser = Recogniser(self._task, self._mapping)
         has_own_labels = False
         with progress.step(f"reading {name}") as reading:
-            for record, payload, identified in arrivals:
+            for position, record in enumerate(records):
                 reading.done += 1
-                admission = None
-                if identified is None or homes.get(identified.identity, index) == index:
+                payload = Payload(record.value)
+                if position in copies:
+                    admission, event = None, self._decode(record, payload)
+                else:
                     admission = self._admit(record, payload, name)
-                if identified is None or record.is_context or (admission and admission.failure):
+                    event = None if admission.failure else admission.event
+                if event is None or record.is_context:
                     continue
 
-                written = identified.event.labels or {}
+                identified = recogniser.identify(record, payload, event, admission.time_ms if admission else None)
+                written = event.labels or {}
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
                     is_wanted = self._join.names(identified, index)
                 else:
                     options = label_reader.read(written, record.place)
                     if options:
-                        self._labels.append(_EventLabels(identified.identity, index, options))
+                        self._give(identified.identity, index, options)
                     is_wanted = bool(options) or identified.can_repeat
 
-                if admission is None or admission.window is None or identified.identity in self._identities:
+                if admission is None or admission.window is None or identified.identity in self._rows:
                     self._duplicates += 1
                     continue
-                self._identities.add(identified.identity)
+                self._rows[identified.identity] = len(self._examples) if is_wanted else None
                 if is_wanted:
                     self._keep(identified, admission, index)
         label_reader.finish()
@@ -169,7 +191,7 @@ class _Reader:
         event_id = event.id or ""
         if len(self._names) > 1 and not identified.has_own_id:
             event_id = f"{self._names[index]}:{event_id}"
-        self._examples[identified.identity] = Example(
+        example = Example(
             id=event_id,
             text=shown_text(event.state) or "(a frame)",
             labels={},
@@ -182,35 +204,24 @@ class _Reader:
             time_ms=admission.time_ms,
             event_digests=identified.digests,
         )
-        self._fields[identified.identity] = leaks.Fields(window.state, identified.state_path, identified.fact_fields)
+        is_masked = window.state is not event.state
+        state_values = flattened(window.state, identified.state_path) if is_masked else identified.state_values
+        self._columns.add(len(self._examples), state_values | identified.fact_values)
+        self._examples.append(example)
         if self._join is not None:
             self._join.add(identified, index)
 
-    def _with_labels(self) -> dict[Hashable, Example]:
-        """Returns the examples that got a label, in the order of the stream."""
-        given: dict[Hashable, dict[str, list[GivenLabel]]] = {}
-        for identity, file, options in self._labels:
-            for question, option in options.items():
-                given.setdefault(identity, {}).setdefault(question, []).append(GivenLabel(file, option))
-        labelled = {}
-        for identity, example in self._examples.items():
-            if own := given.get(identity):
-                last_labels = {question: labels[-1].option for question, labels in own.items()}
-                labelled[identity] = dataclasses.replace(example, labels=last_labels, given=own)
-        return labelled
+    def _give(self, identity: Hashable, file: int, options: dict[str, int]) -> None:
+        given = self._given.get(identity, ()) + tuple(GivenLabel(file, *label) for label in options.items())
+        self._given[identity] = self._shared_labels.setdefault(given, given)
 
-
-def _home_inputs(inputs: list[list[Arrival]]) -> dict[Hashable, int]:
-    """Returns for each event the longest input that has it, since that has the events which came before it.
-
-    So a corrected event keeps its window and its facts, even if the file of corrections comes first.
-    """
-    homes: dict[Hashable, int] = {}
-    for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
-        for arrival in inputs[index]:
-            if arrival.identified is not None:
-                homes.setdefault(arrival.identified.identity, index)
-    return homes
+    def _with_labels(self) -> list[Example]:
+        """Gives each example its last labels, and returns those that have any, in the order of the stream."""
+        for identity, given in self._given.items():
+            if (row := self._rows.get(identity)) is not None:
+                self._examples[row].given = given
+                self._examples[row].labels = {label.question: label.option for label in given}
+        return [example for example in self._examples if example.labels]
 
 
 def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:

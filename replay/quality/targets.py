@@ -6,9 +6,7 @@ from typing import Literal, NamedTuple
 from riparian.engine.scoring.fitted import Provenance
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.spelling import unknown_word
-from riparian.schemas.task import Actions, Task
-
-REVIEW = 0.5  # the `review` of the actions that a fit writes
+from riparian.schemas.task import Task
 
 
 class TriggerTarget(NamedTuple):
@@ -78,18 +76,15 @@ class TargetFlags(NamedTuple):
         return Targets(actions, triggers, self.escalate_share or (task.escalate.share if task.escalate else None))
 
 
-def has_review_of_a_fit(actions: Actions) -> bool:
-    return actions.review == min(actions.act, REVIEW)
-
-
 def check_kept_thresholds(task: Task, questions: Collection[str], targets: Targets, present: Provenance) -> None:
     """Raises RiparianError if a threshold was chosen for the present fit's probabilities, and its target is unknown.
 
-    A fit that lists its examples has also written its targets, so a threshold without one is the user's own, and stays.
-    One that doesn't list them has not. Its thresholds are told from the user's by their form.
+    Only a fit of 0.1.0 can leave one, since it wrote no targets. It chose thresholds to three decimals or more, so one
+    with fewer is taken for the user's own. That one stays, and the report shows what it does to the new probabilities.
     """
-    lists_nothing = len(present.seen) > 0 and not present.examples  # It has no trace of a plain read-out that won.
-    unlisted = [name for name in questions if lists_nothing or present.is_unlisted(name)]
+    # A fit of 0.1.0 doesn't name a question whose plain read-out won, so any question may have such a threshold.
+    is_of_first_release = len(present.seen) > 0 and not present.examples
+    unlisted = [name for name in questions if is_of_first_release or present.is_unlisted(name)]
     if stale := list(_chosen_without_target(task, unlisted, targets)):
         raise RiparianError(
             f"task {task.name}: these thresholds seem chosen for the probabilities of its present fit, and don't hold "
@@ -101,16 +96,11 @@ def check_kept_thresholds(task: Task, questions: Collection[str], targets: Targe
 def _chosen_without_target(task: Task, questions: list[str], targets: Targets) -> Iterator[str]:
     for name in questions:
         actions = task.questions[name].actions
-        if name not in targets.actions and actions and has_review_of_a_fit(actions) and not _is_round(actions.act):
+        if name not in targets.actions and actions and round(actions.act, 2) != actions.act:
             yield f'act = {actions.act} of "{name}" needs --target-precision, or `precision` in its actions'
         below = task.escalation_thresholds().get(name, 0)
-        if targets.escalate_share is None and not _is_round(below):
+        if targets.escalate_share is None and round(below, 2) != below:
             yield f'below = {below} of "{name}" needs --escalate-share, or `share` in [escalate]'
     for name, trigger in (task.triggers or {}).items():
-        if trigger.question in questions and name not in targets.triggers and not _is_round(trigger.above):
+        if trigger.question in questions and name not in targets.triggers and round(trigger.above, 2) != trigger.above:
             yield f"above = {trigger.above} needs --trigger {name} and a target, or `precision` or `recall` beside it"
-
-
-def _is_round(threshold: float) -> bool:
-    """Returns whether it is a number that people write. A fit chooses among numbers of three decimals or more."""
-    return threshold == 0.99 or threshold == round(threshold * 20) / 20

@@ -22,6 +22,17 @@ class Thresholds(NamedTuple):
     def are_all_met(self) -> bool:
         return None not in (*self.actions.values(), *self.triggers.values())
 
+    def may_be_written(self, task: Task, fitted_before: Collection[str], overwrites: bool) -> bool:
+        """Returns whether to write the fit. One that misses a target may only be a first fit, to a new file.
+
+        Otherwise it would lose the target, or keep a threshold for other probabilities, which a worker might act on.
+        """
+        missed = [question for question, promise in self.actions.items() if promise is None]
+        if any((actions := task.questions[name].actions) and actions.precision is not None for name in missed):
+            return False
+        missed += [(task.triggers or {})[name].question for name, promise in self.triggers.items() if promise is None]
+        return not any(overwrites or question in fitted_before for question in missed)
+
 
 def choose_thresholds(
     task: Task, outcomes: Mapping[str, Outcome], targets: Targets, fitted_before: Collection[str]

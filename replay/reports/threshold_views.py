@@ -52,10 +52,10 @@ def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> It
                 "To hold the rare answers to a precision, give the task a trigger and use --trigger."
             )
     elif not statistics.beats_majority(probabilities, truth):
-        yield "no precision is promised for answers that don't beat the commonest one, so it has no actions"
+        yield "no precision is promised for answers that don't beat the commonest one, so no actions are set"
     else:
         yield (
-            f"{len(truth):,} tested labels are too few to promise a precision of {target}, so it has no actions. "
+            f"{len(truth):,} tested labels are too few to promise a precision of {target}, so no actions are set. "
             f"That takes {fewest_labels(target)} sure answers in a row with no mistake, or many more with some. "
             "Label more, and fit with --target-precision again."
         )

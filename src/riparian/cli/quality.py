@@ -143,7 +143,7 @@ def fit(
     targets = flags.targets(task, fitter.labels)
     check_kept_thresholds(task, fitter.labels, targets, fitter.present)
     guards_output = not forget and not (task.fitted and Path(task.fitted).resolve() == fitted_path.resolve())
-    if guards_output and not targets.triggers:  # With those, only the fit shows whether anything will be written.
+    if guards_output and not (targets.triggers or targets.actions):  # With a target, nothing may get written.
         check_overwriting(fitted_path, task, fitter.examples)
 
     fitted, outcomes = fitter.fit(EnginePool(settings), targets.escalate_share)
@@ -151,12 +151,7 @@ def fit(
     if targets.escalate_share is not None:
         _warn_of_unfitted_escalation(task, {*outcomes, *fitter.present.questions}, new_task)
 
-    # Such a trigger's old threshold holds for other probabilities, or a worker that follows the file would act on it.
-    writes_nothing = any(
-        thresholds.triggers[name] is None and (new_task.exists() or trigger.question in fitter.present.questions)
-        for name, trigger in (task.triggers or {}).items()
-        if name in targets.triggers
-    )
+    writes_nothing = not thresholds.may_be_written(task, fitter.present.questions, overwrites=new_task.exists())
     if not writes_nothing:
         if guards_output:
             check_overwriting(fitted_path, task, fitter.examples)
@@ -175,7 +170,7 @@ def fit(
                 print(printable(f"{name}: {remark}"), file=file)
         if writes_nothing:
             result = f"left {new_task} as it was" if new_task.exists() else "wrote nothing"
-            print(f"{result}, since a trigger's target was not met", file=file)
+            print(f"{result}, since a target was not met", file=file)
         else:
             print(f"wrote {new_task} and {fitted_path}", file=file)
     raise typer.Exit(1 if fitter.left_out or fitter.examples.refusals or not thresholds.are_all_met else 0)

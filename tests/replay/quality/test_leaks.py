@@ -39,6 +39,8 @@ def coded(name, *values):
         ("intent", coded("body", '{"tag": "card"}', '{"tag": "pin"}'), 40, "body.tag"),
         ("intent", lambda n: {"tag": ["card", "pin"][n % 2] if n < 10 else ""}, 40, "tag"),
         ("intent", lambda n: {"tag": ["card", "pin"][n % 2] if n else "pin"}, 60, "tag"),
+        ("intent", coded("queue", "Fraud desk", "Post room", "Security", "Branch"), 40, "queue"),
+        ("upset", lambda n: {"outcome": ["chargeback", "settled"][(n + (n == 7)) % 2]}, 24, "outcome"),
         ("upset", coded("Class", "1", "0"), 12, "Class"),
         ("upset", coded("is_calm", False, True), 40, "is_calm"),
         ("upset", coded("flag", "complaint", ""), 40, "flag"),
@@ -56,7 +58,8 @@ def test_a_field_that_holds_the_label_is_refused_by_name(encoder, question, valu
     [
         (coded("level", "INFO", "ERROR"), 12),
         (coded("is_new", 1, 0), 6),
-        (coded("merchant", "Grocer", "Casino", "Baker", "Lottery"), 40),
+        (coded("merchant", "Grocer", "Casino", "Baker", "Lottery", "Grocer", "Baker"), 40),
+        (lambda n: {"order": n // 4 * 2 + n % 2}, 40),
         (coded("subject", "about my card, please", "I have forgotten my pin"), 40),
         (lambda n: {"reference": n}, 40),
         (lambda n: {"guess": ["card", "pin"][(n + (n % 9 == 0)) % 2]}, 40),
@@ -66,6 +69,14 @@ def test_a_field_that_holds_the_label_is_refused_by_name(encoder, question, valu
 def test_an_honest_field_is_read(encoder, value_of, count):
     task = write_task(encoder, questions={"intent": INTENT, "upset": UPSET})
     assert evaluation(task, write_events("in.jsonl", with_field(value_of, count)))["labelled"] == count
+
+
+def test_a_one_hot_column_is_refused(encoder):
+    names = ["card", "pin", "fee"]
+    task = write_task(encoder, questions={"intent": INTENT | {"criteria": {name: name for name in names}}})
+    events = [{"text": f"note {n}", "is_fee": int(n % 3 == 2), "labels": {"intent": names[n % 3]}} for n in range(30)]
+    with pytest.raises(RiparianError, match='"is_fee", which tells which events have the label "fee"'):
+        evaluation(task, write_events("in.jsonl", events))
 
 
 def test_a_leak_is_found_with_labels_by_id_and_the_advice_removes_it(encoder):

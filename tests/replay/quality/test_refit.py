@@ -94,6 +94,21 @@ def test_an_edit_of_the_task_neither_hides_missing_examples_nor_makes_any(old, e
         command("fit", task, write_events("half.jsonl", old[:20]), "new.jsonl", "-o", "last.toml")
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_table_corrects_json_events(encoder, has_ids):
+    facts = {"facts": {"spent": {"op": "sum", "field": "amount", "within": "1h"}}} if has_ids else {}
+    task = write_task(encoder, input={"state": ["state", "amount"]}, **facts)
+    events = [
+        event | {"id": n if has_ids else None, "key": "a", "time": 1700000000 + n, "amount": n + 0.5}
+        for n, event in enumerate(tickets(20))
+    ]
+    row = f"{0 if has_ids else ''},a,1700000000,{events[0]['state']},0.50,pin"
+    Path("fix.csv").write_text(f"id,key,time,state,amount,labels.intent\n{row}\n")
+    report = command("fit", task, write_events("old.jsonl", events), "fix.csv", "-o", "next.toml")
+    assert "1 events have a correction" in report
+    assert ("1 duplicates were skipped" in report) == has_ids
+
+
 def test_a_question_needs_only_its_own_examples(encoder):
     task = write_task(encoder, questions={"intent": INTENT, "upset": UPSET})
     moods = [event | {"labels": {"upset": n % 2}} for n, event in enumerate(tickets(20, seed=1))]
@@ -154,6 +169,8 @@ def test_a_threshold_that_a_released_fit_chose_needs_its_target(released):
     with pytest.raises(RiparianError, match=r"above = 0\.971 needs --trigger review"):
         command("fit", "trees.toml", "payments.jsonl", "-o", "next.toml")
     command("fit", "encoder.toml", "tickets.jsonl", "-o", "next.toml", "--target-precision", 0.7)
+    edit("trees.toml", "above = 0.971", "above = 0.98")
+    assert "keeps above = 0.98" in command("fit", "trees.toml", "payments.jsonl", "-o", "kept.toml")
 
 
 def test_a_refit_sets_each_threshold_as_its_flag_would(encoder, model):
@@ -187,8 +204,11 @@ def test_a_refit_that_misses_a_kept_target_keeps_no_old_threshold(encoder):
     pick = random.Random(0)
     noise = write_events("noise.jsonl", [e | {"state": str(pick.random())} for e in tickets(20)])
     command("fit", write_task(encoder, questions=questions), old, "-o", "acts.toml")
+    before = Path("acts.toml").read_text()
+    assert "as it was" in command("fit", "acts.toml", noise, "-o", "acts.toml", "--force", "--forget", status=1)
+    assert Path("acts.toml").read_text() == before
     command("fit", "acts.toml", noise, "-o", "next.toml", "--forget", status=1)
-    assert Task.load("next.toml").questions["intent"].actions is None
+    assert not Path("next.toml").exists() and not Path("next.safetensors").exists()
 
     command("fit", write_task(encoder, triggers={"pins": TRIGGER | {"precision": 0.9}}), old, "-o", "fires.toml")
     assert "wrote nothing" in command("fit", "fires.toml", noise, "-o", "last.toml", "--forget", status=1)
