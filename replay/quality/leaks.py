@@ -27,6 +27,7 @@ _FEWEST_EVENTS = 20
 _FEWEST_ON_EACH_SIDE = 5  # events with the option, and events without it
 _FEWEST_OF_VALUE = 3
 _MOST_WORDS_OF_CODE = 3  # A longer value is a text.
+_MOST_CODES_PER_OPTION = 5  # More are the names of things, such as devices that only thieves use.
 
 _Pairs: TypeAlias = Counter[tuple[str, int]]  # the number of events with each value and option
 
@@ -101,13 +102,19 @@ def _told_option(pairs: _Pairs) -> int | None:
     by_value: Counter[str] = Counter()
     for (value, _), count in pairs.items():
         by_value[value] += count
+    codes = {
+        value
+        for value, count in by_value.items()
+        if count >= _FEWEST_OF_VALUE and len(value.split()) <= _MOST_WORDS_OF_CODE
+    }
+    options, total = _by_option(pairs), pairs.total()
+    if total < _FEWEST_EVENTS or len(codes) > _MOST_CODES_PER_OPTION * len(options):
+        return None
     mistakes: Counter[int] = Counter()
     for (value, option), count in pairs.items():
-        is_code = by_value[value] >= _FEWEST_OF_VALUE and len(value.split()) <= _MOST_WORDS_OF_CODE
         # A code stands for the option or for the rest, whichever is more often right. Other values find nothing.
-        mistakes[option] += min(count, by_value[value] - count) if is_code else count
-    total = pairs.total()
-    for option, count in _by_option(pairs).items() if total >= _FEWEST_EVENTS else ():
+        mistakes[option] += min(count, by_value[value] - count) if value in codes else count
+    for option, count in options.items():
         smaller_side = min(count, total - count)
         if smaller_side >= _FEWEST_ON_EACH_SIDE and mistakes[option] <= _allowed_mistakes(smaller_side):
             return option

@@ -57,7 +57,7 @@ class Recogniser:
         self._mapping = mapping
         self._fact_paths = list(dict.fromkeys(task.fact_fields))
         self._looks_back = task.looks_back
-        self._identities: dict[int, int] = {}  # by a digest of the record as it was sent
+        self._identities: dict[int, int] = {}  # by a hash of the record as it was sent
         self._namesakes: Counter[int] = Counter()  # the different events that agree in all that the task reads
 
     def identify(self, record: Record, payload: Payload, event: Event, time_ms: int | None = None) -> Identified:
@@ -83,9 +83,9 @@ class Recogniser:
         if has_own_id:
             # The items of a batch may have equal contents, and all have the batch's id.
             item = None if record.item is None or self._has_id(record.item.value) else record.source.item
-            as_sent = digest_of([event.id, event.key, item, digests.whole])
+            as_sent = hash((event.id, event.key, item, digests.whole))
             if as_sent not in self._identities:
-                self._identities[as_sent] = self._new_identity(digest_of([event.id, key_and_time, read]))
+                self._identities[as_sent] = self._new_identity(hash((event.id, key_and_time, read)))
             identity = self._identities[as_sent]
         elif can_repeat:
             identity = self._new_identity(read)
@@ -95,7 +95,7 @@ class Recogniser:
         """Numbers the events of one name, so that the second in this input is the second in another."""
         earlier = self._namesakes.get(name, 0)
         self._namesakes[name] = earlier + 1
-        return digest_of([name, earlier]) if earlier else name
+        return hash((name, earlier)) if earlier else name
 
     def _has_id(self, fields: Any) -> bool:
         return isinstance(fields, dict) and lookup(fields, self._mapping.id or "id") not in (None, "")

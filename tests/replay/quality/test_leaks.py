@@ -59,6 +59,7 @@ def test_a_field_that_holds_the_label_is_refused_by_name(encoder, question, valu
         (coded("level", "INFO", "ERROR"), 12),
         (coded("is_new", 1, 0), 6),
         (coded("merchant", "Grocer", "Casino", "Baker", "Lottery", "Grocer", "Baker"), 40),
+        (lambda n: {"device": f"d{n % 12}"}, 48),
         (lambda n: {"order": n // 4 * 2 + n % 2}, 40),
         (coded("subject", "about my card, please", "I have forgotten my pin"), 40),
         (lambda n: {"reference": n}, 40),
