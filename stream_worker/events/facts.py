@@ -46,11 +46,9 @@ class _Plan(NamedTuple):
 
     name: str
     op: str
-    field: str | None
     column: str  # that holds its field
     within_ms: float | None
     needs_time: bool
-    read: Callable[[object], object]  # gives its field's value, or None
 
 
 def read_number(value: object) -> float | None:
@@ -83,22 +81,28 @@ class FactRule:
     def __init__(self, task: Task) -> None:
         self.paths = list(dict.fromkeys(task.fact_fields))
         self._is_sized = task.history is not None and task.history.size is not None
-        self._plans = []
-        for name, fact in (task.facts or {}).items():
-            read = read_number if fact.reads_number else read_name
-            self._plans.append(_Plan(name, fact.op, fact.field, column_of(fact), fact.within_ms, fact.needs_time, read))
+        facts = task.facts or {}
+        self._plans = [
+            _Plan(name, fact.op, column_of(fact), fact.within_ms, fact.needs_time) for name, fact in facts.items()
+        ]
+        self._readers = {
+            column_of(fact): (fact.field, read_number if fact.reads_number else read_name)
+            for fact in facts.values()
+            if fact.field is not None
+        }
 
     def facts(self, fields: Mapping[str, Any], time_ms: int | None, history: KeyHistory | None) -> Facts:
         """Returns the facts of an event, which is the newest of `history`. Only `value` needs no history."""
         view = None if history is None else _View(history, self._is_sized)
         facts = Facts({}, [], [], view is not None and view.is_late)
+        own: dict[str, Any] = {column: read(fields.get(field)) for column, (field, read) in self._readers.items()}
+        own[TIMES] = time_ms
         for plan in self._plans:
-            own: Any = None if plan.field is None else plan.read(fields.get(plan.field))
-            if (plan.needs_time and time_ms is None) or (plan.field is not None and own is None):
+            if (plan.needs_time and time_ms is None) or (plan.column != TIMES and own[plan.column] is None):
                 facts.values[plan.name] = None
                 facts.unreadable.append(plan.name)
             elif plan.op == "value":
-                facts.values[plan.name] = own
+                facts.values[plan.name] = own[plan.column]
             else:
                 assert view is not None
                 facts.values[plan.name] = value = view.value_of(plan)
@@ -115,15 +119,16 @@ class _View:
         self._history = history
         self._is_sized = is_sized
         self._times = history.numbers(TIMES)
-        self._now = float(self._times[-1])
+        self._now = self._times.item(-1)
         self._rows_within: dict[float, NDArray[np.bool_]] = {}
+        self._numbers: dict[tuple[str, float | None], list[float]] = {}
         self.has_read_older_names = False
-        self.is_late = len(self._times) > 1 and self._now < float(self._times[-2])
+        self.is_late = len(self._times) > 1 and self._now < self._times.item(-2)
 
     def value_of(self, plan: _Plan) -> bool | int | float | None:
         history = self._history
         if plan.op in _SUMMARIES:
-            return _SUMMARIES[plan.op](_present(self._within(history.numbers(plan.column), plan.within_ms).tolist()))
+            return _SUMMARIES[plan.op](self._numbers_within(plan.column, plan.within_ms))
         if plan.op == "count":
             return len(self._within(self._times, plan.within_ms))
         if plan.op == "distinct":
@@ -141,7 +146,7 @@ class _View:
             is_whole = history.older_names[plan.column].is_whole and plan.column not in history.unread_until
             self.has_read_older_names |= value is not False and not is_whole
             return value is not False and not is_whole
-        if self._lacks_unread_rows(plan) and value is not False:
+        if plan.column in history.unread_until and value is not False and self._lacks_unread_rows(plan):
             return True
         if plan.within_ms is not None:
             return history.forgotten_ms is not None and history.forgotten_ms >= self._now - plan.within_ms
@@ -151,13 +156,10 @@ class _View:
 
     def _lacks_unread_rows(self, plan: _Plan) -> bool:
         """Returns whether a fact covers events from before its field was read."""
-        unread_rows = self._history.unread_rows(plan.column)
-        if not unread_rows:
-            return False
         covered = self._within(np.arange(len(self._times)), plan.within_ms)
         if plan.op == "ratio_to_median" and not self._is_sized:
             covered = covered[-RECENT_EVENTS:]
-        return bool(covered[0] < unread_rows)
+        return bool(covered[0] < self._history.unread_rows(plan.column))
 
     def _within(self, cells: NDArray[Any], within_ms: float | None) -> NDArray[Any]:
         """Returns the cells of the newest event, and of those that are at most `within_ms` before it and not after."""
@@ -167,10 +169,15 @@ class _View:
             self._rows_within[within_ms] = (self._times >= self._now - within_ms) & (self._times <= self._now)
         return cells[self._rows_within[within_ms]]
 
+    def _numbers_within(self, column: str, within_ms: float | None) -> list[float]:
+        if (column, within_ms) not in self._numbers:
+            self._numbers[column, within_ms] = _present(self._within(self._history.numbers(column), within_ms).tolist())
+        return self._numbers[column, within_ms]
+
     def _since_last(self) -> float | None:
         earlier = self._times[:-1]
         before = earlier[earlier <= self._now]
-        return (self._now - float(before.max())) / 1000 if len(before) else None
+        return (self._now - before.item(before.argmax())) / 1000 if len(before) else None
 
     def _is_new(self, column: str) -> bool | None:
         names = self._history.cells(column)

@@ -98,7 +98,8 @@ class KeyHistory(NamedTuple):
     unread_until: Mapping[str, int]  # by column, `taken` after the last event of which no task read that field
 
     def cells(self, column: str) -> NDArray[np.int64]:
-        return self.rows.column(self.columns[column])
+        buffer, start, end = self.rows
+        return buffer[start:end, self.columns[column]]
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         return self.cells(column).view(np.float64)
@@ -106,7 +107,7 @@ class KeyHistory(NamedTuple):
     def find(self, column: str, cell: int) -> int | None:
         """Returns the first row that has this cell, if one does."""
         (found,) = (self.cells(column) == cell).nonzero()
-        return int(found[0]) if len(found) else None
+        return found.item(0) if len(found) else None
 
     def unread_rows(self, column: str) -> int:
         """Returns how many of the oldest rows may lack a column's field because the task didn't read it then."""

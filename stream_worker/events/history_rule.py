@@ -128,11 +128,10 @@ class HistoryRule:
             elif column.startswith(NAMES_OF):
                 cells[column] = name_cell(read_name(fields.get(column.removeprefix(NAMES_OF))))
         rows = earlier.rows.appended([cells[name] if name in cells else missing_cell(name) for name in earlier.columns])
-        taken = earlier.taken + 1
-        history = earlier._replace(basis=self._empty.basis, taken=taken, rows=rows)
-        if len(cells) < len(earlier.columns):
-            unread = dict.fromkeys(earlier.columns.keys() - cells.keys(), taken)
-            history = history._replace(unread_until={**earlier.unread_until, **unread})
+        _, taken, forgotten_ms, columns, _, older_names, unread_until = earlier
+        if len(cells) < len(columns):
+            unread_until = {**unread_until, **dict.fromkeys(columns.keys() - cells.keys(), taken + 1)}
+        history = KeyHistory(self._empty.basis, taken + 1, forgotten_ms, columns, rows, older_names, unread_until)
         count = self._unneeded_events(history)
         return _without_oldest(history, count) if count else history
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import split_labels
 from riparian.stream_worker.events.fields import lookup
@@ -19,17 +20,18 @@ class Identity(NamedTuple):
     own_id: str | None = None  # the id, unless it is made up or is that of a whole batch
 
 
-def identity_of(record: Record, event_id: str | None, content: Any, mapping: Input) -> Identity:
+def identity_of(record: Record, event: Event, content: Any, mapping: Input) -> Identity:
     """Returns the identity of an event that was decoded from this content."""
     is_named = is_own = False
     if isinstance(content, dict):
         is_named = _has_id(content, mapping)
         is_own = is_named and (record.item is None or _has_id(record.item.value, mapping))
-        _, content = split_labels(content, mapping)
+        if event.labels is not None:
+            _, content = split_labels(content, mapping)
     # The items of a batch may have equal contents, and all have the batch's id.
     item = record.source.item if is_named and not is_own else None
-    digest = digest_cell(_IN_ONE_ORDER.encode((event_id, item, content)))
-    return Identity(digest, is_named, event_id if is_own else None)
+    digest = digest_cell(_IN_ONE_ORDER.encode((event.id, item, content)))
+    return Identity(digest, is_named, event.id if is_own else None)
 
 
 def _has_id(fields: Any, mapping: Input) -> bool:

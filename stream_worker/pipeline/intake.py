@@ -151,7 +151,7 @@ class Intake:
         elif state.histories.has_counted(event.key, record.position):
             _pass_over(admission, record, state)
         else:
-            self._add_with_history(admission, record, fields, identity_of(record, event.id, content, mapping), state)
+            self._add_with_history(admission, record, fields, identity_of(record, event, content, mapping), state)
         self.losses.add(admission.losses)
 
     def _add_with_history(
