@@ -12,6 +12,7 @@ from riparian.schemas.table import Name, Table
 
 # This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
 MASK_VERSION = "log-2"
+MAIL_MASK_VERSION = "mail-1"
 
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
 
@@ -22,7 +23,7 @@ class Mask(Table, frozen=True, kw_only=True):
     `preset` and `patterns` say what is replaced. What matches a pattern of `except` stays as it is.
     """
 
-    preset: Literal["log"] | None = None
+    preset: Literal["log", "mail"] | None = None
     patterns: list[Name] | None = None
     exceptions: list[Name] | None = msgspec.field(default=None, name="except")
 
@@ -42,7 +43,7 @@ class Input(Table, frozen=True, kw_only=True):
     text file, and the named groups of `pattern` become a text's fields. `each` is a list whose items are the events.
     """
 
-    format: Literal["auto", "json", "text", "csv", "tsv"] = "auto"
+    format: Literal["auto", "json", "text", "csv", "tsv", "container"] = "auto"
     encoding: Name | None = None
     state: Name | Names | None = None
     id: Name | None = None
@@ -57,10 +58,12 @@ class Input(Table, frozen=True, kw_only=True):
     starts: Name | None = None
     pattern: Name | None = None
     time_format: Name | None = None
-    mask: Literal["log"] | Mask | None = None
+    mask: Literal["log", "mail"] | Mask | None = None
     skip_empty: bool = False
 
     def __post_init__(self) -> None:
+        if self.format == "container" and self.state is None and self.pattern is None:
+            msgspec.structs.force_setattr(self, "state", "log")
         if self.decoder_options is not None and self.decoder is None:
             raise ValueError("decoder_options need a decoder")
         try:
@@ -87,6 +90,8 @@ class Input(Table, frozen=True, kw_only=True):
             if pattern is None:
                 continue
             check_pattern(pattern, key)
+            if self.format == "container" and key == "pattern":
+                continue
             if self.format not in ("auto", "text") or self.each is not None:
                 raise ValueError(
                     f"{key} is for lines of text, so it can't go with each, or with a table or JSON format"

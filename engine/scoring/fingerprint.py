@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from riparian.engine.scoring.prompt import ModelFiles
 from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.facts import History
-from riparian.schemas.input import MASK_VERSION
+from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION
 from riparian.schemas.task import ModelSpec, Task
 
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
@@ -28,8 +28,8 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts[f"{prefix}tokenizer"] = prompt.tokenizer.digest
         parts[f"{prefix}prompt"] = _digest(prompt.wording())
         parts[f"{prefix}arithmetic"] = arithmetic  # which names the precision too
-    if task.input.mask is not None:
-        parts["mask"] = MASK_VERSION
+    if (mask := task.input.masking) is not None:
+        parts["mask"] = MAIL_MASK_VERSION if mask.preset == "mail" else MASK_VERSION
     if fitted is not None:
         parts["fitted"] = hashlib.sha256(fitted).hexdigest()
     return parts

@@ -84,6 +84,9 @@ class Cautions:
             advice = "Facts look back in time, so sort an export oldest first."
             self._warn("late", record, f"is earlier than the event before it under the same key. {advice}")
 
+    def warn_of_html(self, record: Record) -> None:
+        self._warn("html", record, 'is HTML, and the model reads its markup. For its text, set [input] mask = "mail".')
+
     def warn_of_unused_history(self, record: Record) -> None:
         kept = "The histories are kept as they are, and won't count such events if the facts come back."
         self._warn("history", record, f"has a key with a history, and the task now has no facts that need one. {kept}")

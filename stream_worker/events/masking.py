@@ -12,6 +12,7 @@ from typing import Any
 from riparian.schemas.input import Mask
 from riparian.schemas.patterns import compiled
 from riparian.stream_worker.events.log_codes import code_spans
+from riparian.stream_worker.events.mail import own_words
 
 MARK = b"#"  # one token in WordPiece and in byte-level BPE, with or without a space before it
 PATTERN_PIECE_BYTES = 2048  # the most that a user's pattern searches at once
@@ -26,7 +27,8 @@ class Masker:
     def __init__(self, mask: Mask, state_paths: str | list[str] | None = None) -> None:
         """`state_paths` is the task's `[input] state`. If that names one field, the state is that field's value."""
         self._state_field = state_paths if isinstance(state_paths, str) else ""
-        self._has_preset = mask.preset is not None
+        self._has_preset = mask.preset == "log"
+        self._is_mail = mask.preset == "mail"
         self._patterns = [compiled(pattern) for pattern in mask.patterns or ()]
         self._exceptions = [compiled(pattern) for pattern in mask.exceptions or ()]
 
@@ -35,6 +37,8 @@ class Masker:
 
         `field` names the field that holds the text. It tells a `status` of 500 from a `size` of 500.
         """
+        if self._is_mail and text.strip():
+            text = own_words(text)
         data = text.encode(errors="replace")
         if self._has_preset and (_ESCAPE in data or _BACKSLASH in data or _HASH in data or _CARET in data):
             data, colour_codes = _COLOUR_CODE.subn(b"", data)
@@ -44,7 +48,10 @@ class Masker:
                     return MARK.decode()
         shielded = _shield_codes(data, field) if self._has_preset else data
         has_codes = shielded is not data
-        data = self._apply_patterns(data, shielded) if self._patterns or self._exceptions else _log_preset(shielded)
+        if self._patterns or self._exceptions:
+            data = self._apply_patterns(data, shielded)
+        elif self._has_preset:
+            data = _log_preset(shielded)
         if has_codes:
             data = data.translate(_UNSHIELD)
         return data.decode(errors="replace")  # RE2's \C can match a part of a character

@@ -11,6 +11,7 @@ import msgspec
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.container import cri_fields
 from riparian.stream_worker.sources.media.signatures import IMAGE
 from riparian.stream_worker.sources.plugins import decoded, decoder_of
 
@@ -36,6 +37,8 @@ class Payload:
         text = self._text(mapping)
         if isinstance(text, bytes) or mapping.reads_text:
             return text
+        if mapping.format == "container" and not text.startswith("{"):
+            return cri_fields(text)
         expects_json = mapping.format != "auto" or mapping.state is not None or mapping.each is not None
         if not expects_json and not text.startswith(("{", '"')):
             return text

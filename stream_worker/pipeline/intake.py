@@ -26,6 +26,7 @@ from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHist
 from riparian.stream_worker.events.history_rule import HistoryRule
 from riparian.stream_worker.events.identity import Identity, identity_of
 from riparian.stream_worker.events.losses import Loss, Losses
+from riparian.stream_worker.events.mail import has_html_document
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
@@ -40,6 +41,8 @@ log = logging.getLogger(__name__)
 # These limits keep the segments that are remembered, with an encoder's vectors, to some tens of megabytes.
 _REMEMBERED_STATES = 8192
 _LONGEST_REMEMBERED_STATE = 1024
+
+_LONG_HTML = 'the event is a long page of HTML, whose beginning may be all markup. Set [input] mask = "mail".'
 
 
 class Skipped(NamedTuple):
@@ -205,7 +208,12 @@ class Intake:
     def _add_to_window(self, admission: Admission, record: Record, facts: Facts | None, windows: Windows) -> None:
         event = admission.event
         content = Content(self.masked(event.state), event.image, None if facts is None else facts.values)
+        is_html = has_html_document(content.state)
+        if is_html:
+            self._cautions.warn_of_html(record)
         segment, truncated = self._tokenise(content)
+        if is_html and truncated:
+            raise EventError("overflow", _LONG_HTML)
 
         if self._rule is None:
             window = WindowSnapshot((segment,), departed=windows.drop(event.key))

@@ -5,6 +5,7 @@ frame before each JSON value: a NUL, and the schema's id in four bytes. An id ma
 text, so both are removed before the file is decoded or cut into lines.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -14,6 +15,23 @@ _MOST_HELD_BYTES = 1 << 20  # a longer line is judged by its start
 _JSON_STARTS = (b"{", b"[", b'"')
 _LINE_WITH_NULS = re.compile(rb'(?<=\n)\0+(?:.{1,4}(?=[{\["]))?[^\n]*', re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f\ufffd]")
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_NUL_RUN = re.compile(rb"\0\0+.{0,3}", re.DOTALL)  # padding, or a frame
+_ASCII_WITH_NULS = re.compile(rb"(?:[ -~\t\r\n\x1b]{2,}+\0?)++.?", re.DOTALL)  # too few NULs for UTF-16
+
+
+def nuls_are_text(start: bytes, given: str | None) -> bool:
+    """Returns whether a file's NULs are parts of characters, as in UTF-16. `given` is the task's encoding."""
+    if given is not None:
+        return codecs.lookup(given).name.startswith(("utf-16", "utf-32"))
+    if start.startswith(_WIDE_MARKS):
+        return True
+    head = _NUL_RUN.sub(b"", start[:4096])
+    if _ASCII_WITH_NULS.fullmatch(head):
+        return False
+    # In UTF-16 the NULs are many, and nearly all at even places or all at odd ones.
+    fewer, more = sorted((head[0::2].count(0), head[1::2].count(0)))
+    return more > max(1, len(head) // 16, 8 * fewer)
 
 
 def without_padding(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -12,11 +12,12 @@ from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.files.binary import refuse_binary
-from riparian.stream_worker.sources.files.encoding import choose_encoding, is_wide
+from riparian.stream_worker.sources.files.container_lines import BYTES_AS_TEXT, container_records
+from riparian.stream_worker.sources.files.encoding import choose_encoding
 from riparian.stream_worker.sources.files.header import Header, find_header, has_state, named_header
 from riparian.stream_worker.sources.files.json_items import json_records
 from riparian.stream_worker.sources.files.multiline import multiline_records
-from riparian.stream_worker.sources.files.padding import without_padding
+from riparian.stream_worker.sources.files.padding import nuls_are_text, without_padding
 from riparian.stream_worker.sources.files.pauses import with_pauses
 from riparian.stream_worker.sources.files.streams import Bytes
 from riparian.stream_worker.sources.files.tables import table_records
@@ -53,13 +54,16 @@ class TextReader:
         self._starts = mapping.starts
         self._may_wait = stream.may_wait
         suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-        is_lines = mapping.starts is not None or mapping.pattern is not None
+        self._is_container = mapping.format == "container"
+        is_lines = mapping.starts is not None or mapping.pattern is not None or self._is_container
         is_table = not is_lines and _is_declared_table(suffix, mapping)
         if mapping.encoding is None:
             refuse_binary(stream.start, name)
-        if not is_wide(stream.start, mapping.encoding):
+        is_wide = nuls_are_text(stream.start, mapping.encoding)
+        if not is_wide:
             stream = stream.filtered(without_padding)
-        self.text = Text(stream, choose_encoding(stream.start, mapping.encoding, name), is_table)
+        given = BYTES_AS_TEXT if self._is_container else mapping.encoding
+        self.text = Text(stream, choose_encoding(stream.first_lines(is_wide), is_wide, given, name), is_table)
         self.header: Header | None = None
         self._is_json = self._warns_of_remarks = False
         if is_lines:
@@ -86,6 +90,8 @@ class TextReader:
         if self._starts is not None:
             return multiline_records(self.text, with_pauses(batches) if self._may_wait else batches, self._starts)
         lines: Iterator[Line] = chain.from_iterable(batches)
+        if self._is_container:
+            return container_records(lines)
         if self._warns_of_remarks:
             lines = _warning_of_remarks(lines, self._name)
         return _line_records(self.text, lines)

@@ -30,6 +30,7 @@ class Bytes(io.RawIOBase):
         self.is_unzipped = is_unzipped
         self._chunks = filter(None, chunks)
         self.damage: DamagedStream | None = None
+        self._has_ended = False
         self.start = self._read_start()
         self._rest = memoryview(self.start)
 
@@ -41,9 +42,19 @@ class Bytes(io.RawIOBase):
                 break
             chunk = self._next_chunk()
             if not chunk:
+                self._has_ended = True
                 break
             start += chunk
         return start
+
+    def first_lines(self, is_wide: bool) -> list[bytes]:
+        """Returns the lines of `start`, less one that may end within a character. Of UTF-16, it is only the first."""
+        if is_wide:
+            end = self.start.find(b"\n")
+            unit = 4 if b"\0\0\0" in self.start[:8] else 2
+            return [self.start if end < 0 else self.start[: end // unit * unit + unit]]
+        lines = self.start.splitlines(keepends=True)
+        return [line for line in lines if self._has_ended or line.endswith((b"\n", b"\r"))]
 
     def _next_chunk(self) -> bytes:
         try:

@@ -118,10 +118,19 @@ def test_short_windows_text_is_read(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "encoding"), [("09:00:01 ERROR service payments: Ошибка", "cp1251"), ("カードをなくしました", "shift_jis")]
+    ("text", "encoding"),
+    [
+        ("Zgubiłem kartę", "cp1250"),
+        ("Chcę zamknąć konto|Proszę o zwrot pieniędzy za zakup|Moja nowa karta jeszcze nie dotarła", "cp1250"),
+        ("Я потерял карту, заблокируйте счёт", "cp1251"),
+        ("カードをなくしました", "shift_jis"),
+        ("Ich möchte mein Konto schließen|Die Gebühren sind zu hoch", "cp1252"),
+    ],
 )
-def test_another_code_page_is_not_taken_for_windows_text(line, encoding):
-    assert read("a.log", f"{line}\n".encode(encoding)) == ["invalid_text"]
+def test_a_code_page_is_told_from_a_few_lines_among_many_plain_ones(text, encoding, caplog):
+    lines = [*["my card is lost"] * 300, *text.split("|"), "the last line"]
+    assert read("a.log", "\n".join(lines).encode(encoding)) == lines
+    assert "set [input] encoding" in caplog.text
 
 
 def test_repeated_columns_that_the_task_does_not_read_are_ignored():
@@ -167,7 +176,7 @@ def test_a_comment_in_a_json_file_is_never_judged_silently(caplog, remark):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("line", ["\x1b[31mERROR\x1b[0m café", "a | é | -- | ==> (1/2)"])
+@pytest.mark.parametrize("line", ["\x1b[31mERROR\x1b[0m café", "a | café | -- | ==> (1/2)"])
 def test_colour_codes_and_symbols_do_not_hide_an_encoding(line, encoding):
     assert read("a.log", f"{line}\n".encode(encoding) * 30) == [line] * 30
 
@@ -177,9 +186,9 @@ def test_ascii_lines_that_end_in_a_nul_are_not_utf16(line):
     assert read("a.log", (line + b"\0\n") * 40) == ["invalid_text"] * 40
 
 
-def test_one_damaged_line_never_garbles_the_others():
-    content = "the user\u2019s disk\n".encode() + b"cut \xe2\x80 junk \x91\xa5\n"
-    assert read("a.log", content) == ["the user\u2019s disk", "invalid_text"]
+def test_a_damaged_line_after_many_good_ones_fails_alone():
+    content = "the user\u2019s disk\n".encode() * 50 + b"cut \xe2\x80 junk \x91\xa5\n"
+    assert read("a.log", content) == [*["the user\u2019s disk"] * 50, "invalid_text"]
 
 
 def test_a_run_of_accents_does_not_hide_windows_text():

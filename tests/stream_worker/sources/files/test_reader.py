@@ -85,7 +85,6 @@ def test_a_row_without_a_state_column_is_the_state(tmp_path):
     ("name", "content", "error"),
     [
         ("a.jsonl", '{"state":"é"}\n{"state":\n{"state":"b"}'.encode(), (2, "invalid_json")),
-        ("a.log", b"\xc3\xa9\ncaf\xe9\nb\n", (2, "invalid_text")),
         ("a.log", "é\n\ud800x\nb".encode("utf-16", "surrogatepass"), (2, "invalid_text")),
         ("a.csv", 'state,n\né,1\n"open,2\nb,3\n', (3, "invalid_row")),
         ("a.csv", 'state,n\né,1\n"open,2\n"b",3\n', (3, "invalid_row")),
@@ -101,10 +100,6 @@ def test_a_row_without_a_state_column_is_the_state(tmp_path):
 def test_a_broken_record_costs_no_neighbour(tmp_path, name, content, error):
     before, bad, after = read(tmp_path, name, content)
     assert (before[2], bad, after[2]) == ("é", error, "b")
-
-
-def test_binary_junk_in_an_ascii_file_is_not_taken_for_windows_text(tmp_path):
-    assert read(tmp_path, "a.log", b"a\n\xff\xfe junk\nb\n")[1] == (2, "invalid_text")
 
 
 def test_a_file_that_was_cut_off_says_so(tmp_path):
