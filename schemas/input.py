@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -9,10 +10,15 @@ from msgspec import Meta
 
 from riparian.schemas.patterns import check_pattern, compiled
 from riparian.schemas.table import Name, Table
+from riparian.schemas.zones import zone_of
 
 # This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
 MASK_VERSION = "log-2"
+# This names the rules for the gaps between times without a year, in the same way.
+YEARS_VERSION = "gaps-2"
 MAIL_MASK_VERSION = "mail-1"
+
+_NUMBER_FORMATS = ("spreadsheet", "seconds")
 
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
 
@@ -39,6 +45,7 @@ class Input(Table, frozen=True, kw_only=True):
     """How to read your records as events.
 
     `state`, `id`, `key`, `time`, `image` and `labels` say where each part of an event is, as a dotted path or a column.
+    A path may name fallbacks, as in "message | log".
     `decoder` names a plugin that reads each record's bytes first. `starts` matches the first line of each event in a
     text file, and the named groups of `pattern` become a text's fields. `each` is a list whose items are the events.
     """
@@ -58,6 +65,8 @@ class Input(Table, frozen=True, kw_only=True):
     starts: Name | None = None
     pattern: Name | None = None
     time_format: Name | None = None
+    timezone: Name | None = None
+    decimal: Literal[".", ","] | None = None
     mask: Literal["log", "mail"] | Mask | None = None
     skip_empty: bool = False
 
@@ -72,17 +81,18 @@ class Input(Table, frozen=True, kw_only=True):
         except (LookupError, ValueError):
             raise ValueError(f'unknown encoding "{self.encoding}"') from None
         for path in self.optional or ():
-            if path not in self.state_paths:
+            if path not in self.state_paths and path not in with_fallbacks(*self.state_paths):
                 raise ValueError(f'optional: "{path}" is not among the paths of state')
         self._check_each()
         self._check_text_keys()
         self._check_time_format()
+        self._check_timezone()
 
     def _check_each(self) -> None:
         """Refuses a path that reads other items, which a dead letter or a recording of one item would lack."""
         lists = [part.strip(".") for part in (self.each or "").split("*")]
-        for path in (*self.state_paths, *self.key_paths, self.id, self.time, self.image, *self.labels.values()):
-            if path is not None and any(re.match(rf"{re.escape(name)}\.\d+(\.|$)", path) for name in lists if name):
+        for path in self.named_paths:
+            if any(re.match(rf"{re.escape(name)}\.\d+(\.|$)", path) for name in lists if name):
                 raise ValueError(f'"{path}" names one item of a list that each splits. Paths begin at the item')
 
     def _check_text_keys(self) -> None:
@@ -103,34 +113,49 @@ class Input(Table, frozen=True, kw_only=True):
         groups = [name.decode() for name in compiled(self.pattern).groupindex]
         if not groups:
             raise ValueError("pattern needs named groups, such as (?P<message>.*), which become the event's fields")
-        for path in (*self.state_paths, *self.key_paths, self.id, self.time, *self.labels.values()):
-            if path is not None and path not in groups:
+        for path in self.named_paths:
+            if path != self.image and path.partition(".")[0] not in groups:
                 raise ValueError(f'pattern has no group "{path}". Its groups are {", ".join(groups)}')
 
     def _check_time_format(self) -> None:
-        if self.time_format is None:
+        if self.time_format is None or self.time_format in _NUMBER_FORMATS:
             return
-        if "%Z" in self.time_format:
-            raise ValueError(
-                "time_format can't have %Z, whose names depend on the machine. Use %z, or the name as text"
-            )
+        if "%Z" in self.time_format and self.timezone is None:
+            raise ValueError("time_format can't have %Z without timezone, since a name such as CST has many meanings")
         try:
-            self.read_time(datetime(2024, 3, 4, tzinfo=UTC).strftime(self.time_format))
+            self.read_time(datetime(2024, 3, 4, tzinfo=UTC).strftime(self.time_format), "UTC")
         except Exception as error:  # strptime lets the errors of its regular expression through too
             raise ValueError(f"time_format can't be used: {error}") from None
         if "%" not in self.time_format:
-            raise ValueError('time_format needs directives, as in "%d/%m/%Y %H:%M"')
+            raise ValueError('time_format needs directives, as in "%d/%m/%Y %H:%M", or is "spreadsheet" or "seconds"')
 
-    def read_time(self, text: str) -> datetime:
-        """Reads a time by `time_format`. One without a year, as in syslog, is in the leap year 2000."""
+    def _check_timezone(self) -> None:
+        if self.timezone is None:
+            return
+        zone_of(self.timezone)
+        if not self.times_have_years:
+            raise ValueError("timezone needs a time_format with a year, on which the days of summer time depend")
+
+    def read_time(self, text: str, zone_name: str | None = None) -> datetime:
+        """Reads a time by `time_format`, whose %Z stands for `zone_name`. Without a year, it is in 2000."""
         assert self.time_format is not None
+        directives = self.time_format.replace("%Z", zone_name or "")
         if self.times_have_years:
-            return datetime.strptime(text, self.time_format)
-        return datetime.strptime(f"2000 {text}", f"%Y {self.time_format}")
+            return datetime.strptime(text, directives)
+        return datetime.strptime(f"2000 {text}", f"%Y {directives}")
 
     @property
     def times_have_years(self) -> bool:
-        return self.time_format is None or re.search("%[YyGcx]", self.time_format) is not None
+        return self._has_directive("YyGcx")
+
+    @property
+    def times_have_dates(self) -> bool:
+        return self._has_directive("YyGcxdjmbBaAwuUWV")
+
+    def _has_directive(self, letters: str) -> bool:
+        if self.time_format is None or self.time_format in _NUMBER_FORMATS:
+            return True
+        return re.search(f"%[{letters}]", self.time_format) is not None
 
     @property
     def reads_text(self) -> bool:
@@ -146,9 +171,32 @@ class Input(Table, frozen=True, kw_only=True):
         return _as_list(self.key)
 
     @property
+    def named_paths(self) -> tuple[str, ...]:
+        """Returns every path that says where a part of an event is, with each fallback by itself."""
+        return with_fallbacks(*self.state_paths, *self.key_paths, self.id, self.time, self.image, *self.labels.values())
+
+    @property
+    def reads_envelope(self) -> bool:
+        """Returns whether its paths begin at Kafka Connect's envelope, and not at the payload inside."""
+        paths = (*self.named_paths, self.each or "")
+        return any(path.partition(".")[0] in ("payload", "schema") for path in paths)
+
+    @property
     def masking(self) -> Mask | None:
         """Returns the mask as a table, however the task wrote it."""
         return Mask(preset=self.mask) if isinstance(self.mask, str) else self.mask
+
+
+@lru_cache(maxsize=1024)
+def fallbacks(path: str) -> tuple[str, ...]:
+    """Returns the paths of "message | log", in order. Most paths have no bar, and give only themselves."""
+    if "|" not in path:
+        return (path,)
+    return tuple(part.strip() for part in path.split("|"))
+
+
+def with_fallbacks(*paths: str | None) -> tuple[str, ...]:
+    return tuple(one for path in paths if path is not None for one in fallbacks(path))
 
 
 def _as_list(paths: str | list[str] | None) -> list[str]:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from riparian.engine.scoring.prompt import ModelFiles
 from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.facts import History
-from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION
+from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION, YEARS_VERSION
 from riparian.schemas.task import ModelSpec, Task
+from riparian.schemas.zones import zone_rules
 
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
 
@@ -30,6 +31,10 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts[f"{prefix}arithmetic"] = arithmetic  # which names the precision too
     if (mask := task.input.masking) is not None:
         parts["mask"] = MAIL_MASK_VERSION if mask.preset == "mail" else MASK_VERSION
+    if task.looks_back and not task.input.times_have_years:
+        parts["years"] = YEARS_VERSION
+    if task.input.timezone is not None:
+        parts["timezone"] = hashlib.sha256(zone_rules(task.input.timezone)).hexdigest()
     if fitted is not None:
         parts["fitted"] = hashlib.sha256(fitted).hexdigest()
     return parts
@@ -40,6 +45,7 @@ def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
     first_parts = parts | {"task": _task_digest(with_defaults_of(1, task))}
     if "mask" in parts:
         first_parts["mask"] = "log-1"
+    first_parts.pop("years", None)
     return fingerprint(first_parts)
 
 

@@ -64,5 +64,5 @@ def labelled_input(task: Task) -> Input:
         if not task.looks_back:
             mapping = replace(mapping, id=None, key=None, time=None)
     if mapping.format == "text":
-        return Input(labels=mapping.labels, time_format=mapping.time_format)
+        return Input(labels=mapping.labels, time_format=mapping.time_format, timezone=mapping.timezone)
     return replace(mapping, starts=None)

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from riparian.schemas.limits import MAX_JSON_DEPTH
-from riparian.stream_worker.events.facts import read_number
 from riparian.stream_worker.events.fields import scalar_text
+from riparian.stream_worker.events.numbers import plain_number
 
 
 def flattened(value: Any, path: str = "") -> dict[str, str]:
@@ -19,7 +19,7 @@ def flattened(value: Any, path: str = "") -> dict[str, str]:
 def plain_text(value: object) -> str:
     """Returns the one text that 12, 12.0, "12" and "12.00" share, as do true and "TRUE"."""
     text = scalar_text(value).strip()
-    if "." in text and (number := read_number(text)) is not None:
+    if "." in text and (number := plain_number(text)) is not None:
         return scalar_text(number)
     return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 
-from riparian.replay.quality.label_file import LabelFile, named_ids
+from riparian.replay.quality.label_file import LabelFile, joining_id, named_ids
 from riparian.replay.quality.recognition import Identified
 from riparian.schemas.errors import RiparianError
 
@@ -86,4 +86,4 @@ class Join:
 
 
 def _id_of(identified: Identified) -> str:
-    return (identified.event.id or "").strip()
+    return joining_id(identified.event.id)

@@ -11,7 +11,8 @@ from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.decoding import content_of
-from riparian.stream_worker.events.fields import column_name, lookup, scalar_text, steps_to, without
+from riparian.stream_worker.events.fields import column_name, lookup, steps_to, without
+from riparian.stream_worker.events.names import name_of, without_float_ending
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.inputs import read_records
 
@@ -32,6 +33,11 @@ class _Row(NamedTuple):
     written: dict[str, Any]  # by column
     place: str
     is_decision: bool = False
+
+
+def joining_id(event_id: str | None) -> str:
+    """Returns the form in which a label's id and an event's are compared."""
+    return without_float_ending((event_id or "").strip())
 
 
 def named_ids(ids: Collection[str]) -> str:
@@ -110,7 +116,7 @@ def _answers_as_labels(decision: Decision, task: Task, place: str) -> _Row:
     for question, answer in (decision.answers or {}).items():
         if column_name(question) in asked and answer.action != "abstain":
             written[question], _ = likeliest(answer)
-    return _Row(decision.id, written, place, is_decision=True)
+    return _Row(joining_id(decision.id), written, place, is_decision=True)
 
 
 def _table_row(fields: dict[str, Any], task: Task, path: str, place: str) -> _Row | None:
@@ -131,9 +137,10 @@ def _table_row(fields: dict[str, Any], task: Task, path: str, place: str) -> _Ro
                 written[question] = lookup(fields, label_path)
                 break
 
-    id_text = "" if event_id is None else scalar_text(event_id).strip()
-    if isinstance(event_id, dict | list | bool):
-        raise RiparianError(f"{path}: {place}: the id must be text or a number")
+    try:
+        id_text = joining_id(name_of(event_id, "id"))
+    except EventError as error:
+        raise RiparianError(f"{path}: {place}: {error.message}") from None
     if id_text:
         return _Row(id_text, written, place)
     if any(label not in (None, "") for label in written.values()):

@@ -15,8 +15,8 @@ from riparian.replay.quality.examples import Example
 from riparian.replay.quality.labels import option_index
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Noul, Question, Task
-from riparian.stream_worker.events.facts import read_number
 from riparian.stream_worker.events.fields import column_name
+from riparian.stream_worker.events.numbers import plain_number
 
 _LONGEST_VALUE = 200  # in characters
 _FEWEST_FOR_NAMES = 6  # events whose field has the name of their option
@@ -134,7 +134,7 @@ def _spells_label(pairs: _Pairs, question: Question, is_named_like_question: boo
             return False
     if is_named_like_question:
         return True
-    if isinstance(question, Noul) or all(read_number(value) is not None for value, _ in pairs):
+    if isinstance(question, Noul) or all(plain_number(value) is not None for value, _ in pairs):
         return _chance(options) < _CHANCE  # Flags and small numbers are common, and can agree by luck.
     return len(options) > 1 and options.total() >= _FEWEST_FOR_NAMES
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,8 +12,8 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.carrying import named_fields
-from riparian.stream_worker.events.decoding import content_of, split_labels
-from riparian.stream_worker.events.fields import column_name, lookup
+from riparian.stream_worker.events.decoding import content_of, has_id, split_labels
+from riparian.stream_worker.events.fields import column_name
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import read_ms
@@ -67,7 +67,7 @@ class Recogniser:
         has_own_id = record.source.offset is not None  # An offset stands for one message too.
         state_path = mapping.state if isinstance(mapping.state, str) else ""
         if isinstance(content, dict):
-            has_own_id = has_own_id or self._has_id(content)
+            has_own_id = has_own_id or has_id(content, mapping)
             if mapping.state is None and "state" in content:
                 state_path = "state"
             _, content = split_labels(content, mapping)
@@ -82,7 +82,7 @@ class Recogniser:
         identity: Hashable = object()
         if has_own_id:
             # The items of a batch may have equal contents, and all have the batch's id.
-            item = None if record.item is None or self._has_id(record.item.value) else record.source.item
+            item = None if record.item is None or has_id(record.item.value, mapping) else record.source.item
             as_sent = hash((event.id, event.key, item, digests.whole))
             if as_sent not in self._identities:
                 self._identities[as_sent] = self._new_identity(hash((event.id, key_and_time, read)))
@@ -96,9 +96,6 @@ class Recogniser:
         earlier = self._namesakes.get(name, 0)
         self._namesakes[name] = earlier + 1
         return hash((name, earlier)) if earlier else name
-
-    def _has_id(self, fields: Any) -> bool:
-        return isinstance(fields, dict) and lookup(fields, self._mapping.id or "id") not in (None, "")
 
     def _time_of(self, event: Event, time_ms: int | None) -> int | str | None:
         if event.time is None:

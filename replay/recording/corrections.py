@@ -6,6 +6,7 @@ import msgspec
 
 from riparian.schemas.decision import Decision
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.connect import ENVELOPE_START
 from riparian.stream_worker.events.payload import REGISTRY_FRAME
 
 EXPIRE = "`expire` now also begins a window at an event that is much earlier than its key's others"
@@ -13,6 +14,7 @@ DOWNLOAD = "a settings file that a half-finished download had left out is now fe
 _JSON_STRING = "a record that is a JSON string is now read as that text, or as the event inside it"
 _LAX_JSON = "NaN is now read as null, and half a surrogate pair as U+FFFD"
 _FRAMED_JSON = "the JSON after a schema registry's five bytes is now read"
+_ENVELOPE = "the payload of Kafka Connect's envelope is now read as the record"
 _AVRO_FLOAT = "an Avro float now reaches the model in its shortest form, such as 19.99"
 _AVRO_ERRORS = "an odd Avro timestamp or uuid no longer fails its record, and only JSON now passes through undecoded"
 
@@ -30,6 +32,8 @@ def correction_of(value: bytes, mapping: Input, recorded: Decision, is_refused: 
     if recorded_error == "invalid_json" and not is_refused:
         return _LAX_JSON
     text = value.removeprefix(codecs.BOM_UTF8).strip()
+    if text.startswith(ENVELOPE_START.encode()) and not mapping.reads_envelope:
+        return _ENVELOPE
     if mapping.format != "text" and text.startswith(b'"') and text.endswith(b'"'):
         return _JSON_STRING
     return None

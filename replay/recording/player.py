@@ -243,7 +243,7 @@ def _move_triggers(played: Played) -> None:
         job.triggers = played.triggers
         job.move_triggers()
     elif played.recorded and _answers_every_trigger(played.recorded[0], job.loaded_task.task):
-        played.triggers.advance(job.loaded_task.task, played.recorded[0], job.time_ms)
+        played.triggers.advance(job.loaded_task.task, played.recorded[0], job.time_ms, job.gap)
 
 
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:

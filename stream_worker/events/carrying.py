@@ -17,7 +17,7 @@ from riparian.stream_worker.events.record import Record
 def named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequence[str]) -> dict[str, Any]:
     """Returns those of the fields that the record has, unmasked.
 
-    A path is read from the event, then from its field "state", and then from the objects around an item.
+    A path is read from the event, then from its field "state", and then from the objects around it.
     """
     try:
         content = None if record.failure is not None else content_of(record, mapping, payload)
@@ -25,7 +25,8 @@ def named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequen
         return {}
     if not isinstance(content, dict):
         return {}
-    holders = (content, content.get("state"), *(() if record.item is None else record.item.enclosing))
+    around = payload.envelope_parts() if record.item is None else record.item.enclosing
+    holders = (content, content.get("state"), *around)
     fields = {}
     for path in paths:
         for holder in holders:

@@ -1,6 +1,6 @@
 """Warnings about records that can be judged, though probably not as their user means. Each is given once.
 
-They name fields and places, and never show a value.
+They name fields and places, and show no value but a number that has two readings.
 """
 
 import logging
@@ -13,23 +13,29 @@ from riparian.stream_worker.events.decoding import label_fields
 from riparian.stream_worker.events.facts import Facts
 from riparian.stream_worker.events.fields import column_name, listed, lookup
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.times import PLAUSIBLE_MS
+from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE, PLAUSIBLE_MS
 
 log = logging.getLogger(__name__)
 
 _WRAPPER_LEVELS = 2  # as in a search engine's hits.hits
 
 
+def durations_of(task: Task) -> list[str]:
+    """Names what goes by the events' times in a task."""
+    durations = ["`expire`"] if task.window and task.window.expire else []
+    for name, trigger in (task.triggers or {}).items():
+        if isinstance(trigger.clear_after, str):
+            durations.append(f"`clear_after` of the trigger {name}")
+    if any(fact.needs_time for fact in (task.facts or {}).values()):
+        durations.append("[facts]")
+    return durations
+
+
 class Cautions:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._questions = {column_name(name) for name in task.questions}
-        self._durations = ["`expire`"] if task.window and task.window.expire else []
-        for name, trigger in (task.triggers or {}).items():
-            if isinstance(trigger.clear_after, str):
-                self._durations.append(f"`clear_after` of the trigger {name}")
-        if any(fact.needs_time for fact in (task.facts or {}).values()):
-            self._durations.append("[facts]")
+        self._durations = durations_of(task)
         self._carried = [] if task.output is None else task.output.carry or []
         self._given: set[str] = set()
 
@@ -52,7 +58,7 @@ class Cautions:
         duration = " and ".join(self._durations)
         field = f'"{mapping.time or "time"}"'
         if time_ms is None and event.time is not None:
-            advice = "Write times in ISO 8601, or set [input] time_format."
+            advice = "Write times in ISO 8601, or set [input] time_format, and timezone if they name a zone."
             self._warn("time", record, f"has a {field} that can't be read, so {duration} can't count it. {advice}")
         elif time_ms is None:
             advice = "Name the field under [input] time."
@@ -61,14 +67,16 @@ class Cautions:
             )
         elif event.time is None and mapping.time:
             self._warn("time", record, f"has no {field}, so {duration} goes by the time of its message or frame")
-        elif event.time is not None and time_ms not in PLAUSIBLE_MS:
+        elif mapping.time_format is None and event.time is not None and time_ms not in PLAUSIBLE_MS:
             self._warn(
                 "implausible time",
                 record,
-                f"has a {field} before 1990 or after 2099. A number is read as seconds or "
-                f"milliseconds since 1970, so {duration} misreads a spreadsheet's day numbers, or 20260105090000. "
-                "Write times in ISO 8601, or set [input] time_format.",
+                f"has a {field} before 1990 or after 2099. A number is read as seconds, so {duration} misreads a "
+                f"spreadsheet's day numbers. {DAY_NUMBERS_ADVICE}",
             )
+
+    def warn_of_number(self, record: Record, warning: str) -> None:
+        self._warn("two readings", record, warning)
 
     def check_facts(self, record: Record, facts: Facts) -> None:
         """Warns of each fact whose field can't be read, and of events that aren't in the order of their times."""
@@ -79,7 +87,10 @@ class Cautions:
             )
             if fact.needs_time:
                 needs.append("a time")
-            self._warn(f"fact {name}", record, f"gets null for the fact {name}, which needs {' and '.join(needs)}")
+            message = f"gets null for the fact {name}, which needs {' and '.join(needs)}"
+            if fact.field is not None and fact.reads_number:
+                message += ". Check the field's name, and write a number without a unit, as in 1200.5 or $1,200.50"
+            self._warn(f"fact {name}", record, message)
         if facts.is_late:
             advice = "Facts look back in time, so sort an export oldest first."
             self._warn("late", record, f"is earlier than the event before it under the same key. {advice}")

@@ -8,10 +8,14 @@ from typing import Any
 from riparian.engine.scoring.prompt import TEXT_ONLY
 from riparian.schemas.errors import ErrorCode, EventError
 from riparian.schemas.event import Event
-from riparian.schemas.limits import MAX_NAME_BYTES
+from riparian.schemas.input import fallbacks, with_fallbacks
 from riparian.schemas.patterns import compiled
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.fields import lookup, scalar_text, steps_to, value_at, without
+from riparian.stream_worker.events.connect import is_envelope
+from riparian.stream_worker.events.encoded_values import plain_state, with_journal_texts
+from riparian.stream_worker.events.fields import is_empty, lookup, shown_name, steps_to, value_at, without
+from riparian.stream_worker.events.json_text import as_object
+from riparian.stream_worker.events.names import can_be_name, joined_key, name_of, opened_key
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Item, Record
 from riparian.stream_worker.sources.media.signatures import IMAGE, IMAGE_AS_TEXT
@@ -29,7 +33,7 @@ def decode(
     """
     event = Event(id=record.id)
     try:
-        event.key = _name(record.key, "key")
+        event.key = _message_key(record.key, mapping)
         if record.failure is not None:
             raise EventError(record.failure.code, record.failure.message)
         content = content_of(record, mapping, payload)
@@ -63,19 +67,24 @@ def content_of(record: Record, mapping: Input, payload: Payload | None) -> Any:
     content = (payload or Payload(record.value)).content(mapping)
     if mapping.pattern is not None and isinstance(content, str):
         return _pattern_fields(content, mapping.pattern)
-    return content
+    return with_journal_texts(content) if isinstance(content, dict) else content
+
+
+def _message_key(key: str | None, mapping: Input) -> str | None:
+    opened = opened_key(key)
+    return name_of(key if opened != key and mapping.reads_envelope else opened, "key")
 
 
 def _item_fields(item: Item, mapping: Input) -> dict[str, Any]:
     """Returns an item's own fields, with those that the task names and that only the objects around it have."""
-    value = item.value
+    value = item.value if mapping.state_paths in ([], ["state"]) else as_object(item.value)
     if not isinstance(value, dict) and mapping.state_paths not in ([], ["state"]):
         raise EventError("missing_field", f'the item is no JSON object, so it has no "{mapping.state_paths[0]}"')
-    fields = dict(value) if isinstance(value, dict) else {"state": value}
+    fields = dict(with_journal_texts(value)) if isinstance(value, dict) else {"state": value}
     # An "id" around the items is the batch's, so it counts only if the task names it.
     paths = [*mapping.state_paths, *(mapping.key_paths or ["key"]), mapping.time or "time", mapping.id, mapping.image]
-    for path in (*paths, *mapping.labels.values()):
-        if path is not None and steps_to(fields, path) is None:
+    for path in with_fallbacks(*paths, *mapping.labels.values()):
+        if steps_to(fields, path) is None:
             for outer in item.enclosing:
                 if (steps := steps_to(outer, path)) is not None:
                     fields[path] = value_at(outer, steps)
@@ -97,23 +106,18 @@ def is_skipped(code: ErrorCode, mapping: Input) -> bool:
     return code == "empty" and mapping.skip_empty
 
 
-def is_empty(state: object) -> bool:
-    return state is None or (isinstance(state, (str, list, dict)) and not state)
-
-
 def _fill(event: Event, content: dict[str, Any], mapping: Input, sees_images: bool) -> None:
-    event.id = _name(_part(content, mapping.id, "id"), "id") or event.id
+    event.id = _id(content, mapping) or event.id
     event.key = _key(content, mapping) or event.key
-    time = _part(content, mapping.time, "time")
-    event.time = None if time == "" else time
+    event.time = _time(content, mapping)
     labels, content = split_labels(content, mapping)
     event.labels = labels or None
     event.image = _image(content, mapping, sees_images)
 
     if isinstance(mapping.state, str):
-        event.state = _required(content, mapping.state)
+        event.state = None if _is_left_out(content, mapping.state, mapping) else _required(content, mapping.state)
     elif mapping.state is not None:
-        fields = _state_fields(content, mapping.state, mapping.optional or [])
+        fields = _state_fields(content, mapping.state, mapping)
         event.state = None if all(map(is_empty, fields.values())) else fields
     elif "state" in content:
         event.state = content["state"]
@@ -121,25 +125,57 @@ def _fill(event: Event, content: dict[str, Any], mapping: Input, sees_images: bo
         key_paths = mapping.key_paths or ["key"]
         for path in (mapping.id or "id", *key_paths, mapping.time or "time", mapping.image or "image"):
             content = without(content, path)
-        event.state = None if all(map(is_empty, content.values())) else content
+        state = _state_in_envelope(content, mapping) if is_envelope(content) else content
+        event.state = None if isinstance(state, dict) and all(map(is_empty, state.values())) else state
 
 
-def _state_fields(content: dict[str, Any], paths: list[str], optional: list[str]) -> dict[str, Any]:
-    present = [path for path in paths if path not in optional or steps_to(content, path) is not None]
+def _state_in_envelope(envelope: dict[str, Any], mapping: Input) -> Any:
+    """Returns the state for a task that names no state, and whose other paths begin at Kafka Connect's envelope."""
+    payload = as_object(envelope["payload"])
+    return split_labels(payload, mapping)[1] if isinstance(payload, dict) else payload
+
+
+def _is_left_out(content: dict[str, Any], path: str, mapping: Input) -> bool:
+    """Returns whether a path of the state is missing, and may be."""
+    if not mapping.optional or not any(one in mapping.optional for one in (path, *fallbacks(path))):
+        return False
+    return steps_to(content, path) is None
+
+
+def _state_fields(content: dict[str, Any], paths: list[str], mapping: Input) -> dict[str, Any]:
+    present = [path for path in paths if not _is_left_out(content, path, mapping)]
     if not present:
         names = ", ".join(f'"{path}"' for path in paths)
         raise EventError("missing_field", f"the record has none of {names}, which the task names under [input] state")
-    return {path: _required(content, path) for path in present}
+    return {shown_name(path): _required(content, path) for path in present}
+
+
+def _id(content: dict[str, Any], mapping: Input) -> str | None:
+    value = _part(content, mapping.id, "id")
+    # A field that only happens to be called "id" may hold anything.
+    return name_of(value, "id") if mapping.id is not None or can_be_name(value) else None
+
+
+def has_id(fields: Any, mapping: Input) -> bool:
+    """Returns whether these fields give an event its id."""
+    return isinstance(fields, dict) and can_be_name(lookup(fields, mapping.id or "id"))
 
 
 def _key(content: dict[str, Any], mapping: Input) -> str | None:
-    """Returns the event's key. Several fields are joined by bars, so that different values never give the same key."""
-    if not isinstance(mapping.key, list):
-        return _name(_part(content, mapping.key, "key"), "key")
-    parts = [_name(lookup(content, path), "key") for path in mapping.key]
-    if len(parts) == 1 or not any(parts):
-        return parts[0]
-    return _name("|".join((part or "").replace("\\", "\\\\").replace("|", "\\|") for part in parts), "key")
+    if isinstance(mapping.key, list):
+        return joined_key(lookup(content, path) for path in mapping.key)
+    value = _part(content, mapping.key, "key")
+    is_expected = mapping.key is not None or mapping.state is None
+    return name_of(value, "key") if is_expected or can_be_name(value) else None
+
+
+def _time(content: dict[str, Any], mapping: Input) -> Any:
+    """Returns the event's time as it is written. Among fallbacks, 0 means unknown, as it does in OpenTelemetry."""
+    time = _part(content, mapping.time, "time")
+    if mapping.time is not None and "|" in mapping.time and time in (0, "0"):
+        times = (lookup(content, path) for path in fallbacks(mapping.time))
+        return next((time for time in times if time not in (0, "0") and not is_empty(time)), None)
+    return None if time == "" else time
 
 
 def _part(content: dict[str, Any], path: str | None, default_name: str) -> Any:
@@ -194,23 +230,16 @@ def split_labels(content: dict[str, Any], mapping: Input) -> tuple[dict[str, Any
 def label_fields(content: dict[str, Any], mapping: Input) -> list[str]:
     """Returns the names "labels" and "labels.QUESTION" that a record has, unless the task reads them as its state."""
     names = [name for name in content if name == "labels" or name.startswith("labels.")]
-    return [name for name in names if not any(f"{path}.".startswith(f"{name}.") for path in mapping.state_paths)]
+    return [
+        name
+        for name in names
+        if not any(f"{path}.".startswith(f"{name}.") for path in with_fallbacks(*mapping.state_paths))
+    ]
 
 
 def _required(content: dict[str, Any], path: str) -> Any:
     steps = steps_to(content, path)
     if steps is None:
         raise EventError("missing_field", f'the record has no "{path}", which the task names under [input] state')
-    return value_at(content, steps)
-
-
-def _name(value: object, part: str) -> str | None:
-    """Returns an id or a key as text."""
-    if value is None or value == "":
-        return None
-    if isinstance(value, (dict, list, bool)):
-        raise EventError("invalid_field", f"the {part} must be text or a number")
-    name = scalar_text(value)
-    if len(name.encode()) > MAX_NAME_BYTES:
-        raise EventError("invalid_field", f"the {part} is longer than {MAX_NAME_BYTES} bytes")
-    return name
+    value = value_at(content, steps)
+    return value if isinstance(value, str) else plain_state(value, steps[-1])

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from riparian.stream_worker.events.gaps import Gap, exact_gap, shift_ms
+
 
 class KeyTimes(NamedTuple):
     """What `expire` remembers of a key's times, in milliseconds. They are None until an event has one."""
@@ -23,6 +25,13 @@ class KeyTimes(NamedTuple):
         previous_was_on_time = self.latest_ms - self.previous_ms <= expire_ms
         is_straggler = time_ms < self.latest_ms and self.has_advanced and previous_was_on_time
         return not is_straggler
+
+    def next_to(self, time_ms: int | None, gap: Gap) -> "KeyTimes":
+        """Returns the times moved, both alike, so that the previous one lies at its right gap from this one."""
+        if self.latest_ms is None or self.previous_ms is None:
+            return self
+        shift = shift_ms(gap, self.previous_ms, time_ms)
+        return KeyTimes(self.latest_ms + shift, self.previous_ms + shift, self.has_advanced)
 
     def is_after(self, time_ms: int | None) -> bool:
         return time_ms is not None and self.latest_ms is not None and self.latest_ms > time_ms
@@ -46,7 +55,7 @@ class StreamClock(NamedTuple):
     now_ms: int | None = None  # the latest time that two events in a row have reached, so one wrong time moves nothing
     previous_ms: int | None = None
 
-    def including(self, time_ms: int | None, sent_ms: int | None) -> "StreamClock":
+    def including(self, time_ms: int | None, sent_ms: int | None, gap: Gap = exact_gap) -> "StreamClock":
         """Returns the clock after one more event. No event can have happened after it was sent."""
         if time_ms is None:
             return self
@@ -54,8 +63,9 @@ class StreamClock(NamedTuple):
             time_ms = min(time_ms, sent_ms)
         if self.previous_ms is None:
             return StreamClock(None, time_ms)
-        reached_ms = min(time_ms, self.previous_ms)
-        return StreamClock(reached_ms if self.now_ms is None else max(self.now_ms, reached_ms), time_ms)
+        reached_ms = self.previous_ms if gap(self.previous_ms, time_ms) >= 0 else time_ms
+        has_moved_on = self.now_ms is None or gap(self.now_ms, reached_ms) > 0
+        return StreamClock(reached_ms if has_moved_on else self.now_ms, time_ms)
 
 
 NO_CLOCK = StreamClock()

@@ -4,8 +4,8 @@ Sums are rounded once, from their exact value, and the rest is comparisons and s
 bits on every machine. Nothing is carried from one event's facts to the next, so a wrong event spoils none for good.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import fsum, isnan
 from statistics import median
 from typing import Any, NamedTuple
@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from riparian.schemas.errors import EventError
 from riparian.schemas.facts import Fact, FactValues
 from riparian.schemas.limits import RECENT_EVENTS
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.fields import scalar_text
 from riparian.stream_worker.events.history import NAMES_OF, NUMBERS_OF, TIMES, KeyHistory
+from riparian.stream_worker.events.names import refuse_rounded
+from riparian.stream_worker.events.numbers import has_two_readings, read_number, two_readings
 
-_DECIMAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
-_LONGEST_NUMBER = 100  # in characters
-_LARGEST = 1e100  # Within these two, no sum or ratio can overflow.
-_SMALLEST = 1e-100
+_SMALLEST = 1e-100  # Above this, no ratio can overflow.
 _SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {
     "sum": fsum,
     "mean": lambda numbers: fsum(numbers) / len(numbers),
@@ -51,17 +51,6 @@ class _Plan(NamedTuple):
     needs_time: bool
 
 
-def read_number(value: object) -> float | None:
-    """Returns a field as a number, or None. Text such as "1,200" is refused, since its meaning varies by country."""
-    if isinstance(value, str):
-        if len(value) > _LONGEST_NUMBER or not _DECIMAL.fullmatch(value):
-            return None
-        value = float(value)
-    if isinstance(value, int | float) and abs(value) <= _LARGEST:
-        return float(value)
-    return None
-
-
 def read_name(value: object) -> str | None:
     """Returns a field as the text by which it is compared with others, or None."""
     if value is None or isinstance(value, dict | list):
@@ -85,11 +74,27 @@ class FactRule:
         self._plans = [
             _Plan(name, fact.op, column_of(fact), fact.within_ms, fact.needs_time) for name, fact in facts.items()
         ]
-        self._readers = {
-            column_of(fact): (fact.field, read_number if fact.reads_number else read_name)
+        self._decimal = task.input.decimal
+        read_decimal = partial(read_number, decimal=self._decimal)
+        self._readers: dict[str, tuple[str, Callable[[object], object]]] = {
+            column_of(fact): (fact.field, read_decimal if fact.reads_number else read_name)
             for fact in facts.values()
             if fact.field is not None
         }
+
+    def check(self, fields: Mapping[str, Any]) -> str | None:
+        """Raises EventError for a text that has no one meaning. Returns a warning if one has a likeliest meaning."""
+        warning = None
+        for column, (field, _) in self._readers.items():
+            if not isinstance(text := fields.get(field), str):
+                continue
+            if column.startswith(NAMES_OF):
+                refuse_rounded(text, field)
+            elif self._decimal is None and has_two_readings(text):
+                if (number := read_number(text)) is None:
+                    raise EventError("invalid_field", two_readings(text, field))
+                warning = f"is read with the number {number:g}, though {two_readings(text, field)}"
+        return warning
 
     def facts(self, fields: Mapping[str, Any], time_ms: int | None, history: KeyHistory | None) -> Facts:
         """Returns the facts of an event, which is the newest of `history`. Only `value` needs no history."""

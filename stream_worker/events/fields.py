@@ -5,6 +5,11 @@ import unicodedata
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import msgspec
+
+from riparian.schemas.input import fallbacks
+from riparian.stream_worker.events.json_text import as_object
+
 Steps: TypeAlias = tuple[str | int, ...]  # the names and indexes that lead from a record to one of its fields
 
 
@@ -15,7 +20,38 @@ def column_name(name: str) -> str:
 
 
 def steps_to(record: Any, path: str) -> Steps | None:
-    """Returns the way to a field, or None if it is missing. A name with a dot in it wins over a nested one."""
+    """Returns the way to a field, or None if it is missing.
+
+    Of a path's fallbacks, it leads to the first that has a value, or else to the first that is there.
+    """
+    steps = _steps_to(record, path)
+    if steps is not None or "|" not in path:  # A field's own name may have a bar.
+        return steps
+    first_present = None
+    for fallback in fallbacks(path):
+        steps = _steps_to(record, fallback)
+        if steps is not None and _has_value(value_at(record, steps)):
+            return steps
+        first_present = first_present or steps
+    return first_present
+
+
+def _has_value(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_value, value.values()))
+    return not is_empty(value)
+
+
+def is_empty(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or (isinstance(value, (list, dict)) and not value)
+
+
+def _steps_to(record: Any, path: str) -> Steps | None:
+    """A name with a dot in it wins over a nested one. A path goes on into a text that holds a JSON object."""
+    if isinstance(record, str):
+        record = as_object(record)
     if isinstance(record, list):
         first, _, rest = path.partition(".")
         if not first.isdecimal():
@@ -24,7 +60,7 @@ def steps_to(record: Any, path: str) -> Steps | None:
             return None
         if not rest:
             return (int(first),)
-        inner = steps_to(record[int(first)], rest)
+        inner = _steps_to(record[int(first)], rest)
         return None if inner is None else (int(first), *inner)
     if not isinstance(record, dict):
         return None
@@ -33,7 +69,9 @@ def steps_to(record: Any, path: str) -> Steps | None:
             return (spelling,)
     for dot in re.finditer(r"\.", path):
         outer = path[: dot.start()]
-        if inner := steps_to(record.get(outer), path[dot.end() :]):
+        if outer not in record:
+            outer = column_name(outer)
+        if inner := _steps_to(record.get(outer), path[dot.end() :]):
             return (outer, *inner)
     return None
 
@@ -45,7 +83,7 @@ def _steps_among_pairs(pairs: list[Any], path: str) -> Steps | None:
             return None
         if path == name:
             return (index, "value")
-        if path.startswith(f"{name}.") and (inner := steps_to(pair["value"], path[len(name) + 1 :])):
+        if path.startswith(f"{name}.") and (inner := _steps_to(pair["value"], path[len(name) + 1 :])):
             return (index, "value", *inner)
     return None
 
@@ -54,13 +92,14 @@ def narrowed(holder: Any, steps: Steps, value: Any) -> Any:
     """Returns a copy with `value` at the end of `steps`, in which each list on the way has only the item on the way."""
     if not steps:
         return value
+    holder = as_object(holder)
     inner = narrowed(holder[steps[0]], steps[1:], value)
     return [inner] if isinstance(holder, list) else holder | {steps[0]: inner}
 
 
 def value_at(record: Any, steps: Steps) -> Any:
     for step in steps:
-        record = record[step]
+        record = as_object(record)[step] if isinstance(record, str) else record[step]
     return record
 
 
@@ -71,13 +110,16 @@ def lookup(record: Any, path: str) -> Any:
 
 
 def without(record: dict[str, Any], path: str) -> dict[str, Any]:
-    """Returns the record less one field."""
-    steps = steps_to(record, path)
-    rest: dict[str, Any] = record if steps is None else _without(record, steps)
-    return rest
+    """Returns the record less one field, and less that field's fallbacks."""
+    for one in dict.fromkeys((path, *fallbacks(path))):
+        if (steps := _steps_to(record, one)) is not None:
+            record = _without(record, steps)
+    return record
 
 
 def _without(holder: Any, steps: Steps) -> Any:
+    if isinstance(holder, str):
+        return msgspec.json.encode(_without(as_object(holder), steps)).decode()
     first, copy = steps[0], holder.copy()
     if len(steps) > 1:
         copy[first] = _without(holder[first], steps[1:])
@@ -95,6 +137,11 @@ def scalar_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def shown_name(path: str) -> str:
+    """Returns the name that a field has in a state or a decision. That of "log | message" is "log"."""
+    return path.partition(" | ")[0]
 
 
 def listed(names: list[str]) -> str:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from riparian.stream_worker.events.gaps import Gap, shift_ms
+
 TIMES = "times"  # the column of the events' times, in milliseconds
 EVENTS = "events"  # the column of the digests of their ids and contents
 IDS = "ids"
@@ -112,6 +114,17 @@ class KeyHistory(NamedTuple):
     def unread_rows(self, column: str) -> int:
         """Returns how many of the oldest rows may lack a column's field because the task didn't read it then."""
         return max(0, self.unread_until.get(column, 0) - (self.taken - self.rows.length))
+
+    def next_to(self, time_ms: int | None, gap: Gap) -> "KeyHistory":
+        """Returns the history with its times moved, all alike, so that its last lies at its right gap from this one."""
+        times = self.numbers(TIMES)
+        last_ms = next((int(time) for time in reversed(times) if not math.isnan(time)), None)
+        if not (shift := shift_ms(gap, last_ms, time_ms)):
+            return self
+        cells = {column: self.cells(column) for column in self.columns} | {TIMES: (times + shift).view(np.int64)}
+        columns, rows = table_of(cells)
+        forgotten_ms = None if self.forgotten_ms is None else self.forgotten_ms + shift
+        return self._replace(forgotten_ms=forgotten_ms, columns=columns, rows=rows)
 
     def up_to(self, row: int) -> "KeyHistory":
         """Returns the history without the events after this row. It is only for reading."""

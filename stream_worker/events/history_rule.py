@@ -11,7 +11,7 @@ from riparian.schemas.facts import History
 from riparian.schemas.limits import MAX_HISTORY, MAX_OLDER_NAMES, RECENT_EVENTS
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.bases import first_history_basis, history_basis
-from riparian.stream_worker.events.facts import column_of, read_name, read_number
+from riparian.stream_worker.events.facts import column_of, read_name
 from riparian.stream_worker.events.history import (
     CELL_BYTES,
     EVENTS,
@@ -28,6 +28,7 @@ from riparian.stream_worker.events.history import (
     table_of,
 )
 from riparian.stream_worker.events.identity import Identity
+from riparian.stream_worker.events.numbers import read_number
 
 _LEAST_ROOM_BYTES = 32 << 10  # so that a small history has room for columns that an edit has left spare
 _NO_CELLS = np.empty(0, np.int64)
@@ -40,6 +41,7 @@ class HistoryRule:
         facts = [fact for fact in (task.facts or {}).values() if fact.op != "value"]
         self.max_keys = task.max_keys
         self._dedupe = history.dedupe
+        self._decimal = task.input.decimal
         self._has_window = task.window is not None
 
         # A history has between `_least` and `_most` events. Between those, `_within_ms` decides.
@@ -124,7 +126,7 @@ class HistoryRule:
             if column == IDS:
                 cells[column] = name_cell(identity.own_id)
             elif column.startswith(NUMBERS_OF):
-                cells[column] = number_cell(read_number(fields.get(column.removeprefix(NUMBERS_OF))))
+                cells[column] = number_cell(read_number(fields.get(column.removeprefix(NUMBERS_OF)), self._decimal))
             elif column.startswith(NAMES_OF):
                 cells[column] = name_cell(read_name(fields.get(column.removeprefix(NAMES_OF))))
         rows = earlier.rows.appended([cells[name] if name in cells else missing_cell(name) for name in earlier.columns])

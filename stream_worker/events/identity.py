@@ -6,8 +6,7 @@ import msgspec
 
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import split_labels
-from riparian.stream_worker.events.fields import lookup
+from riparian.stream_worker.events.decoding import has_id, split_labels
 from riparian.stream_worker.events.history import digest_cell
 from riparian.stream_worker.events.record import Record
 
@@ -24,15 +23,11 @@ def identity_of(record: Record, event: Event, content: Any, mapping: Input) -> I
     """Returns the identity of an event that was decoded from this content."""
     is_named = is_own = False
     if isinstance(content, dict):
-        is_named = _has_id(content, mapping)
-        is_own = is_named and (record.item is None or _has_id(record.item.value, mapping))
+        is_named = has_id(content, mapping)
+        is_own = is_named and (record.item is None or has_id(record.item.value, mapping))
         if event.labels is not None:
             _, content = split_labels(content, mapping)
     # The items of a batch may have equal contents, and all have the batch's id.
     item = record.source.item if is_named and not is_own else None
     digest = digest_cell(_IN_ONE_ORDER.encode((event.id, item, content)))
     return Identity(digest, is_named, event.id if is_own else None)
-
-
-def _has_id(fields: Any, mapping: Input) -> bool:
-    return isinstance(fields, dict) and lookup(fields, mapping.id or "id") not in (None, "")

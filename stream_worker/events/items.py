@@ -14,6 +14,7 @@ from riparian.schemas.limits import MAX_ITEMS, MAX_REPEATED_BYTES
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import decode, is_skipped
 from riparian.stream_worker.events.fields import Steps, narrowed, steps_to, value_at
+from riparian.stream_worker.events.json_text import as_object
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Item, Record
 
@@ -96,10 +97,10 @@ def _split(whole: Any, each: str) -> list[tuple[Item, Failure | None]]:
         if not isinstance(value, list):
             place = ".".join(map(str, steps)) or "the record"
             failure = Failure("invalid_field", f"{place} doesn't hold a list where [input] each expects one")
-            own_items: list[tuple[Item, Failure | None]] = [(Item(whole, steps, enclosing), failure)]
+            own_items: list[tuple[Item, Failure | None]] = [(Item(value, whole, steps, enclosing), failure)]
         else:
             own_items = [
-                (Item(whole, (*steps, index), enclosing), None) for index in range(len(value))[: MAX_ITEMS + 1]
+                (Item(one, whole, (*steps, index), enclosing), None) for index, one in enumerate(value[: MAX_ITEMS + 1])
             ]
         if not own_items:
             continue
@@ -136,6 +137,7 @@ def _lists(holder: Any, paths: list[str], steps: Steps, enclosing: tuple[Any, ..
         return
     value = holder
     for step in own_steps:
+        value = as_object(value)
         enclosing = (value, *enclosing)
         value = value_at(value, (step,))
     steps += own_steps

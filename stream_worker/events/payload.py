@@ -1,7 +1,6 @@
 """Turns a record's bytes into text, JSON or an image. Routes and tasks both read records through this."""
 
 import codecs
-import json
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -11,7 +10,9 @@ import msgspec
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.connect import ENVELOPE_START, is_envelope, payload_of
 from riparian.stream_worker.events.container import cri_fields
+from riparian.stream_worker.events.json_text import as_object, is_too_deep, parse_json
 from riparian.stream_worker.sources.media.signatures import IMAGE
 from riparian.stream_worker.sources.plugins import decoded, decoder_of
 
@@ -20,8 +21,6 @@ TOO_DEEP = f"the record's JSON is more than {MAX_JSON_DEPTH} levels deep"
 
 # A schema registry's serializer puts a zero byte and the schema's id before the JSON.
 REGISTRY_FRAME = re.compile(rb'\0....(?=\{\s*["}]|\[\s*[{"]|".*"\s*\Z)', re.DOTALL)
-# What Python and JavaScript write, and strict JSON forbids: NaN, Infinity, and an emoji that was cut in half.
-_MAY_BE_LAX = re.compile(rb"NaN|Infinity|\\u[dD][89a-fA-F]")
 
 
 class Payload:
@@ -31,12 +30,16 @@ class Payload:
         self._value = value
         self._texts: dict[Hashable, str | bytes] = {}  # by decoder
         self._parsed: dict[str, Any] = {}  # by text
+        self._envelope: dict[str, Any] | None = None  # Kafka Connect's, as it came
+        self._parts: tuple[Any, ...] = ()
 
     def content(self, mapping: Input) -> Any:
         """Returns the bytes of an image, the text, or the JSON value, which the caller must not change."""
         text = self._text(mapping)
-        if isinstance(text, bytes) or mapping.reads_text:
+        if isinstance(text, bytes):
             return text
+        if mapping.reads_text:
+            return text if mapping.pattern is None else _line_in_envelope(text)
         if mapping.format == "container" and not text.startswith("{"):
             return cri_fields(text)
         expects_json = mapping.format != "auto" or mapping.state is not None or mapping.each is not None
@@ -52,12 +55,32 @@ class Payload:
             return text  # it only begins with a quotation
         if text.count("[") + text.count("{") > MAX_JSON_DEPTH and is_too_deep(content):
             raise EventError("too_deep", TOO_DEEP)
-        return content
+        if not is_envelope(content):
+            return content
+        payload, envelope = self._open(content)
+        if payload is None:
+            raise EventError("empty", "the record's payload is null")
+        return envelope if mapping.reads_envelope else payload
+
+    def envelope_parts(self) -> tuple[Any, ...]:
+        """Returns the payload and the envelope, if `content` has found one. A field's path may begin at either."""
+        return self._parts
+
+    def _open(self, envelope: dict[str, Any]) -> tuple[Any, ...]:
+        if envelope is not self._envelope:
+            payload = payload_of(envelope)
+            self._envelope = envelope
+            self._parts = (as_object(payload), envelope | {"payload": payload})
+        return self._parts
 
     def fields(self, mapping: Input) -> Any:
         """Returns the JSON value in which a route looks for a field, even if the task judges the record as text."""
         text = self._text(mapping)
-        return None if isinstance(text, bytes) else self._json(text)
+        content = None if isinstance(text, bytes) else self._json(text)
+        if isinstance(content, dict) and is_envelope(content) and not is_too_deep(content):
+            payload, envelope = self._open(content)
+            return payload | envelope if isinstance(payload, dict) else envelope
+        return content
 
     def _text(self, mapping: Input) -> str | bytes:
         decoder = decoder_of(mapping)
@@ -79,6 +102,15 @@ class Payload:
         return self._parsed[text]
 
 
+def _line_in_envelope(text: str) -> str:
+    """Returns the line that Kafka Connect has sent as a payload. Any other text stays as it is."""
+    if text.startswith(ENVELOPE_START) and is_envelope(envelope := as_object(text)):
+        line = envelope["payload"]
+        if isinstance(line, str):
+            return line.strip()
+    return text
+
+
 def _text_or_image(value: bytes) -> str | bytes:
     if len(value) > MAX_RECORD_BYTES:
         raise EventError("too_large", TOO_LARGE)
@@ -97,20 +129,6 @@ def _text_or_image(value: bytes) -> str | bytes:
     return text
 
 
-def parse_json(data: bytes) -> Any:
-    """Parses JSON as programs really write it: NaN and Infinity are null, and half a surrogate pair is U+FFFD."""
-    try:
-        return msgspec.json.decode(data)
-    except msgspec.DecodeError as strict_error:
-        if not _MAY_BE_LAX.search(data):
-            raise
-        try:
-            text = json.dumps(json.loads(data, parse_constant=lambda _: None), ensure_ascii=False, allow_nan=False)
-        except ValueError:
-            raise strict_error from None
-        return msgspec.json.decode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-
-
 def _unwrapped(content: Any) -> Any:
     """Returns the object inside a string, which is what a producer sends when it serialises an event twice."""
     if isinstance(content, str) and content.lstrip().startswith("{"):
@@ -119,11 +137,3 @@ def _unwrapped(content: Any) -> Any:
         except msgspec.DecodeError:
             pass
     return content
-
-
-def is_too_deep(content: Any) -> bool:
-    level = [content] if isinstance(content, dict | list) else []
-    for _ in range(MAX_JSON_DEPTH):
-        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
-        level = [item for item in inner if isinstance(item, dict | list)]
-    return bool(level)

@@ -8,20 +8,17 @@ import msgspec
 
 from riparian.schemas.decision import Failure, FrameFacts, Source
 from riparian.schemas.event import Event
-from riparian.stream_worker.events.fields import Steps, narrowed, value_at
+from riparian.stream_worker.events.fields import Steps, narrowed
 
 
 class Item(NamedTuple):
     """The place of one event in a record that holds a list of them."""
 
+    value: Any
     whole: Any  # the record's JSON
     steps: Steps
     enclosing: tuple[Any, ...]  # the objects around it, innermost first
     size: int = 0  # its share of the record's bytes
-
-    @property
-    def value(self) -> Any:
-        return value_at(self.whole, self.steps)
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -40,6 +37,7 @@ class Record(msgspec.Struct, kw_only=True):
     headers: Sequence[tuple[str, bytes | None]] = ()
     item: Item | None = None  # set if the event is one of several in `value`
     is_row: bool = False  # it is from a table, whose other rows have the same fields
+    has_day_numbers: bool = False  # its table's times may be a spreadsheet's days
     routed_by: Collection[str] = ()  # the fields that the routes of its topic read
     has_accepted_fields: bool = False  # it is replayed, and wasn't refused for unread fields when it was recorded
     is_partitioned: bool = False  # its topic has several partitions, among which its `key` has chosen

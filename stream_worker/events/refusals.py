@@ -5,10 +5,13 @@ from typing import Any
 
 from riparian.schemas.errors import ErrorCode, EventError, RiparianError
 from riparian.schemas.event import Event
+from riparian.schemas.input import with_fallbacks
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.decoding import is_empty
-from riparian.stream_worker.events.fields import column_name, listed
+from riparian.stream_worker.events.cautions import durations_of
+from riparian.stream_worker.events.fields import column_name, is_empty, listed
+from riparian.stream_worker.events.names import opened_key
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE
 
 _EVENT_FIELDS = frozenset(Event.__struct_fields__)
 
@@ -24,6 +27,7 @@ class Refusals:
         paths += [*task.fact_fields, *(() if task.output is None else task.output.carry or ())]
         self._read = _outer_names(path for path in paths if path)
         self._keeps_state = task.keeps_state
+        self._has_durations = bool(durations_of(task))
         self._names_key = bool(mapping.key_paths)
         self._reads_text = mapping.reads_text
         self._key_fields = listed(mapping.key_paths or ["key"])
@@ -41,9 +45,18 @@ class Refusals:
             )
             is_whole_table = record.is_row and not self._names_key and "key" not in content
             raise _refusal(record, "missing_field", message, is_whole_table)
+        if record.has_day_numbers and self._has_durations:
+            raise UnfitTable(
+                f"{record.place}: the table's times, such as {event.time}, may be a spreadsheet's day numbers or "
+                f"seconds. {DAY_NUMBERS_ADVICE}"
+            )
+        if self._keeps_state and record.is_partitioned and record.key != event.key:
+            self._check_message_key(opened_key(record.key), event)
+
+    def _check_message_key(self, key: str | None, event: Event) -> None:
         # Any other Kafka key may be one that several keys share, such as their tenant, which keeps each of them whole.
-        if self._keeps_state and record.is_partitioned and record.key in (None, event.id) and record.key != event.key:
-            fault = "has no Kafka key" if record.key is None else "has the event's id as its Kafka key"
+        if key in (None, event.id) and key != event.key:
+            fault = "has no Kafka key" if key is None else "has the event's id as its Kafka key"
             raise EventError(
                 "unkeyed_message",
                 f"the message {fault}, so the other events of its key may be in other partitions, and this task's "
@@ -70,7 +83,13 @@ class Refusals:
 
 def _outer_names(paths: Iterable[str]) -> set[str]:
     """Returns the names of a record's own fields at which these paths may begin."""
-    return {column_name(name) for path in paths for name in (path, path.partition(".")[0])}
+    starts = [
+        start
+        for path in paths
+        for one in (path, *with_fallbacks(path))
+        for start in (one, one.removeprefix("payload."))
+    ]
+    return {column_name(name) for path in starts for name in (path, path.partition(".")[0])}
 
 
 def _refusal(record: Record, code: ErrorCode, message: str, is_whole_table: bool) -> Exception:

@@ -9,6 +9,7 @@ from riparian.schemas.decision import Decision, probabilities_of
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
+from riparian.stream_worker.events.gaps import Gap, exact_gap, shift_ms
 from riparian.stream_worker.events.losses import Loss
 
 _DAY_MS = 86_400_000
@@ -38,6 +39,26 @@ def step(
     if streak < trigger.after:
         return replace(alarmed, streak=streak), None
     return replace(alarmed, is_on=True), "fired"
+
+
+def _step_by_gaps(
+    trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None, gap: Gap
+) -> tuple[TriggerState, Change | None]:
+    """Steps with each of the state's times at its right gap from the event's, and then puts them back as they were."""
+    if gap is exact_gap:
+        return step(trigger, state, probability, time_ms)
+    stored = [one for one in (*state.alarm_ms, state.since_ms, state.late_since_ms) if one is not None]
+    moved = {one: one + shift_ms(gap, one, time_ms) for one in stored}
+    state, change = step(trigger, _with_times(state, moved), probability, time_ms)
+    return _with_times(state, {new: old for old, new in moved.items()}), change
+
+
+def _with_times(state: TriggerState, new_times: dict[int, int]) -> TriggerState:
+    since_ms, late_since_ms = (
+        None if one is None else new_times.get(one, one) for one in (state.since_ms, state.late_since_ms)
+    )
+    alarm_ms = tuple(new_times.get(one, one) for one in state.alarm_ms)
+    return replace(state, alarm_ms=alarm_ms, since_ms=since_ms, late_since_ms=late_since_ms)
 
 
 def _alarm_times(state: TriggerState, time_ms: int | None) -> tuple[int, ...]:
@@ -99,7 +120,7 @@ class Triggers:
         self._by_key: OrderedDict[str | None, TriggerStates] = OrderedDict()  # the key seen longest ago comes first
         self._restored_at: dict[str | None, tuple[int, int]] = {}
 
-    def advance(self, task: Task, decision: Decision, time_ms: int | None) -> Move | None:
+    def advance(self, task: Task, decision: Decision, time_ms: int | None, gap: Gap = exact_gap) -> Move | None:
         """Moves the triggers by a key's next decision. Returns None if the decision is nothing to them."""
         key = decision.key
         if decision.answers is None or not task.triggers or self._has_counted(decision):
@@ -117,7 +138,7 @@ class Triggers:
                     losses.append(Loss("triggers", "edit"))
                 state = at_rest
             probability = probabilities_of(decision.answers[state.question])[state.option]
-            state, change = step(trigger, state, probability, time_ms)
+            state, change = _step_by_gaps(trigger, state, probability, time_ms, gap)
             if change is not None:
                 changes[name] = change
             if state != at_rest:

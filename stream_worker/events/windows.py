@@ -13,6 +13,7 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Window
 from riparian.stream_worker.events.expiry import NO_CLOCK, NO_TIMES, KeyTimes, StreamClock
+from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.losses import Loss
 
 Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events that no window needs any more
@@ -200,11 +201,14 @@ class Windows:
         event: Segment,
         content: Content,
         sent_ms: int | None = None,
+        gap: Gap = exact_gap,
     ) -> WindowSnapshot:
         """Adds an event to its key's window, and returns what its questions see. `sent_ms` is its record's time."""
         # The newest window has the stream's clock, so the stored windows are all that a restore needs.
         clock = next(reversed(self._active.values())).clock if self._active else NO_CLOCK
         stored = self._by_key.get(key)
+        if stored is not None and gap is not exact_gap:
+            stored.times = stored.times.next_to(time_ms, gap)
         earlier = stored if stored is not None and self._can_continue(stored, rule) else None
         is_expired = stored is not None and stored.times.is_expired(time_ms, rule.expire_ms)
         window = None if earlier is None or is_expired else earlier.tokenised_for(rule)
@@ -226,8 +230,8 @@ class Windows:
         self._by_key.pop(key, None)
         self._active.pop(key, None)
         if rule.expire_ms is not None:
-            clock = clock.including(time_ms, sent_ms)
-            departed += self._idle_events(clock.now_ms, _IDLE_EXPIRES * rule.expire_ms)
+            clock = clock.including(time_ms, sent_ms, gap)
+            departed += self._idle_events(clock.now_ms, _IDLE_EXPIRES * rule.expire_ms, gap)
         while len(self._by_key) >= rule.max_keys:
             dropped = self.drop(next(iter(self._by_key)))
             departed += dropped
@@ -250,7 +254,7 @@ class Windows:
     def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:
         return window.fingerprint == rule.fingerprint or (self._outlast_tasks and window.basis == rule.basis)
 
-    def _idle_events(self, now_ms: int | None, idle_ms: float) -> Departed:
+    def _idle_events(self, now_ms: int | None, idle_ms: float, gap: Gap) -> Departed:
         """Returns the events of the windows that the stream has left behind by more than this, which needn't be stored.
 
         The windows stay in memory, so that another key's times never change an answer. The stream's own progress
@@ -260,9 +264,9 @@ class Windows:
             return ()
         idle_keys = []
         for key, window in islice(self._active.items(), _REMOVED_AT_ONCE):
-            if window.clock.now_ms is not None and now_ms - window.clock.now_ms <= idle_ms:
+            if window.clock.now_ms is not None and gap(window.clock.now_ms, now_ms) <= idle_ms:
                 break
-            if window.times.latest_ms is not None and abs(now_ms - window.times.latest_ms) > idle_ms:
+            if window.times.latest_ms is not None and abs(gap(window.times.latest_ms, now_ms)) > idle_ms:
                 idle_keys.append(key)
         return tuple(events for key in idle_keys for events in self._depart(key))
 

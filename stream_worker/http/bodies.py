@@ -14,7 +14,7 @@ from aiohttp import web
 
 from riparian.schemas.limits import MAX_IMAGES, MAX_JSON_DEPTH
 from riparian.schemas.systemone import AskedQuestion, Asset, Call
-from riparian.stream_worker.events.payload import is_too_deep, parse_json
+from riparian.stream_worker.events.json_text import is_too_deep, parse_json
 from riparian.stream_worker.http.refusal import Refusal
 
 if sys.version_info >= (3, 14):

@@ -4,6 +4,7 @@ from typing import Any
 
 from riparian.stream_worker.events.facts import Facts
 from riparian.stream_worker.events.fields import steps_to, value_at
+from riparian.stream_worker.events.numbers import has_two_readings, two_readings
 from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
@@ -20,7 +21,11 @@ def facts_of_call(served: LoadedTask, content: dict[str, Any]) -> Facts | None:
         return None
     for name, fact in (task.facts or {}).items():
         if name in facts.unreadable and fact.field is not None and fields[fact.field] is not None:
-            raise Refusal(422, "invalid_field", f"the fact {name} needs a number here, or null", fact.field)
+            value = fields[fact.field]
+            message = f"the fact {name} needs a number here, or null"
+            if has_two_readings(value):
+                message = two_readings(value, fact.field)
+            raise Refusal(422, "invalid_field", message, fact.field)
     return facts
 
 

@@ -22,6 +22,8 @@ from riparian.stream_worker.events.carrying import named_fields, within_limit
 from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
 from riparian.stream_worker.events.facts import FactRule, Facts, in_words
+from riparian.stream_worker.events.fields import shown_name
+from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHistory
 from riparian.stream_worker.events.history_rule import HistoryRule
 from riparian.stream_worker.events.identity import Identity, identity_of
@@ -32,7 +34,7 @@ from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.refusals import Refusals, UnfitTable
 from riparian.stream_worker.events.stream_state import StreamState
-from riparian.stream_worker.events.times import read_ms
+from riparian.stream_worker.events.times import read_time
 from riparian.stream_worker.events.windows import Content, Original, WindowRule, Windows, WindowSnapshot
 from riparian.stream_worker.sources.plugins import decoder_of
 
@@ -66,6 +68,8 @@ class Admission:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None  # the event's own time, or else its record's
+    gap: Gap = exact_gap  # how far that is from an earlier time
+    has_exact_time: bool = True
     fields: dict[str, Any] | None = None  # those that its decision carries
     facts: Facts | None = None
     history_position: HistoryPosition | None = None  # if the task keeps a history
@@ -118,7 +122,7 @@ class Intake:
             admission = Admission(event)
             if self._carry:
                 admission.fields = self._carried_fields(record, named_fields(record, mapping, payload, self._carry))
-            admission.time_ms, time_error = _time_of(record, event, mapping)
+            time_error = _add_time(admission, record, mapping)
             if self._needs_time:  # Otherwise it may be in any form.
                 error = error or time_error
             if error is None:
@@ -147,6 +151,8 @@ class Intake:
             self._cautions.check_key_and_time(record, event, admission.time_ms)
 
         fields = {} if self._fact_rule is None else named_fields(record, mapping, payload, self._fact_rule.paths)
+        if self._fact_rule is not None and (warning := self._fact_rule.check(fields)):
+            self._cautions.warn_of_number(record, warning)
         if self.history_rule is None:
             if state.histories.get(event.key) is not None:
                 self._cautions.warn_of_unused_history(record)
@@ -165,6 +171,8 @@ class Intake:
         key = admission.event.key
         stored = state.histories.get(key)
         earlier = rule.continued(stored)
+        if admission.gap is not exact_gap:
+            earlier = earlier.next_to(admission.time_ms, admission.gap)
         # A dead letter that failed after intake is in its history already. It gets the facts that it had there.
         own_row = earlier.find(EVENTS, identity.digest) if record.is_resent else None
         is_duplicate = not record.is_resent and rule.is_duplicate(earlier, identity)
@@ -199,7 +207,7 @@ class Intake:
     def _carried_fields(self, record: Record, found: dict[str, Any]) -> dict[str, Any] | None:
         carried = within_limit(found)
         self._cautions.check_carried(record, found, carried)
-        return carried or None
+        return {shown_name(path): value for path, value in carried.items()} or None
 
     def masked(self, state: Any) -> Any:
         """Returns a state as the model sees it."""
@@ -222,7 +230,9 @@ class Intake:
             if self._escalates:
                 window.originals = (Original(content),)
         else:
-            window = windows.add(self._rule, event.key, admission.time_ms, segment, content, record.time_ms)
+            window = windows.add(
+                self._rule, event.key, admission.time_ms, segment, content, record.time_ms, admission.gap
+            )
         window.state = content.state
         window.truncated = truncated
         if event.image is not None and (frame := frame_of(segment)) is not None:
@@ -249,14 +259,16 @@ def _pass_over(admission: Admission, record: Record, state: StreamState) -> None
         log.warning("%s was stored in its history and not in its window, which begins again", record.place)
 
 
-def _time_of(record: Record, event: Event, mapping: Input) -> tuple[int | None, EventError | None]:
-    """Returns the event's own time, or else its record's. One that can't be read is None, with the reason."""
-    if event.time is None:
-        return record.time_ms, None
+def _add_time(admission: Admission, record: Record, mapping: Input) -> EventError | None:
+    """Fills in the event's own time, or else its record's. Returns the reason if it can't be read."""
+    if admission.event.time is None:
+        admission.time_ms = record.time_ms
+        return None
     try:
-        return read_ms(event.time, mapping), None
+        admission.time_ms, admission.gap, admission.has_exact_time = read_time(admission.event.time, mapping)
     except EventError as error:
-        return None, error
+        return error
+    return None
 
 
 def _tokenise_json(prompt: Prompt, state_json: bytes) -> tuple[Segment, bool]:

@@ -13,6 +13,7 @@ from riparian.schemas.decision import Answer, Decision, Failure, FrameFacts, Lat
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.facts import Facts
+from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.history import HistoryChange
 from riparian.stream_worker.events.losses import Loss
 from riparian.stream_worker.events.payload import Payload
@@ -62,6 +63,8 @@ class Job:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None
+    gap: Gap = exact_gap
+    has_exact_time: bool = True
     fields: dict[str, Any] | None = None
     facts: Facts | None = None
     history_position: HistoryPosition | None = None
@@ -99,6 +102,8 @@ class Job:
             admission.failure,
             admission.skipped,
             admission.time_ms,
+            admission.gap,
+            admission.has_exact_time,
             admission.fields,
             admission.facts,
             admission.history_position,
@@ -150,7 +155,7 @@ class Job:
         """Lets its decision fire and clear triggers. The jobs of a stream must do so once each, in their order."""
         if self.triggers is not None:
             decision = self.decided()
-            self.move = self.triggers.advance(self.loaded_task.task, decision, self.time_ms)
+            self.move = self.triggers.advance(self.loaded_task.task, decision, self.time_ms, self.gap)
             if self.move is not None and self.move.changes:
                 decision.triggers = self.move.changes
             if self.move is not None and self.move.losses:
@@ -212,9 +217,7 @@ class Job:
         self.decision = decision  # last, because other threads take this for the sign that the job is done
 
     def _published_time(self) -> str | None:
-        """Returns the event's time, unless it is no date: a place in a video, a misread number, or a day of no year."""
-        if self.time_ms is None or self.time_ms not in PLAUSIBLE_MS:
-            return None
-        if self.event.time is not None and not self.loaded_task.task.input.times_have_years:
+        """Returns the event's time, unless it is no one moment, such as a place in a video or a day of no year."""
+        if self.time_ms is None or self.time_ms not in PLAUSIBLE_MS or not self.has_exact_time:
             return None
         return iso_time(self.time_ms)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.input import fallbacks
 from riparian.schemas.limits import MAX_RECORD_BYTES
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.fields import column_name
@@ -53,9 +54,17 @@ def _candidate_rows(sample: str, delimiter: str) -> Iterator[Header]:
         first_line = reader.line_num + 1
 
 
+def _columns_of(path: str, may_hold_json: bool = True) -> list[str]:
+    """Returns the columns in which a path or one of its fallbacks may begin."""
+    paths = [path, *fallbacks(path)]
+    if may_hold_json:
+        paths += [one.partition(".")[0] for one in fallbacks(path)]
+    return [column_name(one) for one in paths]
+
+
 def _mapped_columns(mapping: Input) -> list[str]:
     paths = [*mapping.state_paths, mapping.id, *mapping.key_paths, mapping.time, *mapping.labels.values()]
-    return [column_name(path) for path in paths if path]
+    return [column for path in paths if path for column in _columns_of(path, not path.startswith("labels."))]
 
 
 def _is_read(column: str, columns: list[str], mapping: Input) -> bool:
@@ -117,7 +126,7 @@ def find_header(sample: str, mapping: Input, name: str, fact_fields: Sequence[st
     if header is None:
         return None
     place = f"{name}: line {header.first_line}"
-    _check_columns(header.columns, mapping, fact_fields, place)
+    _check_columns(header.columns, mapping, fact_fields, place, may_hold_json="{" in sample)
     if named is None:
         _refuse_data_as_header(header, place)
     if named is None or _has_text_above(header, sample):
@@ -125,11 +134,20 @@ def find_header(sample: str, mapping: Input, name: str, fact_fields: Sequence[st
     return header
 
 
-def _check_columns(columns: list[str], mapping: Input, fact_fields: Sequence[str], place: str) -> None:
+def first_rows(sample: str, header: Header) -> list[dict[str, str]]:
+    """Returns the sample's first rows below the header, by column."""
+    rows = (row for row in _candidate_rows(sample, header.delimiter) if row.first_line > header.last_line)
+    columns = header.columns
+    return [dict(zip(columns, row.cells, strict=False)) for row in rows]
+
+
+def _check_columns(
+    columns: list[str], mapping: Input, fact_fields: Sequence[str], place: str, may_hold_json: bool
+) -> None:
     """Raises RiparianError if a column that the task names is missing, or one that it reads is there twice."""
-    required = [path for path in mapping.state_paths if path not in (mapping.optional or ())]
+    required = [path for path in mapping.state_paths if not {path, *fallbacks(path)} & {*(mapping.optional or ())}]
     for path in (*required, mapping.id, *mapping.key_paths, mapping.time, *fact_fields):
-        if path and column_name(path) not in columns:
+        if path and not {*_columns_of(path, may_hold_json)} & {*columns}:
             nearest = difflib.get_close_matches(column_name(path), columns, n=1)
             advice = f'Did you mean "{nearest[0]}"?' if nearest else f"It has {columns!r:.200}."
             raise RiparianError(f'{place}: the header has no column "{path}", which the task names. {advice}')
@@ -153,4 +171,4 @@ def _has_text_above(header: Header, sample: str) -> bool:
 
 def has_state(header: Header, mapping: Input) -> bool:
     """Returns whether the header has every column that an event's state is read from."""
-    return {column_name(path) for path in mapping.state_paths or ["state"]} <= {*header.columns}
+    return all({*_columns_of(path)} & {*header.columns} for path in mapping.state_paths or ["state"])

@@ -12,6 +12,7 @@ from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.files.binary import refuse_binary
+from riparian.stream_worker.sources.files.cells import cell_rules
 from riparian.stream_worker.sources.files.container_lines import BYTES_AS_TEXT, container_records
 from riparian.stream_worker.sources.files.encoding import choose_encoding
 from riparian.stream_worker.sources.files.header import Header, find_header, has_state, named_header
@@ -51,6 +52,8 @@ class TextReader:
         fact_fields: Sequence[str] = (),
     ) -> None:
         self._name = name
+        self._mapping = mapping
+        self._fact_fields = fact_fields
         self._starts = mapping.starts
         self._may_wait = stream.may_wait
         suffix = PurePath(name.lower().removesuffix(".gz")).suffix
@@ -85,7 +88,8 @@ class TextReader:
         if self._is_json:
             return _after(json_records(self.text), after_line, after_item)
         if self.header is not None:
-            return _after(table_records(self.text, self.header), after_line, after_item)
+            rules = cell_rules(self.text.sample, self.header, self._mapping, self._fact_fields)
+            return _after(table_records(self.text, self.header, rules), after_line, after_item)
         batches = self.text.line_batches(after_line)
         if self._starts is not None:
             return multiline_records(self.text, with_pauses(batches) if self._may_wait else batches, self._starts)

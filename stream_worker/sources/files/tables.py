@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator
 
 from riparian.schemas.decision import Failure, Source
+from riparian.stream_worker.events.names import can_be_name
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.sources.files.cells import CellRules
 from riparian.stream_worker.sources.files.header import Header
 from riparian.stream_worker.sources.files.rows import Rows
 from riparian.stream_worker.sources.files.text import Text
 
 
-def table_records(text: Text, header: Header) -> Iterator[Record]:
+def table_records(text: Text, header: Header, rules: CellRules) -> Iterator[Record]:
     """Yields a record for each row below the header. A malformed row becomes a record with a failure."""
     columns = header.columns
     header_cells = [cell.strip() for cell in header.cells]
@@ -31,6 +33,10 @@ def table_records(text: Text, header: Header) -> Iterator[Record]:
                 message += f" Put a cell that holds {header.delimiter!r} in quotes."
             yield text.record(line.text, source, Failure("invalid_row", message))
         else:
-            record = text.record(json.dumps(dict(zip(columns, cells, strict=False)), ensure_ascii=False), source)
+            row = rules.with_whole_names(dict(zip(columns, cells, strict=False)))
+            record = text.record(json.dumps(row, ensure_ascii=False), source, rules.failure_of(row))
+            if record.failure is not None and can_be_name(row_id := row.get(rules.id_column)):
+                record.id = str(row_id)
             record.is_row = True
+            record.has_day_numbers = rules.has_day_numbers
             yield record

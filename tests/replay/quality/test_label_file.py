@@ -19,6 +19,7 @@ TASK = tiny.make_task("unused", input={"id": "txn"})
     [
         ("labels.csv", "txn,upset,reviewer\n7,yes,ann\n8,0,bo\n9,,bo\n"),
         ("labels.csv", "\ufeffChargebacks\r\n\r\nID;Upset\r\n 7 ;TRUE\r\n8;no\r\n;\r\n"),
+        ("labels.csv", "txn,upset\n7.0,1.0\n8.0,0.0\n9.0,\n"),
         ("labels.tsv", "id\tlabels.upset\n7\t1\n8\tn\n7\tyes\n"),
         ("labels.jsonl", '{"id": 7.0, "Upset": true}\n{"txn": "8", "labels": {"upset": false}}\n'),
     ],
@@ -35,6 +36,7 @@ def test_a_file_of_labels_as_people_save_it(tmp_path, name, text):
         ("payment,upset\n7,yes\n", 'line 2 has no "txn" or "id"'),
         ("id,angry\n7,yes\n", "has no label for any of the task's questions"),
         ("id,upset\n7,yes\n8,maybe\n", 'line 3: the label of "upset": "maybe" is none of'),
+        ("id,upset\n7.30412E+17,yes\n", "line 2: the id .* has rounded"),
         ("id,upset\n,yes\n", "line 2 has a label, and its id is empty"),
     ],
 )

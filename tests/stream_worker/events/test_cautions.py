@@ -19,7 +19,7 @@ EXPIRING = {"size": 3, "expire": "10m"}
         ({"output": {"carry": ["amout"]}}, {"amount": "secret"}, 'has no "amout" to carry'),
         ({"window": EXPIRING}, "secret", 'has no "time", and `expire` does nothing'),
         ({"window": EXPIRING}, {"state": "secret", "time": 46027.375}, "a spreadsheet's day numbers"),
-        ({"window": EXPIRING}, {"state": "secret", "time": "20260105090000"}, "after 2099"),
+        ({"window": EXPIRING}, {"state": "secret", "time": "2126-01-05T09:00:00"}, "after 2099"),
     ],
 )
 def test_a_doubtful_record_is_judged_and_draws_one_warning(model, caplog, keys, record, warning):

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riparian import Judge, RiparianError, Task
-from riparian.stream_worker.events.facts import read_number
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
 from support.kafka import events
@@ -73,20 +72,6 @@ def test_a_history_outlasts_every_edit_but_of_its_key(encoder, edit, count):
     before.decide(earlier)
     after._state = before._state
     assert after.decide([last])[0].facts["all"] == count
-
-
-@pytest.mark.parametrize(
-    ("written", "number"),
-    [
-        ("12.50", 12.5),
-        (" -3 ", -3),
-        ("1e3", 1000),
-        (7, 7),
-        *((bad, None) for bad in ("1,200", "$5", "", "nan", "1e999", [1])),
-    ],
-)
-def test_a_number_is_read_only_if_it_has_one_meaning(written, number):
-    assert read_number(written) == number
 
 
 def test_a_retry_is_skipped_and_stays_out_of_the_window_and_the_facts(model):

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from riparian import Judge, NoulAnswer, RiparianError, Task
 from riparian.schemas.decision import Latency, Source, Usage
 from riparian.schemas.event import Event
+from riparian.schemas.task import Input
 from riparian.stream_worker.events.losses import Losses
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.stream_state import StreamState
+from riparian.stream_worker.events.times import read_time
 from riparian.stream_worker.kafka.worker import state, trigger_state
 from riparian.stream_worker.pipeline.intake import Skipped
 from riparian.stream_worker.pipeline.job import Answered, Job
@@ -286,3 +288,19 @@ def test_a_wrong_trigger_stops_the_task(tmp_path, model, keys, message):
     with pytest.raises(RiparianError) as raised:
         Task.load(write_task(tmp_path / "task.toml", model, f"triggers.t = {{ {keys} }}"))
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(("before", "after"), [("Dec 31", "Jan 01"), ("Feb 28", "Mar 01"), ("Feb 28", "Feb 29")])
+def test_a_calm_without_a_year_lasts_as_long_as_it_really_did(before, after):
+    task = task_with({"on": {"question": "q", "above": 0.8, "clear_below": 0.5, "clear_after": "10m"}})
+    mapping = Input(time_format="%b %d %H:%M:%S")
+    times = [f"{before} 23:59:30", f"{before} 23:59:55", f"{after} 00:00:05", f"{after} 00:09:54", f"{after} 00:09:55"]
+    stream = StreamState()
+    changes = []
+    for offset, time in enumerate(times):
+        job = job_for(task, stream, offset, "k", None)
+        job.time_ms, job.gap, _ = read_time(time, mapping)
+        decide(job, 0.1 if offset else 0.9)
+        job.move_triggers()
+        changes.append(job.decision.triggers)
+    assert changes == [{"on": "fired"}, None, None, None, {"on": "cleared"}]

@@ -1,5 +1,7 @@
 """Histories in the state topic, and in recordings of a range."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
 from support.commands import json_lines, riparian, wait_until, write_lines
@@ -36,3 +38,21 @@ def test_facts_outlast_a_kill_and_a_range_replays_and_backfills_with_its_history
     topics.output += ".backfill"
     assert topics.start_worker(task, "--from", 100, "--to", 130).wait(90) == 0
     assert [decision.get("facts") for decision in topics.decisions(count=30)] == live
+
+
+def test_times_without_a_year_cross_new_year_in_a_restored_worker_and_in_a_replayed_range(topics, tmp_path, model):
+    keys = 'input.time_format = "%b %d %H:%M:%S"\nwindow = { size = 2, expire = "10m" }\n'
+    task = write_task(tmp_path / "task.toml", model, keys + facts_toml(3, facts={"gap": {"op": "since_last"}}))
+    start = datetime(2025, 12, 31, 23, 59, 24)
+    lines = [e | {"time": f"{start + timedelta(seconds=6 * e['id']):%b %d %H:%M:%S}"} for e in events(30, keys=2)]
+    topics.create(topics.input)
+    topics.send(write_lines(tmp_path / "december.jsonl", lines[:6]))
+    topics.finish(topics.start_worker(task), 6)
+    topics.send(write_lines(tmp_path / "january.jsonl", lines[6:]))
+    decisions = topics.finish(topics.start_worker(task), 24, total=30)
+    assert [d["facts"]["gap"] for d in decisions] == [None] * 2 + [12] * 28
+    assert [d["window"]["last"] for d in decisions] == [number // 2 for number in range(30)]
+
+    route = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
+    riparian("record", *route, "--from", 24, "-o", tmp_path / "part.rec")
+    assert riparian("replay", tmp_path / "part.rec").stdout.startswith("6 decisions agree")

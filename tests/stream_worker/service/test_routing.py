@@ -45,6 +45,14 @@ def test_a_route_reads_whatever_a_task_reads(model, value, form):
     assert routed(task, value.replace(b"7", b"8"), *routes).route.output == "rest"
 
 
+@pytest.mark.parametrize("field", ["kind", "payload.kind", "schema.version"])
+def test_a_route_reads_the_payload_of_connects_envelope_or_the_envelope(model, field):
+    routes = [Route(input="in", output="sevens", task="task", when=When(field=field, equals=7))]
+    value = b'{"schema": {"type": "struct", "version": 7}, "payload": {"kind": 7}}'
+    assert routed(make_task(model), value, *routes).job.failure is None
+    assert routed(make_task(model), value.replace(b"7", b"8"), *routes).job.failure.code == "no_route"
+
+
 def test_a_record_that_no_route_can_read_says_why(model):
     failure = routed(make_task(model), b"{cut", Route(input="in", output="a", task="task", when=SEVEN)).job.failure
     assert (failure.code, "not valid JSON" in failure.message) == ("no_route", True)

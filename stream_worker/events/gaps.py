@@ -1,0 +1,80 @@
+"""Says how far apart two times are that don't say all: they lack a year or a date, or their hour came twice.
+
+Such a time has one fixed reading, for example in the year 2000, and that is what a key's state stores. Only the gap
+between two of them takes New Year, midnight or a change of the clocks into account. So no stream has to remember which
+year it is in, and a restore or a replay may begin at any event.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import TypeAlias
+from zoneinfo import ZoneInfo
+
+Gap: TypeAlias = Callable[[int, int], int]  # the milliseconds from one time to another, which came after it in the log
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+_DAY_MS = 86_400_000
+_YEAR_MS = 366 * _DAY_MS
+_START_MS = 946_684_800_000  # of the year 2000
+_LEAP_DAY = range(_START_MS + 59 * _DAY_MS, _START_MS + 60 * _DAY_MS)
+_LATE_MS = 60_000  # In an hour that comes twice, a time that goes back by more than this is in the second.
+
+
+def exact_gap(first_ms: int, second_ms: int) -> int:
+    return second_ms - first_ms
+
+
+def gap_without_year(first_ms: int, second_ms: int) -> int:
+    """The year has no 29 February, unless one of the times is on it."""
+    if not _lack_years(first_ms, second_ms):
+        return second_ms - first_ms
+    if first_ms in _LEAP_DAY or second_ms in _LEAP_DAY:
+        return _wrapped(second_ms - first_ms, _YEAR_MS)
+    return _wrapped(_in_common_year(second_ms) - _in_common_year(first_ms), _YEAR_MS - _DAY_MS)
+
+
+def gap_without_date(first_ms: int, second_ms: int) -> int:
+    gap_ms = second_ms - first_ms
+    return _wrapped(gap_ms, _DAY_MS) if _lack_years(first_ms, second_ms) else gap_ms
+
+
+def gap_in_zone(zone: ZoneInfo, first_ms: int, second_ms: int) -> int:
+    """A time in the hour that comes twice has the reading that gives the shortest step forwards."""
+    gaps = [second - first for first in readings(first_ms, zone) for second in readings(second_ms, zone)]
+    return min((gap for gap in gaps if gap >= -_LATE_MS), default=max(gaps))
+
+
+def readings(time_ms: int, zone: ZoneInfo) -> tuple[int, ...]:
+    """Returns a time, and the later one at which the zone's clocks show the same again, if there is one."""
+    try:
+        moment = (EPOCH + time_ms * MILLISECOND).astimezone(zone)
+        again_ms = (moment.replace(fold=1) - EPOCH) // MILLISECOND
+    except OverflowError:
+        return (time_ms,)
+    return (time_ms,) if again_ms == time_ms else (time_ms, again_ms)
+
+
+def shift_ms(gap: Gap, stored_ms: int | None, time_ms: int | None) -> int:
+    """Returns how far a stored time must move to lie at its right distance from a new one."""
+    if stored_ms is None or time_ms is None:
+        return 0
+    return time_ms - stored_ms - gap(stored_ms, time_ms)
+
+
+def _lack_years(*times_ms: int) -> bool:
+    """Returns whether the times are in 2000, give or take a zone's offset. A stream may have whole times too."""
+    return all(-_DAY_MS <= time_ms - _START_MS < _YEAR_MS + _DAY_MS for time_ms in times_ms)
+
+
+def _in_common_year(time_ms: int) -> int:
+    return time_ms - _DAY_MS if time_ms >= _LEAP_DAY.stop else time_ms
+
+
+def _wrapped(gap_ms: int, period_ms: int) -> int:
+    """Logs run forwards. So half a period back is in the next one, and only five sixths ahead is in the last."""
+    if gap_ms < -period_ms // 2:
+        return gap_ms + period_ms
+    if gap_ms > period_ms * 5 // 6:
+        return gap_ms - period_ms
+    return gap_ms

@@ -1,0 +1,51 @@
+"""The rules for cells whose meaning depends on their table, since a cell has no type."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from riparian.schemas.decision import Failure
+from riparian.schemas.input import with_fallbacks
+from riparian.schemas.task import Input
+from riparian.stream_worker.events.fields import column_name, lookup
+from riparian.stream_worker.events.names import without_float_ending
+from riparian.stream_worker.events.numbers import has_decimal_comma, has_two_readings, two_readings
+from riparian.stream_worker.events.times import may_be_day_number
+from riparian.stream_worker.sources.files.header import Header, first_rows
+
+
+class CellRules(NamedTuple):
+    id_column: str
+    name_columns: Sequence[str]  # of ids and keys
+    doubtful_columns: Sequence[str]  # in which the point of 4.000 may set off thousands
+    has_day_numbers: bool  # its times may be a spreadsheet's days
+
+    def with_whole_names(self, row: dict[str, str]) -> dict[str, str]:
+        """Returns a row in which the id or the key 7.0 is 7, as it is in JSON."""
+        floats = [column for column in self.name_columns if row.get(column, "").endswith(".0")]
+        return row | {column: without_float_ending(row[column]) for column in floats} if floats else row
+
+    def failure_of(self, row: dict[str, str]) -> Failure | None:
+        for column in self.doubtful_columns:
+            if has_two_readings(row.get(column)):
+                return Failure("invalid_field", two_readings(row[column], column))
+        return None
+
+
+def cell_rules(sample: str, header: Header, mapping: Input, fact_fields: Sequence[str]) -> CellRules:
+    """Returns the rules for a table that begins with this sample."""
+    rows = first_rows(sample, header)
+    id_path = mapping.id or "id"
+    name_columns = [column_name(path) for path in with_fallbacks(id_path, *(mapping.key_paths or ["key"]))]
+
+    fact_columns = [column_name(path) for path in with_fallbacks(*fact_fields)]
+    # Spreadsheets use semicolons where the comma is the decimal mark.
+    may_have_commas = header.delimiter == ";" or any(
+        has_decimal_comma(row.get(column, "")) for row in rows for column in fact_columns
+    )
+    doubtful_columns = fact_columns if may_have_commas and mapping.decimal is None else []
+
+    times = [time for row in rows if (time := lookup(row, mapping.time or "time"))]
+    # Times in seconds pass through the same numbers, but seldom begin there. One cell may be a total or a header.
+    day_numbers = sum(map(may_be_day_number, times))
+    has_day_numbers = mapping.time_format is None and day_numbers > len(times) / 2 and may_be_day_number(times[0])
+    return CellRules(column_name(id_path), name_columns, doubtful_columns, has_day_numbers)
