@@ -35,7 +35,7 @@ class Summary:
         self._unreadable_facts = Counter[str]()
         self._short_facts = Counter[str]()
         self._forgotten = Counter[str]()
-        self._duplicates = 0
+        self._skipped = Counter[str]()
         self.errors = 0
 
     def add(self, job: "Job") -> None:
@@ -46,8 +46,8 @@ class Summary:
         if job.losses:
             self._forgotten.update(loss.kind for loss in job.losses)
         self._events += 1
-        if decision.reason == "duplicate":
-            self._duplicates += 1
+        if decision.reason is not None:
+            self._skipped[decision.reason] += 1
         if decision.status == "error":
             self.errors += 1
         if self._counts_escalations and any(answer.escalated for answer in (decision.answers or {}).values()):
@@ -72,8 +72,8 @@ class Summary:
             line += f"; computed {self._computed_tokens:,} of {self._input_tokens:,} tokens"
         if self._encoded_frames:
             line += f", and encoded {_counted(self._encoded_frames, 'frame')}"
-        if self._duplicates:
-            line += f"; skipped {_counted(self._duplicates, 'duplicate')}"
+        for reason, count in self._skipped.items():
+            line += f"; skipped {_counted(count, 'duplicate' if reason == 'duplicate' else f'{reason} event')}"
         for kind, count in self._forgotten.items():
             line += f"; forgot the {kind} of {_counted(count, 'key')}"
         for fact, count in self._short_facts.items():
