@@ -4,21 +4,16 @@ They came with version 10 of Kafka's Metadata request (KIP-516), which aiokafka 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema
+from aiokafka.protocol.types import Boolean, CompactArray, Int16, Int32, Int64, Schema
 
 from riparian.stream_worker.kafka.clients import Admin
+from riparian.stream_worker.kafka.flexible import TEXT, list_of
 
-_TEXT = CompactString("utf-8")
 _UUID = Schema(("high", Int64), ("low", Int64))
 _NO_ID = (0, 0)
 _METADATA = 3
-
-
-def _list_of(*fields: tuple[str, Any]) -> CompactArray:
-    return CompactArray(*fields, tagged_fields=())
 
 
 class _Response(Response):  # type: ignore[misc]
@@ -26,19 +21,19 @@ class _Response(Response):  # type: ignore[misc]
     API_VERSION = 10
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
-        ("brokers", _list_of(("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT))),
-        ("cluster_id", _TEXT),
+        ("brokers", list_of(("node_id", Int32), ("host", TEXT), ("port", Int32), ("rack", TEXT))),
+        ("cluster_id", TEXT),
         ("controller_id", Int32),
         (
             "topics",
-            _list_of(
+            list_of(
                 ("error_code", Int16),
-                ("name", _TEXT),
+                ("name", TEXT),
                 ("topic_id", _UUID),
                 ("is_internal", Boolean),
                 (
                     "partitions",
-                    _list_of(
+                    list_of(
                         ("error_code", Int16),
                         ("index", Int32),
                         ("leader", Int32),
@@ -62,7 +57,7 @@ class _RequestV10(RequestStruct):  # type: ignore[misc]
     FLEXIBLE_VERSION = True
     RESPONSE_TYPE = _Response
     SCHEMA = Schema(
-        ("topics", _list_of(("topic_id", _UUID), ("name", _TEXT))),
+        ("topics", list_of(("topic_id", _UUID), ("name", TEXT))),
         ("allow_auto_topic_creation", Boolean),
         ("include_cluster_authorized_operations", Boolean),
         ("include_topic_authorized_operations", Boolean),

@@ -8,6 +8,7 @@ from aiokafka import TopicPartition
 
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
+from riparian.stream_worker.kafka.group_offsets import committed_offsets
 from riparian.stream_worker.kafka.ranges import Bounds
 
 log = logging.getLogger(__name__)
@@ -48,5 +49,5 @@ async def find_ranges(
 async def is_complete(cluster: Cluster, group: str, ranges: dict[TopicPartition, range]) -> bool:
     """Returns whether the group, whichever of its workers did it, has committed the end of every range."""
     async with clients.admin(cluster) as admin:
-        committed = await admin.list_consumer_group_offsets(group, partitions=list(ranges))
-    return all(part in committed and committed[part].offset >= offsets.stop for part, offsets in ranges.items())
+        committed = await committed_offsets(admin, group, ranges)
+    return all(committed[part].offset >= offsets.stop for part, offsets in ranges.items())

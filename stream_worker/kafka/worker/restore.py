@@ -13,6 +13,7 @@ from riparian.stream_worker.events.losses import Loss
 from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
+from riparian.stream_worker.kafka.group_offsets import committed_offsets
 from riparian.stream_worker.kafka.worker import gaps, state
 from riparian.stream_worker.kafka.worker.attempts import Attempts
 from riparian.stream_worker.kafka.worker.gaps import Gap, TopicIds
@@ -37,10 +38,8 @@ async def restore(shared: Shared, cluster: Cluster, group: str, partition: Topic
     """Reads a partition's offset and state. The last owner's transaction must have ended."""
     admin = shared.lookups.admin
     ids = await shared.lookups.topic_ids(partition.topic)
-    committed = (await admin.list_consumer_group_offsets(group, partitions=[partition])).get(partition)
-    if committed is None:  # the coordinator is still loading
-        raise Unreachable("the group's offsets are not known yet")
-    note, noted = gaps.split_note(committed.metadata or "")
+    committed = (await committed_offsets(admin, group, [partition]))[partition]
+    note, noted = gaps.split_note(committed.metadata)
     restored = Restored(max(0, committed.offset), committed.offset >= 0, Attempts(note), ids)
 
     state_topic = state.state_topic(group, partition.topic)

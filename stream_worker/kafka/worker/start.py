@@ -14,6 +14,7 @@ from riparian.schemas.routes import Route
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.clients import Admin
 from riparian.stream_worker.kafka.cluster import Cluster
+from riparian.stream_worker.kafka.group_offsets import committed_offsets
 from riparian.stream_worker.kafka.topic_ids import topic_ids
 from riparian.stream_worker.kafka.worker import gaps, state
 
@@ -66,10 +67,12 @@ async def settle_start(
 
 
 async def _has_offsets(admin: Admin, group: str, partitions: list[TopicPartition]) -> bool:
-    committed = await admin.list_consumer_group_offsets(group, partitions=partitions)
-    if not committed.keys() >= set(partitions):  # The coordinator is still loading.
-        raise Unreachable("the group's offsets are not known yet")
-    return any(entry.offset >= 0 for entry in committed.values())
+    # Even a stale offset answers this. Waiting for stable ones first would wait for a dead worker's transaction.
+    for require_stable in (False, True):
+        committed = await committed_offsets(admin, group, partitions, require_stable)
+        if any(entry.offset >= 0 for entry in committed.values()):
+            return True
+    return False
 
 
 async def _commit_first_offsets(cluster: Cluster, group: str, held: dict[TopicPartition, range], start: Start) -> None:
