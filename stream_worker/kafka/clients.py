@@ -96,8 +96,8 @@ def shared_producer(
 
 def consumer(cluster: Cluster, **options: Any) -> contextlib.AbstractAsyncContextManager[AIOKafkaConsumer]:
     batches.install()
-    defaults = {"fetch_max_wait_ms": 100, "auto_offset_reset": "earliest"}
-    new = AIOKafkaConsumer(**defaults | options, enable_auto_commit=False, isolation_level="read_committed")
+    defaults = {"fetch_max_wait_ms": 100, "auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+    new = AIOKafkaConsumer(**defaults | options, enable_auto_commit=False)
     new._client = _broker_client(cluster, options)
     return _started(new, new.stop, f"no Kafka broker answers at {cluster.brokers}")
 
@@ -143,10 +143,13 @@ class Compacted(NamedTuple):
     headers: dict[str, bytes | None]  # the last of each name
 
 
-async def read_compacted(cluster: Cluster, partitions: list[TopicPartition]) -> Compacted:
+async def read_compacted(
+    cluster: Cluster, partitions: list[TopicPartition], ranges: Mapping[TopicPartition, range] | None = None
+) -> Compacted:
+    """Reads these `ranges` of the partitions, or else all that comes before their first open transaction."""
     found = Compacted({}, {})
     async with consumer(cluster) as reader:
-        async for message in read_ranges(reader, await whole_ranges(reader, partitions)):
+        async for message in read_ranges(reader, ranges or await whole_ranges(reader, partitions)):
             if isinstance(message, batches.UnreadableBatch):
                 place = f"{message.topic}, partition {message.partition}"
                 raise RiparianError(f"{place}, has a damaged batch that ends at offset {message.offset}")

@@ -1,4 +1,4 @@
-"""Sends dead letters again, each once: a group's offsets, in the same transaction, say which have gone."""
+"""Sends dead letters again, each once: a progress record, in the same transaction, says which have gone."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
+from riparian.stream_worker.kafka.tools.resend_progress import Progress, progress_name
 from riparian.stream_worker.kafka.wire import KafkaMessage
 from riparian.stream_worker.kafka.worker import outgoing
 
@@ -24,20 +25,23 @@ class _Resent(NamedTuple):
 
 async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str]) -> tuple[int, int]:
     """Returns how many letters were sent, and how many couldn't be. Each choice of `codes` has its own progress."""
-    group = ".".join(["riparian.resend", topic, *sorted(codes)])
+    name = progress_name(topic, codes)
     sent = 0
     failed = 0
     async with (
         clients.admin(cluster) as admin,
-        clients.producer(cluster, transactional_id=group, max_batch_size=_BATCH_BYTES) as producer,
+        clients.producer(cluster, transactional_id=name, max_batch_size=_BATCH_BYTES) as producer,
         clients.consumer(cluster) as reader,
     ):
         partitions = await topics.partitions_of(admin, topic)
         if to is not None:
             await topics.ensure_topic(admin, to, len(partitions))
-        committed = await admin.list_consumer_group_offsets(group, partitions=partitions)
+        progress = await Progress.read(cluster, admin, topic, name)
         for partition, whole in (await clients.whole_ranges(reader, partitions)).items():
-            for start in range(max(whole.start, committed[partition].offset), whole.stop, _OFFSETS_PER_TRANSACTION):
+            first = await progress.start(admin, partition, whole)
+            if first == whole.stop:  # The position is stored all the same, since it may be one that would expire.
+                await _commit(producer, [], progress.record(partition, first))
+            for start in range(first, whole.stop, _OFFSETS_PER_TRANSACTION):
                 offsets = range(start, min(whole.stop, start + _OFFSETS_PER_TRANSACTION))
                 batch = []
                 async for letter in clients.read_ranges(reader, {partition: offsets}):
@@ -49,7 +53,7 @@ async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str])
                         failed += 1
                     else:
                         batch.append(resent)
-                await _commit(producer, batch, group, {partition: offsets.stop})
+                await _commit(producer, batch, progress.record(partition, offsets.stop))
                 sent += len(batch)
     return sent, failed
 
@@ -84,12 +88,10 @@ async def _read_original(cluster: Cluster, facts: outgoing.LetterFacts) -> Kafka
     return original
 
 
-async def _commit(
-    producer: AIOKafkaProducer, batch: list[_Resent], group: str, offsets: dict[TopicPartition, int]
-) -> None:
+async def _commit(producer: AIOKafkaProducer, batch: list[_Resent], progress: outgoing.Message) -> None:
     async with producer.transaction():
         sends = []
-        for (topic, value, key, partition, headers), time_ms in batch:
+        for (topic, value, key, partition, headers), time_ms in [*batch, _Resent(progress, None)]:
             sends.append(await producer.send(topic, value, key, partition, time_ms, list(headers)))
         # A transaction would commit even after one of its sends had failed, so each is awaited.
-        await asyncio.gather(*sends, producer.send_offsets_to_transaction(offsets, group))
+        await asyncio.gather(*sends)
