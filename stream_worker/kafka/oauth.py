@@ -4,9 +4,10 @@ import asyncio
 import logging
 import re
 import time
+import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlsplit
 
 import aiohttp
 import msgspec
@@ -86,15 +87,21 @@ class TokenEndpoint:
         place = f"the token endpoint {self._url}"
         # RFC 6749, section 2.3.1, has both parts form-encoded first.
         login = aiohttp.encode_basic_auth(quote_plus(self._client_id), quote_plus(self._secret()))
+        proxy = _proxy_for(self._url)
         asked_at = time.monotonic()
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_REQUEST_SECONDS)) as session,
                 session.post(
-                    self._url, data=self._form, headers={"Authorization": login}, allow_redirects=False
+                    self._url, data=self._form, headers={"Authorization": login}, proxy=proxy, allow_redirects=False
                 ) as response,
             ):
                 status, body = response.status, await response.read()
+        # The text of these two errors would show the proxy's URL, with its password.
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"{place} can't be reached: HTTPS_PROXY answers with the status {error.status}") from None
+        except aiohttp.InvalidURL:
+            raise RiparianError(f"{place} can't be asked, since it or HTTPS_PROXY is no valid URL") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(f"{place} can't be reached: {str(error) or 'it gives no answer'}") from None
         if status in (400, 401, 403):
@@ -106,3 +113,16 @@ class TokenEndpoint:
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise RiparianError(f"{place} answers with no access_token") from None
         return _Token(reply.access_token, asked_at + _REFRESH_SHARE * reply.expires_in, asked_at + reply.expires_in)
+
+
+def _proxy_for(url: str) -> str | None:
+    """Returns the proxy that HTTPS_PROXY names, unless NO_PROXY has the URL's host.
+
+    aiohttp's `trust_env` won't do. It would send a request without TLS, and so the secret, to HTTP_PROXY, and it fails
+    if ~/.netrc has a login for the host.
+    """
+    parts = urlsplit(url)
+    proxy = urllib.request.getproxies().get("https")
+    if proxy is None or parts.scheme != "https" or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
