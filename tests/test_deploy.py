@@ -8,6 +8,7 @@ import subprocess
 import kubernetes_validate
 import pytest
 import yaml
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from riparian import Judge, Settings, Task
@@ -50,6 +51,19 @@ def test_promtool_accepts_the_config_the_alerts_and_the_dashboards_queries(tmp_p
     (tmp_path / "panels.yaml").write_text(yaml.dump({"groups": [{"name": "panels", "rules": rules}]}))
     subprocess.run(["promtool", "check", "config", MONITORING / "prometheus.yml"], check=True)
     subprocess.run(["promtool", "check", "rules", tmp_path / "panels.yaml"], check=True)
+
+
+def test_only_a_missed_deadline_counts_for_the_alert_on_skipping(model):
+    (group,) = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
+    (query,) = [rule["expr"] for rule in group["rules"] if rule["alert"] == "RiparianSkipping"]
+    series = re.fullmatch(r"rate\((.*)\[5m\]\) > 0", query)[1]
+    (decision,) = Judge(make_task(model)).decide(["x"])
+    reasons = ["empty", "duplicate", "deadline", "empty"]
+    metrics = Metrics(Runner(Settings()))
+    metrics.observe([replace(decision, status="skipped", reason=reason) for reason in reasons], "live", [0] * 4)
+    served = generate_latest(metrics.registry).decode().splitlines()
+    assert f"{series} 1.0" in served
+    assert 'riparian_events_total{status="skipped"} 4.0' in served
 
 
 def test_each_alert_has_its_advice():

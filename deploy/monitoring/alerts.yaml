@@ -54,7 +54,7 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: "The model failed on an event that was in order." }
       - alert: RiparianSkipping
-        expr: rate(riparian_events_total{status="skipped"}[5m]) > 0
+        expr: rate(riparian_missed_deadlines_total[5m]) > 0
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: "Events are missing their deadline." }

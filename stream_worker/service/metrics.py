@@ -42,6 +42,7 @@ class Metrics:
         self._refused = gauge("reload_refused", "1 while the files hold a change that was refused")
         self._events = counter("events", "Decisions that were delivered, or made for a WebSocket", ["status"])
         self._errors = counter("errors", "Error decisions", ["code"])
+        self._missed = counter("missed_deadlines", "Events that were skipped because they were too old")
         self._answers = counter("answers", "The likeliest options", ["task", "version", "question", "option"])
         self._escalated = counter("escalated_answers", "Answers from a second model", ["task", "version", "question"])
         self._triggers = counter("triggers", "Triggers that fired or cleared", ["task", "trigger", "change"])
@@ -138,6 +139,8 @@ class Metrics:
         for decision in decisions:
             if decision.error is not None:
                 self._errors.labels(decision.error.code).inc()
+            elif decision.reason == "deadline":
+                self._missed.inc()
             if decision.triggers is not None:
                 for trigger, change in decision.triggers.items():
                     self._triggers.labels(decision.task, trigger, change).inc()
