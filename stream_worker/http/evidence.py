@@ -3,10 +3,8 @@
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
-
-import msgspec
 
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
@@ -14,7 +12,7 @@ from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_IMAGES
-from riparian.schemas.systemone import Call
+from riparian.schemas.systemone import Call, Outcomes
 from riparian.stream_worker.events.decoding import NO_IMAGE, image_of_text
 from riparian.stream_worker.events.fields import is_empty
 from riparian.stream_worker.http.refusal import Refusal
@@ -42,17 +40,35 @@ class _Image(NamedTuple):
 
 def _images(call: Call, parts: dict[str, bytes]) -> list[_Image]:
     images = [_Image(_MARK, image_of_text(text), ("images", index)) for index, text in enumerate(call.images or ())]
-    if not call.assets:
-        return images
-    questions_text = json.dumps(msgspec.to_builtins(call.questions), ensure_ascii=False)
-    for mark, asset in call.assets.items():
+    for mark, asset in (call.assets or {}).items():
         if asset.part is not None and asset.part not in parts:
             raise Refusal(422, "missing", "the body has no part of this name", "assets", mark, "part")
-        if mark.startswith("<") and mark in questions_text:
-            raise Refusal(422, "unsupported", "an image can be in the state, but not in a question", "assets", mark)
         data = image_of_text(asset.data_base64 or "") if asset.part is None else parts[asset.part]
         images.append(_Image(mark, data, ("assets", mark)))
+    if images:
+        _refuse_images_in_questions(call, images)
     return images
+
+
+def _refuse_images_in_questions(call: Call, images: list[_Image]) -> None:
+    """Raises Refusal if a question holds an image's mark, which the model would read as text."""
+    texts = [text for asked in (call.questions or {}).values() for text in _texts([asked.instructions, asked.criteria])]
+    for image in images:
+        if any(image.mark in text for text in texts):
+            raise Refusal(422, "unsupported", "an image can be in the state, but not in a question", *image.place)
+
+
+def _texts(content: object) -> Iterator[str]:
+    """Yields each text that a caller wrote in a part of a question, with the names of its options."""
+    if isinstance(content, str):
+        yield content
+    elif isinstance(content, Outcomes):
+        yield from _texts([content.true, content.false])
+    elif isinstance(content, dict):
+        yield from _texts([*content, *content.values()])
+    elif isinstance(content, list):
+        for member in content:
+            yield from _texts(member)
 
 
 def evidence(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> tuple[Segment, bool]:

@@ -109,6 +109,10 @@ def test_64_clients_get_the_bytes_of_run_among_other_questions_and_bad_calls(
     assert "the card" not in server.log.read_text()
 
 
+UUID = "3f2b8c1e-9d4a-4e6b-8a57-0c1d2e3f4a5b"
+ASSET = {"assets": {UUID: {"data_base64": IMAGE}}}
+
+
 def asking(**question):
     return {"state": "x", "questions": {"q.1": question}}
 
@@ -139,6 +143,11 @@ def asking(**question):
         ({"state": "a <image> b", "images": [IMAGE, IMAGE]}, 422, ["state"], "invalid_field"),
         ({"state": "a @" * 9, "assets": {"@": {"data_base64": IMAGE}}}, 422, ["state"], "invalid_field"),
         ({"state": "x", "assets": {"@": {"part": "none"}}}, 422, ["assets", "@", "part"], "missing"),
+        (asking(type="noul", instructions=f"Like {UUID}?") | ASSET, 422, ["assets", UUID], "unsupported"),
+        (asking(type="noul", criteria={"true": {"like": [UUID]}}) | ASSET, 422, ["assets", UUID], "unsupported"),
+        (asking(type="choice", criteria={UUID: None, "b": None}) | ASSET, 422, ["assets", UUID], "unsupported"),
+        (asking(type="score", criteria=["a", UUID]) | ASSET, 422, ["assets", UUID], "unsupported"),
+        (asking(type="noul", instructions="Like <image>?") | {"images": [IMAGE]}, 422, ["images", 0], "unsupported"),
         (b" " * (2**20 + 1), 413, [], "too_large"),
     ],
     ids=lambda value: str(value)[:30],
@@ -146,6 +155,11 @@ def asking(**question):
 def test_a_bad_call_is_told_its_place(server, body, status, place, kind):
     got, reply, _ = call(server.url, body, key=KEY)
     assert (got, reply["detail"][0]["loc"], reply["detail"][0]["type"]) == (status, ["body", *place], kind)
+
+
+def test_a_mark_that_is_a_word_of_the_protocol_is_not_taken_to_be_in_a_question(server):
+    body = asking(type="noul", instructions="A car?") | {"assets": {"type": {"data_base64": IMAGE}}}
+    assert call(server.url, body, key=KEY)[0] == 200
 
 
 def test_a_refusal_says_what_would_be_right(server):
