@@ -15,6 +15,7 @@ from riparian.schemas.task import ModelSpec, Task
 from riparian.schemas.zones import zone_rules
 
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
+_FRAMES_VERSION = "2"  # Raise it when stream_worker/sources/media makes other pixels of the same video or image file.
 
 
 def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None) -> dict[str, str]:
@@ -35,17 +36,20 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts["years"] = YEARS_VERSION
     if task.input.timezone is not None:
         parts["timezone"] = hashlib.sha256(zone_rules(task.input.timezone)).hexdigest()
+    if any(prompt.sees_frames for _, prompt in models):
+        parts["frames"] = _FRAMES_VERSION
     if fitted is not None:
         parts["fitted"] = hashlib.sha256(fitted).hexdigest()
     return parts
 
 
 def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
-    """Returns the fingerprint that a task with these parts had under the first defaults and the first mask."""
+    """Returns the fingerprint that a task with these parts had under the first defaults and the first rules."""
     first_parts = parts | {"task": _task_digest(with_defaults_of(1, task))}
     if "mask" in parts:
         first_parts["mask"] = "log-1"
     first_parts.pop("years", None)
+    first_parts.pop("frames", None)
     return fingerprint(first_parts)
 
 

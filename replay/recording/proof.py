@@ -101,7 +101,8 @@ def _has_only_other_rules(played: Played, player: Player) -> bool:
 
     Its decisions still agree wherever the corrected rule makes no difference.
     """
-    return player.other_release(played) is not None and {*player.changed_parts(played)} <= {"task", "years", "mask"}
+    rules = {"task", "years", "mask", "frames"}
+    return player.other_release(played) is not None and {*player.changed_parts(played)} <= rules
 
 
 def _has_its_pixels(played: Played) -> bool:

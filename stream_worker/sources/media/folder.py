@@ -10,13 +10,12 @@ from pathlib import Path
 from riparian.schemas.decision import Failure, FrameFacts
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.stream_worker.events.record import Record, frame_record
-from riparian.stream_worker.sources.media.images import RECORD_FORMATS, frame_bytes, read_pixels
+from riparian.stream_worker.sources.media.images import MAX_FRAME_BYTES, RECORD_FORMATS, frame_bytes, read_pixels
 from riparian.stream_worker.sources.media.signatures import IMAGE, IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
 _FORMATS = (*RECORD_FORMATS, "BMP", "TIFF", "AVIF")
-_MAX_UNCHANGED_BYTES = 256 << 10
 _MAX_FILE_BYTES = 512 << 20
 
 
@@ -52,7 +51,7 @@ def _file_record(number: int, path: Path, fps: Fraction | None) -> Record:
 def image_record(number: int, read: Callable[[int], bytes], facts: FrameFacts) -> Record:
     """Returns an image file as a record. `read(size)` gives at most `size` of the file's bytes.
 
-    A small JPEG, PNG or WebP file is kept as it is. Any other is decoded, shrunk and encoded again.
+    A JPEG, PNG or WebP file that fits a record is kept as it is. Any other is decoded and encoded again.
     """
     try:
         data = read(_MAX_FILE_BYTES + 1)
@@ -60,7 +59,7 @@ def image_record(number: int, read: Callable[[int], bytes], facts: FrameFacts) -
             raise EventError("empty", "the image is empty")
         if len(data) > _MAX_FILE_BYTES:
             raise EventError("too_large", f"the image's file is larger than {_MAX_FILE_BYTES >> 20} MiB")
-        if len(data) > _MAX_UNCHANGED_BYTES or not IMAGE.match(data):
+        if len(data) > MAX_FRAME_BYTES or not IMAGE.match(data):
             data = frame_bytes(read_pixels(io.BytesIO(data), _FORMATS))
     except OSError as error:
         return frame_record(number, facts, Failure("invalid_image", f"it can't be read ({error.strerror})"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -14,7 +15,11 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 RECORD_FORMATS = ("JPEG", "PNG", "WEBP")
-SENT_SIDE = 512  # At this size even a PNG of noise fits Kafka's default limit of 1 MB.
+MAX_FRAME_BYTES = 950_000  # With its headers, this fits Kafka's default limit of 1 MB.
+_MOST_PIXELS = 1920 * 1080
+_MOST_LOSSLESS_PIXELS = 640 * 480  # At this size even a PNG of noise fits.
+_JPEG_QUALITY = 95
+_LONGEST_JPEG_SIDE = 65_500  # libjpeg's limit
 
 # Pillow warns of large images, but `check_size` has a lower limit. It also warns of damaged EXIF data, which is no
 # reason to refuse an image or to print anything.
@@ -58,7 +63,26 @@ def _rgb(image: Image.Image) -> Pixels:
 
 
 def frame_bytes(pixels: Pixels) -> bytes:
-    """Returns a frame as a record holds it: shrunk to fit SENT_SIDE, and encoded as a lossless PNG."""
-    file = io.BytesIO()
-    Image.fromarray(shrink(pixels, SENT_SIDE, SENT_SIDE)).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    """Returns a frame as a record holds it: in its own proportions, and in at most MAX_FRAME_BYTES.
+
+    A small frame is a lossless PNG. A larger one is a JPEG, with half as many pixels each time that it doesn't fit.
+    """
+    most_pixels = _MOST_PIXELS
+    while True:
+        image = Image.fromarray(_within(pixels, most_pixels))
+        file = io.BytesIO()
+        # The size of a PNG decides nothing, because it depends on the build of zlib.
+        if image.width * image.height <= _MOST_LOSSLESS_PIXELS:
+            image.save(file, "PNG", compress_level=1)
+            return file.getvalue()
+        if max(image.size) <= _LONGEST_JPEG_SIDE:
+            image.save(file, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
+            if file.tell() <= MAX_FRAME_BYTES:
+                return file.getvalue()
+        most_pixels = image.width * image.height // 2
+
+
+def _within(pixels: Pixels, most_pixels: int) -> Pixels:
+    """Returns the image with at most so many pixels, in the same proportions."""
+    height, width, _ = pixels.shape
+    return shrink(pixels, math.isqrt(most_pixels * height // width), math.isqrt(most_pixels * width // height))

@@ -11,9 +11,11 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from riparian.kernels.resize import Pixels, resize
 from riparian.schemas.decision import Failure, FrameFacts
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.stream_worker.events.record import Record, frame_record
+from riparian.stream_worker.sources.media.hdr import HDR_TRANSFERS, tone_mapped
 from riparian.stream_worker.sources.media.images import check_size, frame_bytes
 from riparian.stream_worker.sources.media.orientation import as_displayed
 
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # Without these flags FFmpeg's colour conversion differs from one processor to the next.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
+# Without these options a decoder may use a processor's own rounding, and its own inverse DCT.
+_EXACT_DECODING = {"flags": "+bitexact", "idct": "simple"}
 _SLACK = Fraction(1, 1000)  # Some containers round timestamps to milliseconds.
 # This slack is a share of 1 / fps. Without it, a camera that sends at just that rate would lose each frame that is a
 # little early.
@@ -32,9 +36,7 @@ _END_SLACK_SECONDS = 1
 def open_video(source: Any, name: str, options: dict[str, str], **arguments: Any) -> InputContainer:
     """Returns a container that has a video stream, or raises a RiparianError that begins with `name`."""
     try:
-        container: InputContainer = av.open(
-            source, "r", options=options | {"flags": "+bitexact"}, metadata_errors="replace", **arguments
-        )
+        container: InputContainer = av.open(source, "r", options=options, metadata_errors="replace", **arguments)
     except av.error.ProtocolNotFoundError:
         raise RiparianError(
             f"{name}: the FFmpeg in PyAV {av.__version__} was built without this protocol. "
@@ -42,9 +44,14 @@ def open_video(source: Any, name: str, options: dict[str, str], **arguments: Any
         ) from None
     except (av.FFmpegError, OSError) as error:
         raise RiparianError(f"{name}: it can't be opened as a video ({error.strerror})") from None
-    if container.streams.best("video") is None:
+    stream: Any = container.streams.best("video")
+    if stream is None:
         container.close()
         raise RiparianError(f"{name}: it has no video stream")
+    if stream.codec_context is None:
+        container.close()
+        raise RiparianError(f"{name}: the FFmpeg in PyAV {av.__version__} has no decoder for its video")
+    stream.codec_context.options = dict(_EXACT_DECODING)  # PyAV gives a container's options to none of its decoders.
     return container
 
 
@@ -83,8 +90,9 @@ class Sampler:
     Frame numbers and times go on from one container to the next, so they survive a new connection.
     """
 
-    def __init__(self, fps: Fraction | None) -> None:
+    def __init__(self, fps: Fraction | None, is_live: bool = False) -> None:
         self._fps = fps
+        self._is_live = is_live
         self._reformatter = VideoReformatter()
         self.count = 0
         self._last_frame_end = Fraction(0)
@@ -100,7 +108,7 @@ class Sampler:
         origin: Fraction | None = None  # This is the timestamp that stands for 0 seconds.
         last_slot = None
         with container:
-            for frame in _decode(container, stream):
+            for frame in _decode(container, stream, self._is_live):
                 seconds = self._last_frame_end
                 stamp = None
                 if clock:
@@ -117,21 +125,35 @@ class Sampler:
                     yield frame_record(self.count, facts, frame)
                 elif slot != last_slot:
                     last_slot = slot
-                    yield frame_record(self.count, facts, self._content(frame))
+                    yield frame_record(self.count, facts, self._content(frame, stream.sample_aspect_ratio))
                 self.count += 1
                 self._last_frame_end = seconds + period
 
-    def _content(self, frame: av.VideoFrame) -> bytes | Failure:
+    def _content(self, frame: av.VideoFrame, pixel_aspect: Fraction | None) -> bytes | Failure:
         if frame.is_corrupt:
             return Failure("invalid_image", "the frame is damaged")
         try:
             check_size(frame.width, frame.height)
-            pixels = self._reformatter.reformat(frame, format="rgb24", interpolation=_EXACT, threads=1).to_ndarray()
+            pixels = self._srgb(frame)
+            if pixel_aspect and pixel_aspect != 1:  # Anamorphic video is stored narrower or wider than it is shown.
+                width = max(1, round(frame.width * pixel_aspect))
+                check_size(width, frame.height)
+                pixels = resize(pixels, frame.height, width)
         except EventError as error:
             return Failure(error.code, error.message)
         except av.FFmpegError as error:
             return Failure("invalid_image", f"the frame's colours can't be converted ({error.strerror})")
-        return frame_bytes(as_displayed(np.asarray(pixels, np.uint8), frame))
+        return frame_bytes(as_displayed(pixels, frame))
+
+    def _srgb(self, frame: av.VideoFrame) -> Pixels:
+        if frame.color_trc not in HDR_TRANSFERS:
+            return np.asarray(self._converted(frame, "rgb24"), np.uint8)
+        # The planar format is used because FFmpeg's packed one, rgb48, gets wrong colours with these flags.
+        signal = np.asarray(self._converted(frame, "gbrp16le"), np.uint16)
+        return tone_mapped(signal, frame.color_trc, frame.color_primaries)
+
+    def _converted(self, frame: av.VideoFrame, pixel_format: str) -> Any:
+        return self._reformatter.reformat(frame, format=pixel_format, interpolation=_EXACT, threads=1).to_ndarray()
 
 
 def _timestamp(frame: av.VideoFrame | Failure, stream: Any) -> Fraction | None:
@@ -140,8 +162,8 @@ def _timestamp(frame: av.VideoFrame | Failure, stream: Any) -> Fraction | None:
     return Fraction(frame.pts * (frame.time_base or stream.time_base))
 
 
-def _decode(container: InputContainer, stream: Any) -> Iterator[av.VideoFrame | Failure]:
-    """Yields a stream's frames. A run of damaged packets gives one failure, and so does an early end."""
+def _decode(container: InputContainer, stream: Any, is_live: bool) -> Iterator[av.VideoFrame | Failure]:
+    """Yields a stream's frames. A run of damaged packets gives one failure, and so does a file's early end."""
     is_damaged = False
     packets = 0
     reached = 0.0  # This is the latest time, in seconds, at which a packet of any stream ends.
@@ -164,7 +186,7 @@ def _decode(container: InputContainer, stream: Any) -> Iterator[av.VideoFrame | 
     except (av.FFmpegError, OSError) as error:
         yield Failure("invalid_image", f"the video can't be read from here on ({error.strerror})")
         return
-    if reached and packets != stream.frames and _ends_early(container, reached):
+    if not is_live and reached and packets != stream.frames and _ends_early(container, reached):
         seconds = reached - (container.start_time or 0) / av.time_base
         yield Failure("invalid_image", f"the video is cut off after {seconds:.1f} s: its header says that it is longer")
 

@@ -48,8 +48,18 @@ def test_an_image_is_read_as_a_viewer_shows_it(data, expected):
     assert np.abs(read_pixels(io.BytesIO(data)).astype(int) - expected).max() <= 2
 
 
-def test_noise_fits_kafkas_default_record_size():
-    assert len(frame_bytes(np.random.default_rng(0).integers(0, 256, (512, 512, 3), np.uint8))) < 900_000
+@pytest.mark.parametrize(("height", "width"), [(480, 640), (1080, 1920), (2000, 500), (8, 65_535)])
+def test_noise_fits_kafkas_default_record_size_in_its_own_proportions(height, width):
+    data = frame_bytes(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+    assert len(data) <= 950_000
+    new_width, new_height = Image.open(io.BytesIO(data)).size
+    assert new_height == pytest.approx(height * new_width / width, abs=4)
+    assert new_height * new_width > 200_000
+
+
+def test_a_frame_of_up_to_640_by_480_keeps_its_pixels():
+    pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
+    assert np.array_equal(read_pixels(io.BytesIO(frame_bytes(pixels))), pixels)
 
 
 def test_every_way_to_give_a_frame_is_the_same_frame(vision_model):

@@ -1,4 +1,5 @@
 import tomllib
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -6,9 +7,10 @@ import pytest
 from packaging.requirements import Requirement
 from PIL import Image
 
+from riparian.stream_worker.sources.media.video import open_video
 from support.commands import ROOT
 from support.pictures import image_bytes, pixels_of, read_frames, scene
-from support.videos import clip
+from support.videos import clip, write_video
 
 LATE = [60 + number / 10 for number in range(50)]
 
@@ -107,6 +109,37 @@ def test_a_rate_that_the_file_states_is_used_without_a_warning(tmp_path, caplog,
     records = read_frames(clip(tmp_path / f"clip.{suffix}", 11, rate=5), 1)
     assert [record.source.frame for record in records] == [0, 5, 10]
     assert not caplog.text
+
+
+def gradient(height, width):
+    rows, columns = np.indices((height, width))
+    return np.dstack([rows * 255 // height, columns * 255 // width, np.full_like(rows, 128)]).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("size", "kept"), [((1080, 1920), (1080, 1920)), ((1280, 720), (1280, 720)), ((1440, 2560), (1080, 1920))]
+)
+def test_a_large_frame_keeps_its_proportions_and_up_to_two_megapixels(tmp_path, size, kept):
+    video = write_video(tmp_path / "clip.mp4", [gradient(*size)])
+    Image.fromarray(gradient(*size)).save(tmp_path / "one.bmp")
+    for path in (video, tmp_path / "one.bmp"):
+        (record,) = read_frames(path)
+        assert pixels_of(record).shape[:2] == kept
+        assert np.abs(pixels_of(record).astype(int) - gradient(*kept)).mean() < 3
+
+
+def test_an_anamorphic_frame_has_the_proportions_in_which_it_is_shown(tmp_path):
+    with av.open(tmp_path / "clip.mp4", "w") as video:
+        stream = video.add_stream("h264", 10, width=48, height=36)
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        video.mux(stream.encode(av.VideoFrame.from_ndarray(gradient(36, 48))) + stream.encode())
+    assert pixels_of(read_frames(tmp_path / "clip.mp4")[0]).shape[:2] == (36, 64)
+
+
+def test_a_video_is_decoded_in_ffmpegs_bit_exact_mode(tmp_path):
+    with open_video(clip(tmp_path / "clip.avi", 3, codec="mpeg4"), "clip", {}) as video:
+        assert len(list(video.decode(video=0))) == 3
+        assert video.streams.video[0].codec_context.flags & av.codec.context.Flags.bitexact
 
 
 def test_no_pyav_that_is_known_to_crash_may_be_installed():
