@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -20,6 +21,7 @@ _SILENT_SECONDS = 10.0
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 15.0
 _CLOCK_DRIFT = 1e-3  # This is far more than any camera's.
+_FRAGMENT_BRANDS = ("iso5", "iso6", "dash", "cmfc", "piff")
 # These formats open further URLs, to which FFmpeg doesn't pass on the options that make it verify a certificate.
 _FORMATS_WITH_PARTS = {"hls", "dash", "imf", "concat", "image2", "vobsub", "mlv"}
 _OPTIONS = {
@@ -80,20 +82,41 @@ def _connect(url: str, format_name: str | None = None) -> InputContainer:
 
 def _is_timed_by_arrival(container: InputContainer) -> bool:
     """Returns True for a stream without timestamps, unless it has a size: then it comes as fast as it downloads."""
-    has_size = (container.size or 0) > 0
-    return not has_timestamps(container) and not has_size
+    return not has_timestamps(container) and not _has_size(container)
+
+
+def _is_file(container: InputContainer) -> bool:
+    """Returns whether a stream has an end that is known from its start."""
+    if not container.duration:
+        return False
+    # FFmpeg takes the duration of a fragmented MP4 from the fragments that it has seen, so even a camera has one.
+    return _has_size(container) or not _is_fragmented_mp4(container)
+
+
+def _has_size(container: InputContainer) -> bool:
+    return (container.size or 0) > 0
+
+
+def _is_fragmented_mp4(container: InputContainer) -> bool:
+    """Returns whether an MP4's header lists no frames, or has a brand which says that more come in fragments."""
+    if "mp4" not in container.format.name:
+        return False
+    stream: Any = container.streams.best("video")
+    brands = container.metadata.get("major_brand", "") + container.metadata.get("compatible_brands", "")
+    return stream.frames == 0 or any(brand in brands for brand in _FRAGMENT_BRANDS)
 
 
 def live_records(url: str, fps: Fraction | None) -> Iterator[Record]:
     """Returns a stream's sampled frames. Raises RiparianError at once if the first connection fails.
 
-    A stream with a duration is a file, and ends. Any other is opened again whenever it is lost.
+    A file ends. Any other stream is opened again whenever it is lost.
     """
     container = _connect(url)
-    sampler = Sampler(fps)
     if not _is_timed_by_arrival(container):
         warn_of_an_assumed_rate(container, without_secrets(url))
-    return sampler.records(container) if container.duration else _reconnecting(url, container, sampler)
+    if _is_file(container):
+        return Sampler(fps).records(container)
+    return _reconnecting(url, container, Sampler(fps, is_live=True))
 
 
 def _reconnecting(url: str, container: InputContainer, sampler: Sampler) -> Iterator[Record]:

@@ -23,10 +23,14 @@ PART = b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + JPEG + b"\r\n"
 
 
 @contextlib.contextmanager
-def camera(reply, certificate=None):
-    """Yields the address of a server that answers one request, and a list of what it received."""
+def camera(reply, certificate=None, connections=1):
+    """Yields the address of a server that answers so many requests, and a list of what it received."""
 
     def serve():
+        for _ in range(connections):
+            answer()
+
+    def answer():
         with contextlib.suppress(OSError):
             connection = server.accept()[0]
             if certificate:
@@ -94,6 +98,49 @@ def test_a_download_without_a_rate_is_timed_as_the_file_would_be(caplog):
     with camera(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % len(JPEG * 60) + JPEG * 60) as server:
         assert first_frames(f"http://{server.address}/video", 3, fps=1) == [(0, 0), (25, 1), (50, 2)]
     assert "assume 25 frames a second" in caplog.text
+
+
+def chunked(body):
+    return b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+
+
+def fragmented(tmp_path, flags, start=0):
+    """Returns three seconds of MP4 in fragments of one."""
+    options = {"movflags": flags, "frag_duration": "1000000"}
+    seconds = [start + number / 10 for number in range(30)]
+    return clip(tmp_path / "clip.mp4", 30, seconds=seconds, options=options).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [("empty_moov", 0), ("empty_moov+default_base_moof", 0), ("frag_keyframe", 0), ("delay_moov+frag_discont", 600)],
+)
+def test_a_camera_that_sends_fragmented_mp4_is_live(tmp_path, flags, start):
+    before_ms = time.time_ns() // 1_000_000
+    with camera(chunked(fragmented(tmp_path, flags, start)), connections=2) as server:
+        records = list(islice(live.live_records(f"http://{server.address}/video", None), 60))
+    assert [(record.source.frame, record.failure) for record in records] == [(number, None) for number in range(60)]
+    assert all(record.time_ms >= before_ms for record in records)
+
+
+def test_a_camera_that_drops_within_a_fragment_is_opened_again(tmp_path):
+    video = fragmented(tmp_path, "empty_moov")
+    with camera(OK + video[: len(video) // 2], connections=2) as server:
+        records = live.live_records(f"http://{server.address}/video", None)
+        assert len(list(islice((record for record in records if record.failure is None), 20))) == 20
+
+
+@pytest.mark.parametrize("form", ["fragments with a length", "mp4", "mkv"])
+def test_a_download_ends_and_has_the_times_of_its_file(tmp_path, monkeypatch, form):
+    if form == "fragments with a length":
+        video = fragmented(tmp_path, "empty_moov")
+        reply = b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % len(video) + video
+    else:
+        reply = chunked(clip(tmp_path / f"clip.{form}", 30, options={"movflags": "faststart"}).read_bytes())
+    arrive_at(monkeypatch, [])
+    with camera(reply) as server:
+        records = live.live_records(f"http://{server.address}/video", Fraction(1))
+        assert [(record.time_ms, record.failure) for record in records] == [(0, None), (1000, None), (2000, None)]
 
 
 @pytest.fixture
