@@ -22,7 +22,7 @@ def test_windows_bad_records_order_latency_and_metrics(topics, tmp_path, model):
     task = write_task(tmp_path / "task.toml", model, 'window = { size = 3, expire = "1ms" }')
     path = write_lines(tmp_path / "events.jsonl", events(300))
     with path.open("ab") as file:
-        file.write('keyless é\n{"broken\n\nkeyless too\n'.encode() + b"\xff\n" + b'{"state": null, "key": "k1"}\n')
+        file.write('keyless é\n{"broken\n\nkeyless too\n'.encode() + b"a\0b\n" + b'{"state": null, "key": "k1"}\n')
     expected = json_lines(riparian("run", task, path, status=1).stdout)
     worker = topics.start_worker(task)
     worker.wait_for("waiting for the topic")
