@@ -15,6 +15,7 @@ from safetensors.numpy import load, save
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.registry import read_encoder_config
+from riparian.engine.scoring.fit_damage import BLANK_CHECKSUM, check_checksum, check_values, with_checksum
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.kernels.elementary import log_softmax
 from riparian.kernels.protocol import Floats
@@ -162,12 +163,14 @@ class _Version(msgspec.Struct):
     schema: int
 
 
-class _Metadata(_Version, omit_defaults=True):
+# Unknown fields are refused, or damage to the checksum's name would pass for a file that has none.
+class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
     weights: str  # the digest of the model's
     questions: dict[str, _Question]
     escalate: _SecondStage | None = None
     trees: dict[str, _StoredTrees] = {}
     defaults: int = 1
+    checksum: str | None = None  # The first releases wrote none.
 
 
 class _Header(msgspec.Struct):
@@ -189,8 +192,8 @@ def with_its_defaults(task: Task, data: bytes | None) -> Task:
     if data is None:
         return task
     try:
-        metadata = _read_metadata(data, f"task {task.name}: its fitted file")
-    except (msgspec.DecodeError, KeyError, ValueError):
+        _, metadata = _read(data, f"task {task.name}: its fitted file")
+    except _DAMAGE:
         return task  # `decode` says what is wrong with it.
     as_fitted = with_defaults_of(metadata.defaults, task)
     fitted_stages = task.stages()
@@ -212,8 +215,7 @@ def provenance(data: bytes | None, task: Task) -> Provenance:
         return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION)
     place = f"task {task.name}: its fitted file"
     try:
-        tensors = load(data)
-        metadata = _read_metadata(data, place)
+        tensors, metadata = _read(data, place)
         examples = _load_examples(tensors, task.questions)
         seen = tensors["seen"]
     except _DAMAGE as error:
@@ -231,6 +233,7 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     first = models[0]
     metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
     metadata.defaults = fitted.defaults
+    metadata.checksum = BLANK_CHECKSUM
     if len(models) > 1:
         second = models[1]
         questions = _store(fitted.second_readouts, second.prompt, tensors, _SECOND)
@@ -239,7 +242,7 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     for name, trees in fitted.trees.items():
         metadata.trees[name] = _StoredTrees(_tree_wordings(models, name), trees.reads_model)
         tensors |= {f"trees/{part}/{name}": np.ascontiguousarray(getattr(trees, part)) for part in _TREE_ARRAYS}
-    return save(tensors, {"riparian": msgspec.json.encode(metadata).decode()})
+    return with_checksum(save(tensors, {"riparian": msgspec.json.encode(metadata).decode()}))
 
 
 def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collection[str] = ()) -> Fitted:
@@ -250,8 +253,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
     place = f"task {task.name}: its fitted file"
     wanted = [name for name in task.questions if name not in ignoring]
     try:
-        tensors = load(data)
-        metadata = _read_metadata(data, place)
+        tensors, metadata = _read(data, place)
         fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", place), tensors["seen"])
         fitted.defaults = metadata.defaults
         fitted.examples = _load_examples(tensors, wanted)
@@ -263,7 +265,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
             if name in metadata.trees:
                 fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, place)
     except _DAMAGE as error:
-        raise _damaged(place, error) from None
+        raise RiparianError(f"{_damaged(place, error)}. Restore it, or run `riparian fit` again.") from None
     return fitted
 
 
@@ -320,13 +322,20 @@ def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, p
     return questions
 
 
-def _read_metadata(data: bytes, place: str) -> _Metadata:
+def _read(data: bytes, place: str) -> tuple[_Tensors, _Metadata]:
+    """Returns what a file holds. Raises one of `_DAMAGE` if it is damaged."""
+    tensors = load(data)
     header_length = int.from_bytes(data[:8], "little")
     text = msgspec.json.decode(data[8 : 8 + header_length], type=_Header).metadata["riparian"]
     version = msgspec.json.decode(text, type=_Version).schema
     if version != VERSION:
         raise RiparianError(f"{place} is of version {version}, and this release reads only {VERSION}")
-    return msgspec.json.decode(text, type=_Metadata)
+    metadata = msgspec.json.decode(text, type=_Metadata)
+    if metadata.checksum is None:
+        check_values(tensors)
+    else:
+        check_checksum(data, metadata.checksum)
+    return tensors, metadata
 
 
 def _load(
