@@ -90,6 +90,7 @@ def _split(whole: Any, each: str) -> list[tuple[Item, Failure | None]]:
     paths = [path.strip(".") for path in each.removesuffix("*").split("*")]
     lists = _lists(whole, paths, (), ())
     has_a_list = False
+    too_large: dict[str, Any] = {}
     items: list[tuple[Item, Failure | None]] = []
     repeated_bytes = 0
     for value, steps, enclosing in lists:
@@ -100,7 +101,8 @@ def _split(whole: Any, each: str) -> list[tuple[Item, Failure | None]]:
             own_items: list[tuple[Item, Failure | None]] = [(Item(value, whole, steps, enclosing), failure)]
         else:
             own_items = [
-                (Item(one, whole, (*steps, index), enclosing), None) for index, one in enumerate(value[: MAX_ITEMS + 1])
+                (Item(one, whole, (*steps, index), enclosing, too_large=too_large), None)
+                for index, one in enumerate(value[: MAX_ITEMS + 1])
             ]
         if not own_items:
             continue

@@ -19,6 +19,7 @@ class Item(NamedTuple):
     steps: Steps
     enclosing: tuple[Any, ...]  # the objects around it, innermost first
     size: int = 0  # its share of the record's bytes
+    too_large: dict[str, Any] | None = None  # by path, values that can't be carried; a record's items share it
 
 
 class Record(msgspec.Struct, kw_only=True):

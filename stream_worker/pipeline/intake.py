@@ -205,7 +205,7 @@ class Intake:
         return None if self._fact_rule is None else self._fact_rule.facts(fields, None, None)
 
     def _carried_fields(self, record: Record, found: dict[str, Any]) -> dict[str, Any] | None:
-        carried = within_limit(found)
+        carried = within_limit(found, record)
         self._cautions.check_carried(record, found, carried)
         return {shown_name(path): value for path, value in carried.items()} or None
 

@@ -1,8 +1,12 @@
 """What a decision repeats of its event."""
 
+from types import SimpleNamespace
+
+import msgspec
 import pytest
 
 from riparian import Judge
+from riparian.stream_worker.events import carrying
 from riparian.stream_worker.sources.media.live import CaptureTimes
 from support.commands import json_lines, riparian
 from support.tiny import make_task, write_task
@@ -73,3 +77,16 @@ def test_a_tables_cells_are_carried(tmp_path, model):
     task = write_task(tmp_path / "task.toml", model, 'input.state = "text"\noutput.carry = ["Order ID"]')
     (tmp_path / "rows.csv").write_text("Text,Order ID\nhello,007\n")
     assert json_lines(riparian("run", task, tmp_path / "rows.csv").stdout)[0]["fields"] == {"Order ID": "007"}
+
+
+def test_a_field_around_the_items_that_is_too_large_is_measured_once(model, monkeypatch):
+    encoded_sizes = []
+
+    def encode(value):
+        encoded_sizes.append(len(encoded := msgspec.json.encode(value)))
+        return encoded
+
+    monkeypatch.setattr(carrying, "msgspec", SimpleNamespace(json=SimpleNamespace(encode=encode)))
+    batch = {"tenant": "t", "items": [{"state": "a", "unread": "x" * 1000}] * 100}
+    assert carried(model, ["items", "tenant"], [batch], each="items", state="state") == [{"tenant": "t"}] * 100
+    assert sum(encoded_sizes) < 3 * len(msgspec.json.encode(batch))
