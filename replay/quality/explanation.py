@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -106,9 +106,7 @@ def _explain_window(
     fields = list(_without_parts(stage.prompt, job, events[-1]))
     omissions = [omission for omission, _ in fields]
     omissions += [Omission("event", seen.id, seen.shown, {}) for seen in recent[-len(events) : -1]]
-    windows = _with_variants(events, [segment for _, segment in fields])
-    scored = score([Query(stage.scorer, window) for window in windows])
-    _check_finite(scored[0])
+    scored = _score_variants(events, [segment for _, segment in fields], lambda window: Query(stage.scorer, window))
 
     # The whole window comes first, and then one variant for each omission. A variant that isn't finite has no answers.
     logits = [stage.answerer.logits(one) if one.scores else {} for one in scored]
@@ -143,32 +141,57 @@ def _score_escalated(escalation: Escalation, job: Job, questions: frozenset[str]
     assert job.window is not None
     originals = job.window.originals
     newest = escalation.query(originals, questions).query.events[-1]
-    fields = [Original(None, segment) for _, segment in _without_parts(escalation.stage.prompt, job, newest)]
-    scored = score([escalation.query(window, questions).query for window in _with_variants(originals, fields)])
-    _check_finite(scored[0])
-    return scored
+    segments = [segment for _, segment in _without_parts(escalation.stage.prompt, job, newest)]
+    variants = {id(segment): Original(None, segment) for segment in segments}
+    return _score_variants(
+        originals,
+        [variants[id(segment)] for segment in segments],
+        lambda window: escalation.query(window, questions).query,
+    )
 
 
-def _check_finite(scored: Scored) -> None:
-    if scored.scores is None:
-        raise EventError("not_finite", "the model's output is not a finite number")
+def _score_variants(
+    window: Sequence[_Event], newest_variants: list[_Event], query_of: Callable[[list[_Event]], Query]
+) -> list[Scored]:
+    """Scores the window, then the window with each variant of its newest event, then without each earlier event.
 
-
-def _with_variants(window: Sequence[_Event], newest_variants: list[_Event]) -> list[list[_Event]]:
-    """Returns the window, then the window with each variant of its newest event, then without each earlier event."""
+    A variant that is listed several times is scored once.
+    """
     events = list(window)
+    distinct = {id(variant): variant for variant in newest_variants}
     windows = [events]
-    for variant in newest_variants:
-        windows.append([*events[:-1], variant])
-    for index in range(len(events) - 1):
-        windows.append(events[:index] + events[index + 1 :])
-    return windows
+    windows += [[*events[:-1], variant] for variant in distinct.values()]
+    windows += [events[:index] + events[index + 1 :] for index in range(len(events) - 1)]
+    whole, *others = score([query_of(one) for one in windows])
+    if whole.scores is None:
+        raise EventError("not_finite", "the model's output is not a finite number")
+    by_variant = dict(zip(distinct, others, strict=False))
+    return [whole, *(by_variant[id(variant)] for variant in newest_variants), *others[len(distinct) :]]
+
+
+def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
+    """Returns a state without the fields that truncation hides from the model, whichever one field is left out."""
+    fields = list(state.items())
+
+    def end_of_overflow(start: int) -> int:
+        """Returns the end of a run of fields that is too long by itself, or else the end of the state."""
+        count = 1
+        while start + count < len(fields) and not prompt.event(dict(fields[start : start + count]))[1]:
+            count *= 2
+        return start + count
+
+    if not prompt.event(state)[1]:
+        return state
+    # Whichever field is left out, one of two such runs stays whole. The last fields stay too, because the tokens at a
+    # text's end count towards where it is cut.
+    return dict(fields[: end_of_overflow(end_of_overflow(0))] + fields[-2:])
 
 
 def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple[Omission, Segment]]:
     """Yields an event's segment without each of its parts. Its frame comes first, and stays as it was shown."""
     assert job.window is not None
     state = job.window.state
+    reachable: Any = _within_reach(prompt, state) if isinstance(state, dict) else state
     facts = {} if job.facts is None else job.facts.values
     frame = None
     if isinstance(prompt, DecoderPrompt) and prompt.frames and (shown_frame := frame_of(segment)):
@@ -182,9 +205,13 @@ def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple
         yield Omission("field", "image", "(the frame)", {}), Segment("", segment.tokens[len(frame.tokens) :])
         yield Omission("field", "state", shown_text(state), {}), showing(None, facts) if facts else frame
     if isinstance(state, dict):
+        unchanged = showing(reachable, facts)
         for name in state:
-            rest = {field: value for field, value in state.items() if field != name}
-            yield Omission("field", name, shown_text(state[name]), {}), showing(rest, facts)
+            variant = unchanged
+            if name in reachable:
+                variant = showing({field: value for field, value in reachable.items() if field != name}, facts)
+            omission = Omission("field", name, shown_text(state[name]), {})
+            yield omission, unchanged if variant is unchanged or variant.tokens == unchanged.tokens else variant
     for name, value in facts.items():
         omission = Omission("fact", name, msgspec.json.encode(value).decode(), {})
-        yield omission, showing(state, facts | {name: None}) if prompt.reads_facts else segment
+        yield omission, showing(reachable, facts | {name: None}) if prompt.reads_facts else segment
