@@ -25,8 +25,17 @@ class TaskReloader(Generic[Served]):
         self._metrics = metrics
         self._hang_up = hang_up
         self._watched = WatchedFiles()
-        self.served = load(self._watched)
+        self.served = self._load_unchanged()
         self._report_tasks("start", {})
+
+    def _load_unchanged(self) -> Served:
+        """Loads until no file has changed meanwhile. Otherwise an old task could be served with its successor's fit."""
+        while True:
+            # A load may fail before it reaches the file that changed, and that change must not count twice.
+            self._watched.note_all_again()
+            served = self._load(self._watched)
+            if not self._watched.has_new_content():
+                return served
 
     async def watch(self, prepare: Callable[[Served], Awaitable[None]] | None = None) -> None:
         """Reloads until it is cancelled. `prepare` gets the new tasks before any record does, and may refuse them."""
@@ -48,9 +57,7 @@ class TaskReloader(Generic[Served]):
     async def _reload(self, cause: str, prepare: Callable[[Served], Awaitable[None]] | None) -> None:
         old = self.served
         try:
-            # A load may fail before it reaches the file that changed, and that change must not count twice.
-            await asyncio.to_thread(self._watched.note_all_again)
-            new = await asyncio.to_thread(self._load, self._watched)
+            new = await asyncio.to_thread(self._load_unchanged)
             new.check_can_replace(old)
             if prepare is not None:
                 await prepare(new)  # A worker waits here for a broker that is away.

@@ -46,11 +46,11 @@ class WatchedFiles:
         """Returns once a file's content differs from what was noted, and none of the files is being written."""
         while True:
             stamps = await self._settled_stamps()
-            if await asyncio.to_thread(self._has_new_content):
+            if await asyncio.to_thread(self.has_new_content):
                 return
             await self._wait_for_new_stamps(stamps)
 
-    def _has_new_content(self) -> bool:
+    def has_new_content(self) -> bool:
         return any(_digest(file) != digest for file, digest in self._digests.items())
 
     async def _stamps(self) -> _Stamps:

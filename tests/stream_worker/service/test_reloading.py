@@ -103,6 +103,22 @@ def test_a_change_during_a_load_causes_another(file):
     asyncio.run(main())
 
 
+def test_a_task_is_never_served_with_the_fit_of_its_successor(file):
+    fit = file.with_suffix(".safetensors")
+    fit.write_text("old")
+
+    def load(watched):
+        watched.note([str(file)])
+        task = file.read_text()
+        if task == "old":  # It is fitted again at this moment.
+            file.write_text("new")
+            fit.write_text("new")
+        watched.note([str(fit)])
+        return Mock(loaded_tasks={}, read=(task, fit.read_text()))
+
+    assert TaskReloader(load, Mock(), asyncio.Event()).served.read == ("new", "new")
+
+
 def test_a_file_is_not_read_while_it_is_being_written(file, monkeypatch):
     async def main():
         async with reloading(file) as contents:
