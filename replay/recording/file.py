@@ -8,7 +8,6 @@ and that stream. So a block that is changed, moved or left out shows, and damage
 import hashlib
 import os
 import struct
-import time
 import zlib
 from collections.abc import Iterator
 from types import TracebackType
@@ -25,7 +24,6 @@ MAGIC = b"\x89RIPARIAN\r\n\x1a\n"
 VERSION = 1
 
 _BLOCK_BYTES = 256 << 10
-_BLOCK_SECONDS = 1  # how much a crash may cost, as long as events keep coming
 _MOST_BYTES = 512 << 20
 _HEAD = struct.Struct(">II")
 _ENTRIES = msgspec.msgpack.Decoder(list[Entry])
@@ -38,7 +36,8 @@ class Writer:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._entries: list[msgspec.Raw] = []
-        self._bytes, self._checksum, self._flushed = 0, b"", time.monotonic()
+        self._bytes = 0
+        self._checksum = b""
         file.write(MAGIC + VERSION.to_bytes(2))
 
     def __enter__(self) -> "Writer":
@@ -46,22 +45,30 @@ class Writer:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if error is None:
-            self.write(End())
-        self._flush()
+            self.end()
+        else:
+            self.flush()
+
+    def end(self) -> None:
+        """Marks the recording as whole."""
+        self.write(End())
+        self.flush()
 
     def write(self, entry: Entry) -> None:
         self._entries.append(msgspec.Raw(encoded := msgspec.msgpack.encode(entry)))
         self._bytes += len(encoded)
-        if self._bytes > _BLOCK_BYTES or time.monotonic() - self._flushed > _BLOCK_SECONDS:
-            self._flush()
+        if self._bytes > _BLOCK_BYTES:
+            self.flush()
 
-    def _flush(self) -> None:
-        if self._entries:
-            body = zlib.compress(msgspec.msgpack.encode(self._entries), 3)
+    def flush(self) -> None:
+        """Writes the entries so far as a block, which then outlasts a crash of the process."""
+        entries, self._entries = self._entries, []
+        self._bytes = 0
+        if entries:
+            body = zlib.compress(msgspec.msgpack.encode(entries), 3)
             self._checksum = hashlib.sha256(self._checksum + body).digest()
             self._file.write(_HEAD.pack(len(body), zlib.crc32(len(body).to_bytes(4))) + body + self._checksum)
             self._file.flush()
-        self._entries, self._bytes, self._flushed = [], 0, time.monotonic()
 
 
 def is_recording(path: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import stat
 
-from riparian.cli import output
+from riparian.cli.new_files import write_private_file
 from support.commands import riparian, write_lines
 
 
@@ -32,9 +32,8 @@ def test_whoever_had_the_old_recording_open_reads_nothing_of_the_new(tmp_path, t
 def test_a_link_still_leads_to_the_file(tmp_path):
     (tmp_path / "target").write_bytes(b"old")
     (tmp_path / "link").symlink_to("target")
-    with output.new_private_file(str(tmp_path / "link")) as file:
-        assert mode(tmp_path / "target") == 0o600
-        file.write(b"new")
+    write_private_file(str(tmp_path / "link"), b"new")
+    assert mode(tmp_path / "target") == 0o600
     assert (tmp_path / "link").is_symlink()
     assert (tmp_path / "target").read_bytes() == b"new"
 
@@ -42,14 +41,12 @@ def test_a_link_still_leads_to_the_file(tmp_path):
 def test_a_named_pipe_is_written_to(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        with output.new_private_file(str(tmp_path / "pipe")) as file:
-            file.write(b"new")
+        write_private_file(str(tmp_path / "pipe"), b"new")
         assert reader.read() == b"new"
 
 
 def test_a_file_that_the_shell_has_opened_is_made_private(tmp_path):
     with (tmp_path / "out").open("w+b") as opened:
-        with output.new_private_file(f"/dev/fd/{opened.fileno()}") as file:
-            file.write(b"new")
+        write_private_file(f"/dev/fd/{opened.fileno()}", b"new")
         assert opened.read() == b"new"
     assert mode(tmp_path / "out") == 0o600

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -18,6 +19,17 @@ def riparian(*arguments, status=0, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def failure_on_a_full_disk(*arguments, **variables):
+    """Returns the messages of a command that can write only the first 600 bytes of any file, and exits with 2."""
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600, 600))
+
+    # Python would leave cut-off bytecode behind, which breaks every later import.
+    environment = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return riparian(*arguments, status=2, preexec_fn=limit_files, env=environment).stderr
 
 
 def json_lines(text):

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import sqlite3
 import sys
 from typing import Annotated
 
@@ -58,3 +59,12 @@ def run_command() -> None:
     except RiparianError as error:
         log.error("%s", error)
         sys.exit(1 if isinstance(error, EngineBroken) else 2)
+    except sqlite3.OperationalError as error:  # `compare`, `replay` and `record` sort in a scratch database.
+        folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
+        log.error(
+            "the scratch file in %s failed (%s). Make room there, or set TMPDIR to another folder.", folder, error
+        )
+        sys.exit(2)
+    except OSError as error:  # Python would exit with 1, which is a verdict.
+        log.error("%s", error if error.filename is None else f"{error.filename}: {error.strerror}")
+        sys.exit(2)

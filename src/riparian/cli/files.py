@@ -2,16 +2,29 @@
 
 import contextlib
 import logging
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from riparian.cli.new_files import STANDARD_OUTPUT
 from riparian.cli.options import Force, Format, FormatFlag, Fps, InputFile, Key, TaskFile, with_engine_flags
-from riparian.cli.output import DecisionWriter, check_new, new_private_file, open_output, write_json
+from riparian.cli.output import DecisionWriter, open_output, write_json
+from riparian.cli.overwriting import (
+    check_may_overwrite,
+    check_outputs,
+    decisions_path,
+    files_of_inputs,
+    files_of_task,
+)
+from riparian.cli.stopping import Stopped, StopSignals
 from riparian.cli.summary import Summary
 from riparian.engine.runtime.settings import Settings
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
+
+if TYPE_CHECKING:
+    from riparian.stream_worker.pipeline.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -35,46 +48,64 @@ def run(
     settings: Settings,
 ) -> None:
     """Judge the events in a file. Decisions come in input order."""
-    from riparian.cli.inputs import open_input
+    from riparian.cli.inputs import is_stream, open_input
+    from riparian.cli.run_files import RunFiles
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.replay.recording.entries import job_entry, task_entry, tensor_checksums
-    from riparian.replay.recording.file import Writer, is_recording
-    from riparian.stream_worker.pipeline.keeping import kept_task_of
+    from riparian.engine.scoring.fitted import read_fitted
+    from riparian.replay.recording.file import is_recording
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
     from riparian.stream_worker.sources.transport import admitted, decide_in_order
 
     task = Task.load(task_file)
     if triggered and not task.triggers:
         raise RiparianError(f"--triggered: {task_file} has no [triggers]")
+    check_outputs([decisions_path(output), record], [task_file], files_of_inputs(input_file), files_of_task(task))
+    check_may_overwrite(force, record, output if is_recording(output or "") else None)
+    fitted_file = read_fitted(task)  # Opening a pipe may wait, and meanwhile the task may be fitted again.
     records = open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields)
-    check_new(output, force or not is_recording(output or ""), task_file, input_file)
-    check_new(record, force, task_file, input_file, output)
-    if record is not None and record == output:
-        raise RiparianError(f"{record} can't hold both the decisions and the recording")
-    loaded_task = LoadedTask(task, EnginePool(settings))
-    with contextlib.ExitStack() as stack:
-        recording = None
-        if record:
-            recording_file = stack.enter_context(new_private_file(record))
-            recording = stack.enter_context(Writer(recording_file))
-            recording.write(task_entry(kept_task_of(loaded_task), tensor_checksums(task)))
-        file = stack.enter_context(open_output(output))
+    loaded_task = LoadedTask(task, EnginePool(settings), fitted_file)
+    reads_stream = is_stream(input_file)
+    with StopSignals() as signals, contextlib.closing(RunFiles(output, record, loaded_task, reads_stream)) as files:
+        file = files.output.file
         writer = DecisionWriter(file, form, task)
         summary = Summary(shows_progress=not file.isatty(), counts_escalations=task.escalate is not None)
-        for jobs in decide_in_order(admitted(loaded_task, records), settings):
-            if recording:
-                for job in jobs:
-                    recording.write(job_entry(job))
-            decided = [job for job in jobs if not job.record.is_context]
-            for job in decided:
-                decision = job.decided()
-                summary.add(job)
-                if triggered and decision.error is not None and summary.errors <= _LOGGED_ERRORS:
-                    log.error("%s", decision.error.message)  # Its decision is not among those that are written.
-            writer.write_jobs([job for job in decided if job.decided().triggers] if triggered else decided)
-            file.flush()
+        batches = decide_in_order(admitted(loaded_task, records), settings)
+        try:
+            while files.output.has_reader:
+                with signals.interruptible():
+                    jobs = next(batches, None)
+                if jobs is None:
+                    break
+                files.add(jobs)
+                shown = _jobs_to_show(jobs, triggered, summary)
+                # The reader of a pipe may never read on, so a signal must not wait for that write.
+                waiting = contextlib.nullcontext() if files.output.is_file else signals.interruptible()
+                with waiting, files.output.writing():
+                    writer.write_jobs(shown)
+        except Stopped:
+            if not files.output.is_file:
+                files.output.drop_pending()
+            # A signal is the usual end of a stream. Any other run is half done, and replaces no file.
+            if not (reads_stream and files.has_decisions):
+                files.report_cut("the run was stopped")
+                raise
+        if not files.output.has_reader:
+            files.report_cut("the reader of the decisions closed its pipe")
+            raise typer.Exit(1 if record or summary.errors else 0)
+        files.commit()
     summary.close()
     raise typer.Exit(1 if summary.errors else 0)
+
+
+def _jobs_to_show(jobs: "Sequence[Job]", triggered: bool, summary: Summary) -> "list[Job]":
+    """Adds a batch to the summary, and returns the jobs whose decisions are to be written."""
+    decided = [job for job in jobs if not job.record.is_context]
+    for job in decided:
+        decision = job.decided()
+        summary.add(job)
+        if triggered and decision.error is not None and summary.errors <= _LOGGED_ERRORS:
+            log.error("%s", decision.error.message)  # Its decision is not among those that are written.
+    return [job for job in decided if job.decided().triggers] if triggered else decided
 
 
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
@@ -89,6 +120,7 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     from riparian.stream_worker.pipeline.intake import Intake
 
     task = Task.load(task_file)
+    check_outputs([STANDARD_OUTPUT], [task_file], files_of_inputs(input_file), files_of_task(task))
     task = with_its_defaults(task, read_fitted(task))
     records = open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields)
     prompts = [model.prompt for model in open_models(task)]

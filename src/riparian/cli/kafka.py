@@ -10,6 +10,7 @@ import typer
 
 from riparian.cli.options import Format, FormatFlag, Fps, InputFile, Key, Topic, with_cluster_flags
 from riparian.cli.output import DecisionWriter, open_output
+from riparian.cli.overwriting import check_outputs, files_of_cluster, files_of_task
 from riparian.cli.service import run_until_signal
 from riparian.schemas.errors import ErrorCode, RiparianError
 from riparian.schemas.task import Input, Task
@@ -54,8 +55,10 @@ def send(
 
     mapping = Input()
     fact_fields: list[str] = []
-    if task_file:
-        task = Task.load(task_file)
+    task = Task.load(task_file) if task_file else None
+    if position_file is not None and position_file.is_file():
+        check_outputs([str(position_file)], [input_file, task_file], files_of_task(task), files_of_cluster(cluster))
+    if task is not None:
         mapping = task.input
         fact_fields = task.fact_fields
     elif is_recording(input_file) and (recorded_task := Recording(input_file).first_task()):

@@ -1,8 +1,11 @@
 """Formats log lines. They hold places, counts and causes, and never an event's content or a secret."""
 
+import io
 import json
 import logging
+import sys
 from datetime import UTC, datetime
+from typing import Any
 
 from riparian.cli.display import printable
 
@@ -21,7 +24,23 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line | getattr(record, "facts", {}))
 
 
+class _StandardError(io.FileIO):
+    """Drops a message that can't be written, so that a closed pipe or a full disk never changes the exit status."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def start() -> None:
+    if sys.stderr is not None:
+        raw = _StandardError(sys.stderr.fileno(), "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(
+            io.BufferedWriter(raw), sys.stderr.encoding, "backslashreplace", line_buffering=True
+        )
+        _HANDLER.setStream(sys.stderr)
     use_json(False)
     log = logging.getLogger("riparian")
     log.addHandler(_HANDLER)

@@ -3,15 +3,14 @@
 import contextlib
 import io
 import os
-import stat
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, BinaryIO, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import msgspec
-import typer
 
 from riparian.cli.display import Table
+from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming
 from riparian.cli.options import Format
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import RiparianError
@@ -20,82 +19,57 @@ from riparian.schemas.task import Task
 if TYPE_CHECKING:
     from riparian.stream_worker.pipeline.job import Job
 
-_OWNER_ONLY = 0o600
-
 
 @contextlib.contextmanager
-def open_output(path: str | None = None) -> Iterator[TextIO]:
-    """Opens a file, or standard output, as UTF-8 whatever the locale.
+def open_output() -> Iterator[TextIO]:
+    """Opens standard output, as UTF-8 whatever the locale. A closed pipe ends the block, but not the command."""
+    with contextlib.closing(Output(None)) as output, output.writing() as file:
+        yield file
 
-    A closed pipe ends the command quietly, and a full disk ends it with a message.
-    """
-    try:
-        if path is None or path == "-":
+
+class Output:
+    """The file that the flag -o names, or else standard output. It takes text, as UTF-8 whatever the locale."""
+
+    def __init__(self, path: str | None) -> None:
+        self.has_reader = True
+        self.new_file = None if path is None or path == "-" else NewFile(path, grows=True)
+        # Unlike a pipe, a regular file never waits for a reader.
+        self.is_file = os.path.isfile(STANDARD_OUTPUT if self.new_file is None else self.new_file.written_path)
+        self.file: TextIO
+        if self.new_file is not None:
+            self.file = io.TextIOWrapper(self.new_file.file, encoding="utf-8")
+        elif sys.stdout is None:
+            raise RiparianError("standard output is closed. Send it to /dev/null instead.")
+        else:
+            self.file = sys.stdout
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8")
-            yield sys.stdout
-            sys.stdout.flush()
-        else:
-            with open(path, "w", encoding="utf-8") as file:
-                yield file
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Otherwise Python reports the error again as it exits.
-        if isinstance(error, BrokenPipeError):
-            raise typer.Exit from None
-        raise RiparianError(f"{path or 'standard output'}: {error.strerror}") from None
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[TextIO]:
+        """Flushes what the block writes. Once the reader of a pipe has gone, all that is written is dropped."""
+        with naming("standard output" if self.new_file is None else self.new_file.path):
+            try:
+                yield self.file
+                self.file.flush()
+            except OSError as error:
+                self.drop_pending()
+                if not isinstance(error, BrokenPipeError):
+                    raise
+                self.has_reader = False
 
-def check_new(path: str | None, may_exist: bool, *inputs: str | None) -> None:
-    """Raises before any work is done, if writing there is bound to fail or would destroy something."""
-    if path is None or path == "-":
-        return
-    if not os.path.isdir(os.path.dirname(path) or "."):
-        raise RiparianError(f"{path}: No such file or directory")
-    if os.path.isfile(path):
-        if any(_is_same_file(path, input_file) for input_file in inputs if input_file):
-            raise RiparianError(f"{path}: writing there would destroy the input")
-        if not may_exist:
-            raise RiparianError(f"{path} exists. Give --force to overwrite it.")
+    def drop_pending(self) -> None:
+        """Sends what is still buffered nowhere. Otherwise it would fail or wait again when the file is closed."""
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
 
+    def commit(self) -> None:
+        if self.new_file is not None:
+            self.new_file.commit()
 
-def _is_same_file(path: str, input_file: str) -> bool:
-    if input_file == "-":
-        return os.path.samestat(os.stat(path), os.stat(0))
-    return os.path.exists(input_file) and os.path.samefile(path, input_file)
-
-
-@contextlib.contextmanager
-def new_file(path: str) -> Iterator[BinaryIO]:
-    try:
-        with open(path, "wb") as file:
-            yield file
-    except OSError as error:
-        raise RiparianError(f"{path}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def new_private_file(path: str) -> Iterator[BinaryIO]:
-    """Opens a file that is to hold raw events. At no moment can anyone but its owner open it."""
-    try:
-        with open(path, "wb", opener=_open_privately) as file:
-            yield file
-    except OSError as error:
-        raise RiparianError(f"{path}: {error.strerror}") from None
-
-
-def _open_privately(path: str, flags: int) -> int:
-    is_descriptor = os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
-    if is_descriptor or (os.path.exists(path) and not os.path.isfile(path)):
-        # A pipe, a device or a file that the shell has opened can't be replaced.
-        descriptor = os.open(path, flags, _OWNER_ONLY)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.fchmod(descriptor, _OWNER_ONLY)
-        return descriptor
-    # An old file is replaced, because a new mode wouldn't stop those who have it open from reading on.
-    target = os.path.realpath(path)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(target)
-    return os.open(target, flags | os.O_EXCL, _OWNER_ONLY)
+    def close(self) -> None:
+        if self.new_file is not None:
+            self.new_file.close()
 
 
 def write_json(file: TextIO, value: object) -> None:

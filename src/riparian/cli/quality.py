@@ -1,6 +1,7 @@
 """Defines the commands about how good answers are: `eval`, `fit` and `explain`."""
 
 import logging
+import os
 from collections.abc import Collection
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from riparian.cli.display import printable
+from riparian.cli.new_files import STANDARD_OUTPUT, write_private_file, write_task_and_fit
 from riparian.cli.options import (
     AsJson,
     Force,
@@ -21,7 +23,14 @@ from riparian.cli.options import (
     TaskFile,
     with_engine_flags,
 )
-from riparian.cli.output import check_new, new_file, new_private_file, open_output, write_json
+from riparian.cli.output import open_output, write_json
+from riparian.cli.overwriting import (
+    check_may_overwrite,
+    check_outputs,
+    files_of_inputs,
+    files_of_models,
+    files_of_task,
+)
 from riparian.cli.reports import print_tables
 from riparian.engine.runtime.settings import Settings
 from riparian.schemas.errors import RiparianError
@@ -71,13 +80,15 @@ def evaluate(
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
     task = Task.load(task_file)
-    check_new(html, force, task_file, *input_files, *label_paths or ())
+    check_outputs(
+        [html, STANDARD_OUTPUT], [task_file], files_of_inputs(*input_files, *label_paths or ()), files_of_task(task)
+    )
+    check_may_overwrite(force, html)
     inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
     loaded_task = LoadedTask(task, EnginePool(settings))
     result = evaluation.evaluate(loaded_task, read_examples(loaded_task.intake, inputs, label_files))
     if html:
-        with new_private_file(html) as page:
-            page.write(str(evaluation_page(result)).encode())
+        write_private_file(html, str(evaluation_page(result)).encode())
     with open_output() as file:
         if as_json:
             write_json(file, result)
@@ -134,8 +145,15 @@ def fit(
     flags.check(task, task_file)
     new_task = Path(output)
     fitted_path = Path(f"{output.removesuffix('.toml')}.safetensors")
-    for path in (new_task, fitted_path):
-        check_new(str(path), force, *input_files, *label_paths or ())
+    # A task may be fitted in place, and only then may its own file and its fit be replaced.
+    is_in_place = os.path.realpath(output) == os.path.realpath(task_file)
+    check_outputs(
+        [str(new_task), str(fitted_path), STANDARD_OUTPUT],
+        [] if is_in_place else [task_file, task.fitted],
+        files_of_inputs(*input_files, *label_paths or ()),
+        files_of_models(task),
+    )
+    check_may_overwrite(force, str(new_task), str(fitted_path))
 
     fitter = Fitter(task, *_open_labelled(task, input_files, label_paths or [], fps, key), may_forget=forget)
     for question, why in fitter.left_out.items():
@@ -155,10 +173,12 @@ def fit(
     if not writes_nothing:
         if guards_output:
             check_overwriting(fitted_path, task, fitter.examples)
-        text = fitted_task(task_file, task, new_task, fitted_path.name, targets, thresholds)
-        for path, content in ((fitted_path, fitted), (new_task, text.encode())):
-            with new_file(str(path)) as new:
-                new.write(content)
+        write_task_and_fit(
+            str(new_task),
+            str(fitted_path),
+            fitted,
+            lambda fitted_name: fitted_task(task_file, task, new_task, fitted_name, targets, thresholds),
+        )
     with open_output() as file:
         for name, outcome in outcomes.items():
             print_tables(file, fit_views.tables(name, outcome, fitter.examples.is_model_labelled))
@@ -237,6 +257,7 @@ def explain(
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
     task = Task.load(task_file)
+    check_outputs([STANDARD_OUTPUT], [task_file], files_of_inputs(input_file), files_of_task(task))
     mapping = task.input
     if input_file.lower().endswith((".csv", ".tsv")):
         mapping = labelled_input(task)  # as `eval` reads it

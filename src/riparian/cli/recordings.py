@@ -9,8 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from riparian.cli.display import printable
+from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
 from riparian.cli.options import PLACE, AsJson, Force, Html, with_cluster_flags, with_engine_flags, with_flags
-from riparian.cli.output import check_new, new_private_file, open_output, write_json
+from riparian.cli.output import Output, open_output, write_json
+from riparian.cli.overwriting import (
+    check_may_overwrite,
+    check_outputs,
+    files_of_cluster,
+    files_of_model,
+    files_of_recorded_tasks,
+    files_of_task,
+)
 from riparian.cli.reports import print_tables
 from riparian.cli.service import run_until_signal
 from riparian.engine.runtime.settings import Settings
@@ -18,7 +27,7 @@ from riparian.replay.compare.gate import Gate, Report
 from riparian.replay.recording.file import Recording, Writer
 from riparian.replay.reports.tables import Table, Verdict
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.task import Task
+from riparian.schemas.task import ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -60,10 +69,12 @@ def record(
     from riparian.replay.recording.known_tasks import KnownTasks
     from riparian.stream_worker.kafka.ranges import Bounds
 
-    check_new(path, force, task_file)
     span = Span(input_topic, output_topic, Bounds.parse(start, end), decided_only)
     given = [Task.load(file) for file in (task_file, *(also or ())) if file is not None]
-    recorder = Recorder(KnownTasks(given, settings), span)
+    check_outputs([path], [task_file, *(also or ())], files_of_cluster(cluster), *map(files_of_task, given))
+    check_may_overwrite(force, path)
+    tasks = KnownTasks(given, settings)
+    recorder = Recorder(tasks, span)
     if not run_until_signal(recorder.gather(cluster)):
         raise typer.Exit(130)
     counts = +recorder.counts
@@ -74,8 +85,11 @@ def record(
         raise RiparianError(
             f"{output_topic} has no decision that can be replayed for that range of {input_topic}{cause}"
         )
-    with new_private_file(path) as file, Writer(file) as writer:
-        recorder.write(writer)
+    check_outputs([path], *(files_of_task(known.task) for known in tasks.used.values()))
+    with contextlib.closing(NewFile(path, is_private=True)) as new, naming(path):
+        with Writer(new.file) as writer:
+            recorder.write(writer)
+        new.commit()
     others = "".join(f", and {count:,} {kind}" for kind, count in counts.items() if kind != "events")
     print(f"recorded {counts['events']:,} events{others}", file=sys.stderr)
     raise typer.Exit(int(bool(counts["without a decision"] or counts[GONE])))
@@ -84,8 +98,7 @@ def record(
 def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison", report: Report) -> None:
     from riparian.replay.reports.comparison_page import comparison_page
 
-    with new_private_file(path) as file:
-        file.write(str(comparison_page(title, verdict, comparison, report)).encode())
+    write_private_file(path, str(comparison_page(title, verdict, comparison, report)).encode())
 
 
 def _show(comparison: "Comparison", gate: Gate, html: str | None, as_json: bool, cut_off: list[str]) -> bool:
@@ -119,7 +132,8 @@ def compare(
     from riparian.replay.compare.comparison import Comparison
     from riparian.replay.compare.sides import Side
 
-    check_new(html, force, a, b)
+    check_outputs([html, STANDARD_OUTPUT], [a, b])
+    check_may_overwrite(force, html)
     sides, comparison = {"a": Side(a), "b": Side(b)}, Comparison((a, b), keeps_events=bool(html))
     for name, side in sides.items():
         for item in side:
@@ -159,22 +173,30 @@ def replay(
     if vary and (task_file or output or html):
         raise RiparianError("--vary can't be combined with --task, --output or --html")
     recording = Recording(path)
-    for new in (output, html):
-        check_new(new, force, path, task_file)
     choices = Choices(
         task=Task.load(task_file) if task_file else None, model=model, escalate_model=escalate_model, only_id=only_id
     )
+    decisions_file = None if output in ("-", STANDARD_OUTPUT) else output
+    check_outputs(
+        [decisions_file, html, STANDARD_OUTPUT],
+        [path, task_file],
+        files_of_task(choices.task),
+        files_of_recorded_tasks(recording),
+        *(files_of_model(ModelSpec(path=moved)) for moved in (model, escalate_model) if moved),
+    )
+    check_may_overwrite(force, decisions_file, html)
     if vary:
         raise typer.Exit(int(not _vary(recording, settings, choices, seed)))
     player = Player(recording, settings, choices)
     proof = Proof()
     found = False
     comparison = Comparison((path, task_file or "replayed"), bool(html)) if task_file or html else None
-    with open_output(output) if output else contextlib.nullcontext() as file:
+    with contextlib.closing(Output(output)) as decisions:
         for played in player.play():
             found = True
-            if file:
-                write_json(file, played.job.decided())
+            if output:
+                with decisions.writing() as file:
+                    write_json(file, played.job.decided())
             if only_id is not None:
                 _print_window(played)
             if not task_file:
@@ -183,8 +205,9 @@ def replay(
                 comparison.add("b", Item(played.job.decided()))
                 for recorded in played.recorded:
                     comparison.add("a", Item(recorded, played.job.event))
-    if only_id is not None and not found:
-        raise RiparianError(f'{path} has no decision with the id "{only_id}"')
+        if only_id is not None and not found:
+            raise RiparianError(f'{path} has no decision with the id "{only_id}"')
+        decisions.commit()
     if comparison is not None:
         comparison.ran_tasks = {"a": player.recorded_tasks(), "b": player.replayed_tasks()}
         if task_file:
