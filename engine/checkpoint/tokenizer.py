@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -65,7 +66,6 @@ class Tokenizer:
         self._template = ChatTemplate(checkpoint)
         self._words_are_independent = False  # no token depends on anything beyond its own word
         self._digits_are_apart = False
-        self._word_tokens = lru_cache(_CACHED_WORDS)(self._tokenise)
         spec = checkpoint.json("tokenizer.json", dict[str, msgspec.Raw])
         self.digest = hashlib.sha256(msgspec.json.encode(spec)).hexdigest()
         try:
@@ -80,8 +80,17 @@ class Tokenizer:
         self._special_ids = set(self._special_by_text.values())
         self.largest_token: int = max(*vocabulary.values(), *self._special_ids)
         self.longest_token = max(map(len, vocabulary))
+        self._tokenise = self._build_tokenise()
+        self._word_tokens = lru_cache(_CACHED_WORDS)(self._tokenise)
+
+    def _build_tokenise(self) -> Callable[[str], Tokens]:
+        """Returns the function from a text to its tokens.
+
+        It must not refer to this object. That cycle would keep the tokenizer of a replaced task in memory.
+        """
         # Windows hold many tokens for a long time. Sharing the int objects makes each a pointer and no more.
-        self._shared_ints = list(range(self.largest_token + 1))
+        shared_ints = list(range(self.largest_token + 1))
+        return partial(_tokenise, self._text_tokenizer, shared_ints)
 
     def _build_text_tokenizer(self, spec: dict[str, Any]) -> tokenizers.Tokenizer:
         """Returns the tokenizer for plain text. `spec` has each field of tokenizer.json as undecoded JSON."""
@@ -106,15 +115,6 @@ class Tokenizer:
         if self._digits_are_apart:
             return [word for word in _WORD_START_OR_DIGITS.split(text) if word]
         return _WORD_START.split(text)
-
-    def _tokenise(self, text: str) -> Tokens:
-        # Only the batch calls release the GIL. A long text needs that, or Kafka's heartbeats would stop. For a short
-        # one, handing the GIL over costs more than the tokenising.
-        if len(text) < _PIECE:
-            ids = self._text_tokenizer.encode(text, add_special_tokens=False).ids
-        else:
-            ids = self._text_tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
-        return tuple(map(self._shared_ints.__getitem__, ids))
 
     def characters_in(self, text: str, tokens: int) -> int:
         """Returns how many characters of `text` its first `tokens` tokens cover."""
@@ -183,6 +183,16 @@ class Tokenizer:
             else:
                 segment += self.text(part.replace(SYSTEM_MARK, system))
         return segment
+
+
+def _tokenise(tokenizer: tokenizers.Tokenizer, shared_ints: list[int], text: str) -> Tokens:
+    # Only the batch calls release the GIL. A long text needs that, or Kafka's heartbeats would stop. For a short
+    # one, handing the GIL over costs more than the tokenising.
+    if len(text) < _PIECE:
+        ids = tokenizer.encode(text, add_special_tokens=False).ids
+    else:
+        ids = tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+    return tuple(map(shared_ints.__getitem__, ids))
 
 
 def _splits_as_gpt2(pre_tokenizer: Any) -> bool:

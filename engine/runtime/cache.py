@@ -57,14 +57,24 @@ class Cache:
         self.states = States(states)
         # A page is known by its first slot. This has the slots of every page that was ever used.
         self._page_slots: dict[int, Slots] = {}
+        # The least recently used node comes first, and a parent comes after its children.
+        self._eviction_order: OrderedDict[Node, None] = OrderedDict()
         self.clear()
 
+    def __del__(self) -> None:
+        self._unlink()
+
+    def _unlink(self) -> None:
+        """Breaks the cycles between parents and children, so that the nodes and their frames are freed at once."""
+        for node in self._eviction_order:
+            node.parent = None
+
     def clear(self) -> None:
+        self._unlink()
         self.states.clear()
         self.root = Node(None, (), array("i"))
         self._free_pages = sorted(self._page_slots, reverse=True)
-        # The least recently used node comes first, and a parent comes after its children.
-        self._eviction_order: OrderedDict[Node, None] = OrderedDict()
+        self._eviction_order.clear()
 
     @property
     def used(self) -> int:
