@@ -21,6 +21,11 @@ Tokens: TypeAlias = tuple[int, ...]
 # fours and so on, so leaving out whole pieces doesn't change how the run's end is cut.
 _PIECE = 3 << 13
 
+# Runs of spaces and overlong words have few tokens, and still take time and memory. So a text has a limit in characters
+# too, which no ordinary text reaches before it runs out of tokens.
+_MOST_CHARACTERS_PER_TOKEN = 16
+_LEAST_CHARACTER_LIMIT = 1 << 18
+
 # These limits keep the cache of words under about 20 MB.
 _CACHED_WORDS = 1 << 15
 _LONGEST_CACHED_WORD = 32
@@ -120,6 +125,11 @@ class Tokenizer:
         """Returns how many characters of `text` its first `tokens` tokens cover."""
         offsets = self._text_tokenizer.encode_batch([text], add_special_tokens=False)[0].offsets
         return int(offsets[tokens][0]) if tokens < len(offsets) else len(text)
+
+    def longest_text(self, room: int) -> int:
+        """Returns the most characters that a text may have where there is room for `room` tokens."""
+        limit = max(_LEAST_CHARACTER_LIMIT, room * _MOST_CHARACTERS_PER_TOKEN)
+        return min(limit, room * self.longest_token)
 
     def abridge(self, text: str, room: int) -> str | None:
         """Returns None if a text may fit in `room` tokens. Otherwise returns it without the middle that can't matter.

@@ -112,26 +112,27 @@ class ModelFiles(NamedTuple):
 def text_within(tokenizer: Tokenizer, wording: Wording, room: int, task: Task) -> tuple[Segment, bool]:
     """Returns a text in at most `room` tokens, and whether it was cut. Unless the task allows that, it raises."""
     before, body, after = wording
-    kept = body[: room * tokenizer.longest_token]  # past this length no text can fit
+    kept = body[: tokenizer.longest_text(room)]
     if (abridged := tokenizer.abridge(kept, room)) is not None:
         if task.overflow == "error":
-            raise _overflow(f"over {room}", room)
+            raise _overflow(f"over {room} tokens", room)
         kept = abridged
+    if task.overflow == "error" and len(kept) < len(body):
+        raise _overflow(f"over {len(kept):,} characters", room)
     while True:
         segment = tokenizer.text(before + kept + after)
         count = len(segment.tokens)
-        truncated = len(kept) < len(body)
-        if task.overflow == "error" and (count > room or truncated):
-            raise _overflow(f"over {count}" if truncated else str(count), room)
         if count <= room:
-            return segment, truncated
+            return segment, len(kept) < len(body)
+        if task.overflow == "error":
+            raise _overflow(f"{count} tokens", room)
         body_tokens = max(0, len(tokenizer.text(kept).tokens) - (count - room))
         kept = kept[: min(tokenizer.characters_in(kept, body_tokens), len(kept) - 1)]
 
 
-def _overflow(tokens: str, room: int) -> EventError:
+def _overflow(length: str, room: int) -> EventError:
     return EventError(
         "overflow",
-        f"the event has {tokens} tokens, and the model's context leaves room for {room}. "
+        f"the event has {length}, and the model's context leaves room for {room} tokens. "
         'Set overflow = "truncate" to judge its beginning.',
     )

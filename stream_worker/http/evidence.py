@@ -166,7 +166,7 @@ def _joined(prompt: DecoderPrompt, texts: list[str], images: list[_Image]) -> Se
     """Joins texts and images in turn. `texts` has the text before each image, and the text after the last."""
     assert prompt.frames is not None
     whole = "".join(texts)
-    if len(whole) <= prompt.room * prompt.tokenizer.longest_token and not prompt.tokenizer.abridge(whole, prompt.room):
+    if len(whole) <= prompt.tokenizer.longest_text(prompt.room) and not prompt.tokenizer.abridge(whole, prompt.room):
         segment = prompt.tokenizer.text(texts[0])
         for image, text in zip(images, texts[1:], strict=True):
             segment += prompt.frames.segment(image.pixels()) + prompt.tokenizer.text(text)

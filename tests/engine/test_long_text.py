@@ -9,6 +9,7 @@ from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.scoring.kinds import load_prompt
 from riparian.schemas.errors import EventError
 from support.commands import json_lines, riparian
+from support.encoders import TOKENIZERS, write_bert
 from support.tiny import make_task, write_llama, write_task
 
 CONTEXT = 131_072
@@ -38,6 +39,25 @@ def test_a_refusal_tokenises_in_small_pieces_and_stops_past_the_room(roomy_model
         prompt.event(TEXTS[kind](10_000_000))
     assert max(lengths) < 30_000
     assert sum(lengths) < 3 * CONTEXT
+
+
+@pytest.mark.parametrize("model_type", TOKENIZERS)
+@pytest.mark.parametrize(
+    "unit", ["x" * 150 + " ", "x", " ", "\u200b"], ids=["long words", "one word", "spaces", "marks"]
+)
+def test_an_encoder_tokenises_little_of_a_huge_text_with_few_tokens(tmp_path, monkeypatch, model_type, unit):
+    prompt, lengths = prompt_of(write_bert(tmp_path, model_type)), []
+    tokenise = prompt.tokenizer.text
+    monkeypatch.setattr(prompt.tokenizer, "text", lambda text: lengths.append(len(text)) or tokenise(text))
+    with pytest.raises(EventError, match="leaves room for 126"):
+        prompt.event("my " + unit * (2_000_000 // len(unit)) + " card")
+    assert sum(lengths) < 300_000
+
+
+def test_a_huge_text_with_few_tokens_can_be_truncated(encoder):
+    prompt = prompt_of(encoder, overflow="truncate")
+    segment, truncated = prompt.event("my card" + " " * 1_000_000 + "pin")
+    assert (segment.tokens, truncated) == (prompt.text_tokens("my card"), True)
 
 
 @pytest.mark.parametrize("kind", TEXTS)
