@@ -16,6 +16,7 @@ ErrorCode = Literal[
     "unread_fields",
     "no_match",
     "overflow",
+    "unreadable",
     "image_unsupported",
     "text_unsupported",
     "no_route",

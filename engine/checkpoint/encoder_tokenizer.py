@@ -26,6 +26,8 @@ class EncoderTokenizer(Tokenizer):
     The name of a special token in a text stays text. With `lowercases`, a text is first put in lower case.
     """
 
+    unknown_token: int | None  # It is None for a vocabulary of bytes, which can spell any text.
+
     def __init__(self, checkpoint: Checkpoint, lowercases: bool = False) -> None:
         self._lowercases = lowercases
         super().__init__(checkpoint)
@@ -34,8 +36,14 @@ class EncoderTokenizer(Tokenizer):
         # WordPiece gives an overlong word one token, but spells out each part of it that is short enough.
         self._tokens_per_cut += 2 * getattr(self._text_tokenizer.model, "max_input_chars_per_word", 0)
 
+    def unknown_spans(self, text: str) -> list[tuple[int, int]]:
+        """Returns the start and the end of each part of a text that gets the unknown token."""
+        [encoding] = self._text_tokenizer.encode_batch([text], add_special_tokens=False)
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return [span for token, span in spans if token == self.unknown_token]
+
     def _words_of(self, text: str) -> list[str]:
-        return text.split(" ")
+        return text.replace("\n", " ").split(" ")
 
     def _build_text_tokenizer(self, spec: dict[str, Any]) -> tokenizers.Tokenizer:
         stages = {name: msgspec.json.decode(spec.get(name, b"null")) for name in ("normalizer", "pre_tokenizer")}
@@ -53,6 +61,8 @@ class EncoderTokenizer(Tokenizer):
         spec = spec | stages | {"model": model, "added_tokens": added_tokens, "truncation": None, "padding": None}
         tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(spec))
         tokenizer.encode_special_tokens = True
+        unknown_name = model.get("unk_token")  # A Unigram vocabulary gives its number instead.
+        self.unknown_token = tokenizer.token_to_id(unknown_name) if unknown_name else model.get("unk_id")
         self._read_surrounding_tokens(tokenizer)
         tokenizer.post_processor = None
         return tokenizer

@@ -15,6 +15,7 @@ from riparian.schemas.task import ModelSpec, Task
 from riparian.schemas.zones import zone_rules
 
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
+READING_PARTS = ("reading", f"{SECOND_STAGE}reading")
 _FRAMES_VERSION = "2"  # Raise it when stream_worker/sources/media makes other pixels of the same video or image file.
 
 
@@ -30,6 +31,8 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts[f"{prefix}tokenizer"] = prompt.tokenizer.digest
         parts[f"{prefix}prompt"] = _digest(prompt.wording())
         parts[f"{prefix}arithmetic"] = arithmetic  # which names the precision too
+        if prompt.reading is not None:
+            parts[f"{prefix}reading"] = prompt.reading
     if (mask := task.input.masking) is not None:
         parts["mask"] = MAIL_MASK_VERSION if mask.preset == "mail" else MASK_VERSION
     if task.looks_back and not task.input.times_have_years:
@@ -45,7 +48,8 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
 
 def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
     """Returns the fingerprint that a task with these parts had under the first defaults and the first rules."""
-    first_parts = parts | {"task": _task_digest(with_defaults_of(1, task))}
+    first_parts = {name: part for name, part in parts.items() if name not in READING_PARTS}
+    first_parts["task"] = _task_digest(with_defaults_of(1, task))
     if "mask" in parts:
         first_parts["mask"] = "log-1"
     first_parts.pop("years", None)

@@ -47,6 +47,8 @@ class Prompt(ABC):
     default_prior: Prior = "none"
     offers_none_check = False
     takes_empty_state = False
+    refuses_unreadable = True  # It is turned off if no answer depends on the model.
+    reading: str | None = None  # the version of the rules by which a text encoder reads an event
     checkpoint_settings: Mapping[str, object] = {}  # beside config.json, which the fingerprint must cover too
 
     @property
@@ -57,6 +59,12 @@ class Prompt(ABC):
         """Returns the prompt of a task that differs in its questions alone. The two share a tokenizer and frames."""
         other = copy.copy(self)
         other._set_task(task)
+        return other
+
+    def taking_unreadable(self) -> Self:
+        """Returns the same prompt for parts of an event, which may be unreadable though the whole is not."""
+        other = copy.copy(self)
+        other.refuses_unreadable = False
         return other
 
     @abstractmethod

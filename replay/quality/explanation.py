@@ -190,6 +190,7 @@ def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
 def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple[Omission, Segment]]:
     """Yields an event's segment without each of its parts. Its frame comes first, and stays as it was shown."""
     assert job.window is not None
+    prompt = prompt.taking_unreadable()
     state = job.window.state
     reachable: Any = _within_reach(prompt, state) if isinstance(state, dict) else state
     facts = {} if job.facts is None else job.facts.values

@@ -11,6 +11,7 @@ from riparian.stream_worker.events.payload import REGISTRY_FRAME
 
 EXPIRE = "`expire` now also begins a window at an event that is much earlier than its key's others"
 DOWNLOAD = "a settings file that a half-finished download had left out is now fetched"
+READING = "an encoder now reads a state's fields as text, and the known part of an unknown word"
 _JSON_STRING = "a record that is a JSON string is now read as that text, or as the event inside it"
 _LAX_JSON = "NaN is now read as null, and half a surrogate pair as U+FFFD"
 _FRAMED_JSON = "the JSON after a schema registry's five bytes is now read"

@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.scoring.fingerprint import READING_PARTS
 from riparian.replay.recording import corrections
 from riparian.replay.recording.file import Recording
 from riparian.replay.recording.player import Played, Player
 from riparian.schemas.decision import Decision
 
 _CORRECTED = "if an earlier release made this decision, a correction since then"
+_RULE_PARTS = {"task", "years", "mask", "frames", *READING_PARTS}  # those that a release's rules can change
 
 
 def essence(decision: Decision) -> dict[str, Any]:
@@ -101,8 +103,7 @@ def _has_only_other_rules(played: Played, player: Player) -> bool:
 
     Its decisions still agree wherever the corrected rule makes no difference.
     """
-    rules = {"task", "years", "mask", "frames"}
-    return player.other_release(played) is not None and {*player.changed_parts(played)} <= rules
+    return player.other_release(played) is not None and {*player.changed_parts(played)} <= _RULE_PARTS
 
 
 def _has_its_pixels(played: Played) -> bool:
@@ -118,8 +119,11 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
     found = list(_differences(then, now))
     release = player.other_release(played)
     changed = player.changed_parts(played)
-    if release is not None and changed == ["mask"]:
+    rereads = any(part in READING_PARTS for part in changed)
+    if release is not None and [part for part in changed if part not in READING_PARTS] == ["mask"]:
         cause = "the mask's rules were corrected, and the fingerprint has changed with them"
+        if rereads:
+            cause += f", and {corrections.READING}"
     elif changed and not _has_only_other_rules(played, player):
         cause = f"the fingerprint has changed, in its {' and its '.join(changed)}"
         if {*changed} <= {"config", "prompt"}:
@@ -136,6 +140,8 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
         cause = "its key's history is another: an event was changed, added or lost"
     elif all(place.startswith("triggers") for place, _, _ in found):
         cause = "its key's triggers were in another state: an event was added or lost, or the worker's began again"
+    elif rereads:
+        cause = f"{_CORRECTED}: {corrections.READING}"
     elif len(found) == 1 and found[0][0].startswith("answers"):
         cause = "only this number differs, under the same fingerprint, so probably the recorded decision was changed"
     else:

@@ -48,6 +48,7 @@ class LoadedTask:
         self.escalation = Escalation(self.task, self.stages[1], blends) if len(self.stages) > 1 else None
         self.fact_answerer = FactAnswerer(self.task, trees) if trees else None
         self.needs_model = self.fact_answerer is None or self.fact_answerer.needs_model
+        self.stage.prompt.refuses_unreadable = self.needs_model
         arithmetics = [stage.engine.arithmetic for stage in self.stages]
         self.fingerprint_parts = fingerprint_parts(self._models, arithmetics, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)

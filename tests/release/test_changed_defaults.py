@@ -7,6 +7,7 @@ import pytest
 from msgspec import inspect
 
 from riparian import Judge, Task
+from riparian.engine.scoring.fingerprint import first_fingerprint
 from riparian.schemas.defaults import FIRST_DEFAULTS
 from riparian.stream_worker.kafka.tools.position_file import PositionFile
 from riparian.stream_worker.kafka.tools.resumed_log import ResumedLog
@@ -59,9 +60,15 @@ def test_a_fingerprint_leaves_out_only_the_values_that_were_the_releases_default
     ],
 )
 def test_a_fit_gives_the_decisions_that_it_gave(folder, name, events):
-    today = Judge(Task.load(folder / f"{name}.toml")).decide(lines(folder / f"{events}.jsonl"))
+    judge = Judge(Task.load(folder / f"{name}.toml"))
+    today = judge.decide(lines(folder / f"{events}.jsonl"))
+    # A text encoder's fingerprint has gained a part, and the others are as they were.
+    parts = judge._loaded_task.fingerprint_parts
+    assert ("reading" in parts) == (name != "language-model")
+    as_released = {"fingerprint": first_fingerprint(judge._loaded_task.task, parts)}
+    assert (as_released["fingerprint"] == judge.fingerprint) == (name == "language-model")
     for then, now in zip(map(json.loads, lines(folder / f"{name}.decisions.jsonl")), today, strict=True):
-        now = msgspec.to_builtins(now)
+        now = msgspec.to_builtins(now) | as_released
         for field in (then.keys() | now.keys()) - {"latency", "usage", "source"}:
             assert msgspec.json.encode(now[field]) == msgspec.json.encode(then[field]), field
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokenizer, Tokens
+from riparian.engine.checkpoint.tokenizer import Tokens
 from riparian.engine.checkpoint.weights import Weights
 from riparian.engine.models.encoders.sentence_transformers import Pooling
 from riparian.kernels.protocol import MAX_HEAD_SIZE, Floats, Heads, Ints, Linear, Norm, Ops, Stored, Tensor
@@ -64,7 +64,7 @@ class BertConfig(msgspec.Struct, frozen=True, kw_only=True):
     def frame_side(self) -> None:
         return None
 
-    def tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
+    def tokenizer(self, checkpoint: Checkpoint) -> EncoderTokenizer:
         tokenizer = EncoderTokenizer(checkpoint, self.lowercases)
         if not tokenizer.opening:
             raise checkpoint.error("tokenizer.json: its post_processor puts no token such as [CLS] before a text")

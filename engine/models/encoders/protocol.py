@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokenizer, Tokens
+from riparian.engine.checkpoint.tokenizer import Tokens
 from riparian.engine.models.vision.protocol import Tower
 from riparian.kernels.protocol import Floats, Ops
 
@@ -48,7 +49,7 @@ class EncoderConfig(Protocol):
     def frame_side(self) -> int | None:
         """The height and width in pixels that a frame is stretched to, or None if the model's events are text."""
 
-    def tokenizer(self, checkpoint: Checkpoint) -> Tokenizer:
+    def tokenizer(self, checkpoint: Checkpoint) -> EncoderTokenizer:
         """Returns the tokenizer, whose `opening` and `closing` tokens go around each text."""
 
     def load(self, ops: Ops, checkpoint: Checkpoint, open_ops: Callable[[], Ops]) -> Encoder:

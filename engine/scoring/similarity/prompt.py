@@ -1,6 +1,5 @@
 """What an encoder sees: each event alone, and each option's description alone."""
 
-import json
 import logging
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -8,12 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import Segment, Tokens
+from riparian.engine.checkpoint.unknown_words import respelled
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.models.frames import FrameStore, frame_tokens
 from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt, ShownInput, Wording, text_within
 from riparian.engine.scoring.similarity.descriptions import undescribed
+from riparian.engine.scoring.similarity.reading import check_readable, state_text
 from riparian.kernels.protocol import Floats
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError, RiparianError, Unanswerable
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 
 # Raise it when the same task would compare events with options in another way. It is part of the fingerprint.
 _METHOD = "similarity-1"
+# Raise it when a text encoder would read an event in another way. The fingerprint then changes, and fits still open.
+_READING = "fields-1"
 _FRAMES_ONLY = "the event has text, and the model reads only frames. Send the image alone, or use a vision model."
 
 
@@ -40,6 +44,7 @@ class TextInput(Segment):
 
 class SimilarityPrompt(Prompt):
     config: EncoderConfig
+    tokenizer: EncoderTokenizer
 
     def __init__(self, task: Task, checkpoint: Checkpoint, config: EncoderConfig) -> None:
         self.config = config
@@ -47,6 +52,7 @@ class SimilarityPrompt(Prompt):
         self.room = config.longest_input - len(self.tokenizer.opening) - len(self.tokenizer.closing)
         self.sees_frames = config.frame_side is not None
         self.reads_text = not self.sees_frames
+        self.reading = _READING if self.reads_text else None
         self._frames = FrameStore()
         self._prefix = task.model.prefix or ""
         if task.model.max_pixels:
@@ -82,6 +88,11 @@ class SimilarityPrompt(Prompt):
 
     def text_tokens(self, text: str) -> Tokens:
         """Returns the model's input for a text of the task's own, whatever its length."""
+        tokens = self._tokens_as_written(text)
+        readable = self._respelled(text, tokens)
+        return tokens if readable == text else self._tokens_as_written(readable)
+
+    def _tokens_as_written(self, text: str) -> Tokens:
         return self.tokenizer.opening + self.tokenizer.text(self._prefix + text).tokens + self.tokenizer.closing
 
     def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
@@ -92,10 +103,25 @@ class SimilarityPrompt(Prompt):
             return Segment("", frame_tokens(self._frames.frame(pixels, side, side, token_side=side))), False
         if pixels is not None:
             raise EventError("image_unsupported", TEXT_ONLY)
-        text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
         tokenizer = self.tokenizer
-        segment, truncated = text_within(tokenizer, Wording(self._prefix, text, ""), self.room, self.task)
+        segment, truncated = self._within_room(state_text(state, tokenizer.longest_text(self.room)))
+        # Respelling comes after the first cut, so that it never works through a huge text.
+        kept = segment.text[len(self._prefix) :]
+        if (readable := self._respelled(kept, segment.tokens)) != kept:
+            segment, is_cut_again = self._within_room(readable)
+            truncated = truncated or is_cut_again
+        if self.refuses_unreadable:
+            check_readable(tokenizer, state, kept, segment.tokens)
         return TextInput(segment.text, tokenizer.opening + segment.tokens + tokenizer.closing), truncated
+
+    def _within_room(self, text: str) -> tuple[Segment, bool]:
+        return text_within(self.tokenizer, Wording(self._prefix, text, ""), self.room, self.task)
+
+    def _respelled(self, text: str, tokens: Tokens) -> str:
+        unknown = self.tokenizer.unknown_token
+        if text.isascii() or self.sees_frames or (unknown is not None and unknown not in tokens):
+            return text
+        return respelled(self.tokenizer, text)
 
     def sample_event(self) -> Segment:
         segment, _ = self.event(None, np.zeros((1, 1, 3), np.uint8)) if self.sees_frames else self.event("...")
@@ -117,7 +143,10 @@ class SimilarityPrompt(Prompt):
         # The model never reads the instructions, but they say what the labels of a fit meant.
         instructions = self.task.questions[question].instructions
         vectors = self._prefix, self.config.vector_settings
-        return _METHOD, vectors, instructions, self.options[question], self.sees_window(question), self.prior
+        # The options count as they are written, so that a fit doesn't depend on the rules of respelling.
+        described = self.task.questions[question].options.items()
+        options = {option: self._tokens_as_written(about or option) for option, about in described}
+        return _METHOD, vectors, instructions, options, self.sees_window(question), self.prior
 
     def head_width(self, question: str) -> int:
         return self.config.vector_size * (2 if self.sees_window(question) else 1)
