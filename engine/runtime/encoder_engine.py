@@ -14,6 +14,7 @@ from riparian.engine.runtime.settings import Settings
 from riparian.kernels.protocol import Floats, Ops
 
 _REMEMBERED_OPTIONS = 4096
+_CAPTIONS_PER_STEP = 16  # Each step loads the text tower again, so fewer would waste more time.
 
 
 class EncoderEngine:
@@ -36,11 +37,14 @@ class EncoderEngine:
 
     def encode_texts(self, texts: Sequence[Tokens]) -> Floats:
         """Returns each text's vector. Texts are packed end to end into steps, and none is cut in two."""
-        vectors = []
         with self._heartbeat.in_use():
-            for step in _steps(texts, self._step_tokens):
-                vectors.append(self._encoder.encode_texts(step))
-                self._heartbeat.beat()
+            return self._encode_in_steps(texts)
+
+    def _encode_in_steps(self, texts: Sequence[Tokens]) -> Floats:
+        vectors = []
+        for step in _steps(texts, self._step_tokens):
+            vectors.append(self._encoder.encode_texts(step))
+            self._heartbeat.beat()
         return vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
 
     def encode_frame(self, frame: Frame) -> Floats:
@@ -55,9 +59,17 @@ class EncoderEngine:
         with self._heartbeat.in_use():
             vectors = {text: self._option_vectors[text] for text in texts if text in self._option_vectors}
             if missing := [text for text in dict.fromkeys(texts) if text not in vectors]:
-                vectors.update(zip(missing, self._encoder.encode_texts(missing), strict=True))
-                self._option_vectors.update(vectors)
+                # A model of frames takes captions one by one, and loads its text tower once for all of them.
+                encode = self._encode_in_steps if self._config.frame_side is None else self._encoder.encode_texts
+                for text, row in zip(missing, encode(missing), strict=True):
+                    vectors[text] = self._option_vectors[text] = row.copy()  # A view would keep all the rows alive.
         return np.array([vectors[text] for text in texts], np.float32)
+
+    def first_step_of_options(self, texts: Sequence[Tokens]) -> Sequence[Tokens]:
+        """Returns as many of the first options as `encode_options` encodes in one step."""
+        if self._config.frame_side is not None:
+            return texts[:_CAPTIONS_PER_STEP]
+        return next(_steps(texts, self._step_tokens))
 
     def logits(self, features: Floats, head: Head) -> Floats:
         """Returns `features @ head.rows.T`, from the kernels, so that a row's bits don't depend on the others."""

@@ -28,6 +28,8 @@ def _prompt_sizes(prompt: DecoderPrompt, questions: Iterable[str]) -> _PromptSiz
 
 
 class ForestScorer:
+    is_prepared = True
+
     def __init__(self, prompt: DecoderPrompt, engine: Engine, reads: Reads) -> None:
         self.prompt = prompt
         self.engine = engine
@@ -54,6 +56,9 @@ class ForestScorer:
 
     def prepare(self) -> None:
         """A language model has nothing to compute ahead."""
+
+    def prepare_step(self) -> None:
+        """Nor has it any step of that."""
 
     def first_reading(self, query: Query) -> "Reading":
         return Reading(self, query, self.reads.groups_for(query.questions))

@@ -45,6 +45,10 @@ class Scorer(Protocol):
     def takes_prior(self) -> Collection[str]:
         """The questions from whose scores a content-free prior may be subtracted."""
 
+    @property
+    def is_prepared(self) -> bool:
+        """Whether `prepare_step` has nothing left to do."""
+
     @staticmethod
     def score(queries: Sequence[Query]) -> list[Scored]:
         """Scores windows in one batch. Their scorers may differ, but are all of this class and share one engine."""
@@ -54,6 +58,9 @@ class Scorer(Protocol):
 
     def prepare(self) -> None:
         """Does the work with the model that would otherwise come with the first window."""
+
+    def prepare_step(self) -> None:
+        """Does one step of that work, so that other events can go between the steps."""
 
     def prefill(self, query: Query, tokens: int, so_far: Usage) -> bool:
         """Computes `tokens` more of a window that lacks more than that, and adds the work to `so_far`.

@@ -22,8 +22,10 @@ from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 _DEFAULT_INSTRUCTIONS = "Which answer fits the evidence?"
-_CACHED_QUESTION_SETS = 32  # for each served task
-# A call's questions are limited because they run in one batch, which nothing can overtake.
+# Each served task keeps 32 sets of questions, or fewer large ones, since an encoder holds a vector for each option.
+_CACHED_OPTIONS = 4096
+_LEAST_OPTIONS_PER_SET = 128
+# A call's questions are limited because a language model runs them in one batch, which nothing can overtake.
 _MOST_BYTES = 128 << 10
 _MOST_OPTIONS = 2048
 _LONGEST_NAME = 500
@@ -122,6 +124,11 @@ def _checked_question(name: str, asked: AskedQuestion) -> Question:
     return question
 
 
+def _cached_size(loaded_task: LoadedTask) -> int:
+    options = sum(len(question.options) for question in loaded_task.task.questions.values())
+    return min(max(options, _LEAST_OPTIONS_PER_SET), _CACHED_OPTIONS)
+
+
 class QuestionCache:
     """Keeps the tasks made for recent calls' questions, so that a prior is computed once. It is not thread-safe."""
 
@@ -140,7 +147,7 @@ class QuestionCache:
             raise Refusal(413, "too_large", f"the questions are larger than {_MOST_BYTES:,} bytes", "questions")
 
         if served not in self._caches:
-            self._caches[served] = LRUCache(_CACHED_QUESTION_SETS)
+            self._caches[served] = LRUCache(_CACHED_OPTIONS, getsizeof=_cached_size)
         cache = self._caches[served]
         if key in cache:
             return cache[key]

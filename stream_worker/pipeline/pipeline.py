@@ -35,6 +35,7 @@ class Pipeline:
         self.model_seconds = {"first": 0.0, "second": 0.0}  # the time that each stage's batches have taken
         # The vision tower encodes one frame at a time, so batching frames only adds latency. Each fills a batch.
         self._frame_tokens = settings.max_batch_tokens
+        self._step_tokens = settings.max_batch_tokens
 
     def put(self, job: Job, lane: Lane = "live", stream: Hashable = None, waits: bool = True) -> bool:
         """Queues a job behind the earlier ones of its stream and key. `MicroBatcher.put` describes the rest."""
@@ -62,10 +63,22 @@ class Pipeline:
         """Runs a batch on its first models. Bulk work goes in parts, so that live jobs can overtake it."""
         began = time.perf_counter()
         jobs = _wanted_jobs(batch)
-        if batch.lane == "bulk" and _prefill_one_part(jobs, batch.room):
+        if batch.lane == "live":
+            jobs = [job for job in jobs if job.loaded_task.stage.scorer.is_prepared or not self._postpone(job)]
+        elif _prefill_one_part(jobs, batch.room):
             self.batcher.hand_back(batch)
             return []
         return self._decide(jobs, batch.lane, began)
+
+    def _postpone(self, job: Job) -> bool:
+        """Encodes one step of a call's own options. If more are left, it queues the job again and returns True."""
+        if job.remembered is not None or job.window is None:
+            return False
+        scorer = job.loaded_task.stage.scorer
+        with contextlib.suppress(Exception):  # A fault comes again when the job is decided, and is dealt with there.
+            scorer.prepare_step()
+            return not scorer.is_prepared and self.batcher.put(job, job, self._step_tokens, waits=False)
+        return False
 
     def _run_escalated(self, batch: Batch[Job]) -> list[Job]:
         """Runs a batch on its second models. It goes in parts, and stays in its queue until the last of them."""

@@ -44,12 +44,16 @@ class SimilarityScorer:
         self._fitted_heads = {name: readout.head for name, readout in readouts.items() if readout.head is not None}
         self._unfitted = [name for name in prompt.options if name not in self._fitted_heads]
         self.takes_prior = [] if prompt.sees_frames else self._unfitted  # a prior is measured on texts
+        options = (text for name in self._unfitted for text in prompt.options[name].values())
+        self._waiting_options = list(dict.fromkeys(options))  # those that aren't encoded yet
+        self._option_vectors: dict[Tokens, Floats] = {}  # of the others, until they are in the head
+        self.is_prepared = not self._waiting_options
         self._reads_window = any(map(prompt.sees_window, prompt.options))
         self._columns: dict[str, slice] = {}  # of each question's options, in the product
         start = 0
-        for name, options in prompt.options.items():
-            self._columns[name] = slice(start, start + len(options))
-            start += len(options)
+        for name, own_options in prompt.options.items():
+            self._columns[name] = slice(start, start + len(own_options))
+            start += len(own_options)
 
     def describe(self) -> dict[str, str]:
         config = self.prompt.config
@@ -66,8 +70,20 @@ class SimilarityScorer:
     def prepare(self) -> None:
         _ = self._head
 
+    def prepare_step(self) -> None:
+        self._encode_options(self.engine.first_step_of_options(self._waiting_options))
+
+    def _encode_options(self, first_waiting: Sequence[Tokens]) -> None:
+        self._option_vectors.update(zip(first_waiting, self.engine.encode_options(first_waiting), strict=True))
+        self._waiting_options = self._waiting_options[len(first_waiting) :]
+        self.is_prepared = not self._waiting_options
+
     def prefill(self, query: Query, tokens: int, so_far: Usage) -> bool:
-        return False  # every token of a text attends to every other, so none can be computed ahead
+        """Encodes some options. No token of an event can be computed ahead, since each attends to all the others."""
+        if self.is_prepared:
+            return False
+        self.prepare_step()
+        return True
 
     @staticmethod
     def score(queries: Sequence[Query]) -> list[Scored]:
@@ -94,7 +110,9 @@ class SimilarityScorer:
 
     def similarity_rows(self, question: str) -> Floats:
         """Returns the head that a question has until it is fitted: its options' vectors over the temperature."""
-        vectors = self.engine.encode_options(list(self.prompt.options[question].values()))
+        return self._rows_of(question, self.engine.encode_options(list(self.prompt.options[question].values())))
+
+    def _rows_of(self, question: str, vectors: Floats) -> Floats:
         rows: Floats = vectors * np.float32(self.logit_scale)
         if self.prompt.sees_window(question):  # the newest event counts as much as all the earlier ones together
             rows = np.hstack([rows, rows]) * np.float32(0.5)
@@ -113,13 +131,16 @@ class SimilarityScorer:
     @cached_property
     def _head(self) -> Head:
         """All questions' heads as one matrix. Its first use runs the model."""
-        # All options are encoded in one call, because each call to a model of frames loads its text tower.
-        self.engine.encode_options([text for name in self._unfitted for text in self.prompt.options[name].values()])
+        self._encode_options(self._waiting_options)
         width = max(map(self.prompt.head_width, self._columns))
         rows = np.zeros((max(columns.stop for columns in self._columns.values()), width), np.float32)
         for name, columns in self._columns.items():
-            own_rows = self._fitted_heads[name] if name in self._fitted_heads else self.similarity_rows(name)
+            own_rows = self._fitted_heads.get(name)
+            if own_rows is None:
+                vectors = [self._option_vectors[text] for text in self.prompt.options[name].values()]
+                own_rows = self._rows_of(name, np.array(vectors))
             rows[columns, : own_rows.shape[1]] = own_rows
+        self._option_vectors = {}
         return Head(self.engine.read_layers[-1], rows)
 
     def _events_read(self, events: Sequence[Segment]) -> Sequence[Segment]:
