@@ -1,9 +1,9 @@
 """Finds a model's files in the Hugging Face hub's local cache, and downloads those that it lacks."""
 
 import contextlib
-import glob
 import uuid
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import huggingface_hub  # it imports its own parts only when they are used
@@ -14,6 +14,10 @@ from riparian.schemas.errors import RiparianError
 # The first download takes these together, so that any task can start offline afterwards. No answer depends on this
 # list: a file that it misses is downloaded when it is read.
 _FIRST_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "chat_template.*", "*.index.json"]
+
+# The hub's client waits for ever for a listing, unless it is told otherwise. A download may have a long time-out, for a
+# mirror that first fetches the file itself, but a listing never needs more than this.
+_LONGEST_LISTING_SECONDS = 30
 
 # The cache's folders that may hold a commit's listing. Newer hub clients write the first, and Riparian the second.
 _CLIENT_LISTINGS = "trees"
@@ -37,9 +41,14 @@ class HubSnapshot:
         self._name = name
         self._revision = revision or "main"
         self._cached_commit: str | None = None
+        self._is_new = False
         self.folder = self._find_folder()
         self._cached_commit = self.folder.name
         self._listing = self._read_listing()
+        if self._is_new:
+            with self._explaining_errors("config.json"):
+                files = self._renew_listing()
+                self._download([file for file in files if any(fnmatchcase(file, first) for first in _FIRST_FILES)])
 
     def fetch(self, files: Sequence[str]) -> None:
         """Makes sure that each of the files is in `folder`, unless the commit has no such file."""
@@ -47,15 +56,9 @@ class HubSnapshot:
         if not wanted:
             return
         with self._explaining_errors(wanted[0]):
-            # Without a network this call fails at once, while the others would retry for half a minute.
-            huggingface_hub.model_info(self._name, revision=self._cached_commit)
-            listing = set(huggingface_hub.list_repo_files(self._name, revision=self._cached_commit))
-            self._listing = listing
-            self._write_listing(listing)
+            listing = self._renew_listing()
             wanted = [file for file in wanted if file in listing]
-            if wanted:
-                patterns = [glob.escape(file) for file in wanted]
-                huggingface_hub.snapshot_download(self._name, revision=self._cached_commit, allow_patterns=patterns)
+            self._download(wanted)
         for file in wanted:
             # A client that loses its connection may return the incomplete folder without an error.
             if not (self.folder / file).is_file():
@@ -67,15 +70,38 @@ class HubSnapshot:
             config = huggingface_hub.try_to_load_from_cache(self._name, "config.json", revision=self._revision)
             if isinstance(config, str):
                 return Path(config).parent
-            model = huggingface_hub.model_info(self._name, revision=self._revision)
-            if any(file.rfilename == "config.json" for file in model.siblings or ()):
+            if "config.json" in self._list_files(self._revision):
+                self._is_new = True
                 # The commit is the one that the file comes with. A mirror's index may name another, which it lacks.
-                folder = Path(
-                    huggingface_hub.hf_hub_download(self._name, "config.json", revision=self._revision)
-                ).parent
-                huggingface_hub.snapshot_download(self._name, revision=folder.name, allow_patterns=_FIRST_FILES)
-                return folder
+                return self._download_file("config.json", self._revision).parent
         raise RiparianError(f"model {self._name}: it has no config.json, so it is no checkpoint of transformers")
+
+    def _list_files(self, revision: str) -> set[str]:
+        """Asks the hub for a revision's files, by the client's only such call that takes a time-out."""
+        from huggingface_hub import constants
+
+        seconds = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_LISTING_SECONDS)
+        model = huggingface_hub.model_info(self._name, revision=revision, timeout=seconds)
+        return {file.rfilename for file in model.siblings or ()}
+
+    def _renew_listing(self) -> set[str]:
+        self._listing = self._list_files(self.folder.name)
+        self._write_listing(self._listing)
+        return self._listing
+
+    def _download(self, files: Sequence[str]) -> None:
+        # `snapshot_download` won't do. It lists the files without a time-out, and its threads hold up an exit.
+        for file in sorted(files):
+            if not (self.folder / file).is_file():
+                self._download_file(file, self.folder.name)
+
+    def _download_file(self, file: str, revision: str) -> Path:
+        from huggingface_hub import constants
+
+        # If the hub is silent, this call fails after one time-out, while the download would retry for minutes.
+        url = huggingface_hub.hf_hub_url(self._name, file, revision=revision)
+        huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return Path(huggingface_hub.hf_hub_download(self._name, file, revision=revision))
 
     def _is_known_absent(self, file: str) -> bool:
         if self._listing is not None:

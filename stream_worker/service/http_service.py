@@ -8,6 +8,7 @@ from riparian.schemas.task import Task
 from riparian.stream_worker.http.server import Server
 from riparian.stream_worker.http.settings import HttpSettings
 from riparian.stream_worker.service.core import running_core
+from riparian.stream_worker.service.loading import load_in_background
 from riparian.stream_worker.service.reloading import TaskReloader
 from riparian.stream_worker.service.served_tasks import SingleTask
 from riparian.stream_worker.service.settings import ProbeSettings
@@ -26,7 +27,7 @@ class HttpService:
         hang_up = hang_up_event()
         async with running_core(settings, probe_settings) as (runner, metrics, monitor):
             load = partial(SingleTask, self._task_file, runner.engines)
-            reloader = await asyncio.to_thread(TaskReloader[SingleTask], load, metrics, hang_up)
+            reloader = await load_in_background(partial(TaskReloader[SingleTask], load, metrics, hang_up))
             stop = stop_event()
             async with self._server.serving(runner, lambda: reloader.served, metrics):
                 monitor.not_ready = None

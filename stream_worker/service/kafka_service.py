@@ -1,6 +1,5 @@
 """The process behind `riparian worker`: a member of a consumer group, which may answer over HTTP too."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from riparian.stream_worker.kafka.worker.member import serve
 from riparian.stream_worker.kafka.worker.partition import Member
 from riparian.stream_worker.kafka.worker.start import Start
 from riparian.stream_worker.service.core import running_core
+from riparian.stream_worker.service.loading import load_in_background
 from riparian.stream_worker.service.reloading import Reloader
 from riparian.stream_worker.service.served_tasks import RoutedTasks
 from riparian.stream_worker.service.settings import ProbeSettings
@@ -69,7 +69,7 @@ class KafkaService:
             pass  # An unreachable broker shows before the model loads, which may take minutes.
         async with running_core(settings, probe_settings) as (runner, metrics, monitor):
             load = partial(RoutedTasks.load, self._read_routes, self._config_file, runner.engines)
-            reloader = await asyncio.to_thread(Reloader, load, metrics, hang_up)
+            reloader = await load_in_background(partial(Reloader, load, metrics, hang_up))
             log.info("group %s, %s", member.group, "exactly-once" if member.is_exactly_once else "at-least-once")
             async with contextlib.AsyncExitStack() as stack:
                 if self._server is not None:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, TypeVar
 
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.service.loading import load_in_background
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.routing import Routing
 from riparian.stream_worker.service.served_tasks import RoutedTasks, ServedTasks
@@ -57,7 +58,7 @@ class TaskReloader(Generic[Served]):
     async def _reload(self, cause: str, prepare: Callable[[Served], Awaitable[None]] | None) -> None:
         old = self.served
         try:
-            new = await asyncio.to_thread(self._load_unchanged)
+            new = await load_in_background(self._load_unchanged)
             new.check_can_replace(old)
             if prepare is not None:
                 await prepare(new)  # A worker waits here for a broker that is away.

@@ -42,7 +42,8 @@ class Machine:
         self.env |= {"HF_HOME": str(folder / "home"), "HF_ENDPOINT": hub.url, "NO_PROXY": "127.0.0.1"}
 
     def python(self, *arguments, **env):
-        done = subprocess.run([sys.executable, "-c", *arguments], env=self.env | env, capture_output=True, text=True)
+        command = [sys.executable, "-c", *arguments]
+        done = subprocess.run(command, env=self.env | env, capture_output=True, text=True, timeout=60)
         assert done.returncode == 0, done.stderr
         return done.stdout.removesuffix("\n")
 
@@ -218,3 +219,29 @@ def test_each_reason_for_a_failed_download_has_its_own_line(machine, unreachable
         assert ("HF_TOKEN" in message) == helps_with_a_token
         assert "hf_wrong" not in message
     assert machine.evaluate("'opened'", HF_TOKEN=TOKEN) == "opened"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent_at", ["/api/", "/api/.*/[0-9a-f]{40}", "/config.json", "/model.safetensors"])
+def test_a_silent_hub_ends_the_start_with_a_message(machine, silent_at):
+    machine.hub.silent_at = silent_at
+    [message] = machine.evaluate("checkpoint.weight_files", HF_HUB_ETAG_TIMEOUT="1").splitlines()
+    assert "the Hugging Face hub can't be reached (timed out)" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent_at", ["/api/", "GET .*/model.safetensors"])
+def test_sigterm_ends_a_start_that_waits_for_the_hub(machine, silent_at):
+    machine.hub.silent_at = silent_at
+    task = write_task(machine.folder / "task.toml", NAME)
+    command = [sys.executable, "-P", "-m", "riparian", "serve", task, "--port", "0", "--metrics-port", "0"]
+    patient = {"HF_HUB_ETAG_TIMEOUT": "600", "HF_HUB_DOWNLOAD_TIMEOUT": "600"}
+    with subprocess.Popen(command, env=machine.env | patient, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert machine.hub.has_kept_silent.wait(60)
+            server.terminate()
+            _, errors = server.communicate(timeout=20)
+        finally:
+            server.kill()
+    assert server.returncode == 0, errors
+    assert "Traceback" not in errors

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +21,8 @@ class MockHub(ThreadingHTTPServer):
         self.main = None
         self.requests = []
         self.is_gated = False
+        self.silent_at = None  # a pattern of the requests that it accepts and never answers, such as "GET .*json"
+        self.has_kept_silent = threading.Event()
         self.indexed_main = None  # what a mirror whose index is out of step gives as the newest commit
 
     def push(self, folder):
@@ -36,6 +39,10 @@ class Handler(BaseHTTPRequestHandler):
         if match is None or match[1].startswith("api/"):
             return self.answer(404)
         hub.requests.append(path)
+        if hub.silent_at and re.search(hub.silent_at, f"{self.command} {path}"):
+            hub.has_kept_silent.set()
+            self.rfile.read()  # until the client hangs up
+            return None
         name, action, revision, file = match.groups()
         token = self.headers.get("Authorization")
         commit = hub.main if revision in (None, "main") else revision
