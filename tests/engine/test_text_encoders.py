@@ -75,6 +75,10 @@ def modules(*names, package="sentence_transformers.models"):
     return [{"path": path, "type": f"{package}.{name}"} for path, name in zip(paths, names, strict=True)]
 
 
+def used_with(**settings):
+    return {"sentence_bert_config.json": {"max_seq_length": 40} | settings}
+
+
 def pooled_by(**settings):
     return {"modules.json": modules("Transformer", "Pooling", "Normalize"), "1_Pooling/config.json": settings}
 
@@ -182,6 +186,10 @@ def test_a_pretraining_checkpoint_with_old_names_gives_the_same_vectors(tmp_path
         ({"sentence_bert_config.json": {"max_seq_length": 40}}, "mean", 40),
         ({"sentence_roberta_config.json": {"max_seq_length": 40}}, "mean", 40),
         ({"sentence_bert_config.json": {"max_seq_length": POSITIONS + 2}}, "mean", POSITIONS),
+        (used_with(tokenizer_args={"model_max_length": 60}, model_args={"trust_remote_code": True}), "mean", 60),
+        (used_with(processor_kwargs={"model_max_length": 30}, config_kwargs={}), "mean", 30),
+        (used_with(processing_kwargs={"text": {"max_length": 20, "truncation": True}, "image": {"a": 1}}), "mean", 20),
+        (used_with(processing_kwargs={"common": {"max_length": 50}}, tokenizer_args={"use_fast": True}), "mean", 50),
         ({"tokenizer_config.json": {"model_max_length": int(1e30)}}, "mean", POSITIONS),
         (
             {
@@ -241,6 +249,14 @@ def test_another_architecture_is_refused_by_name(tmp_path, options, named):
         ({"config_sentence_transformers.json": {"truncate_dim": 32}}, "truncate_dim"),
         ({"sentence_bert_config.json": {"transformer_task": "fill-mask"}}, "fill-mask"),
         ({"sentence_bert_config.json": {"max_seq_length": "long"}}, "sentence_bert_config.json: .*max_seq_length"),
+        (used_with(tokenizer_args={"do_lower_case": False}), "config.json: tokenizer_args.do_lower_case = False"),
+        (used_with(processor_kwargs={"truncation_side": "left"}), "processor_kwargs.truncation_side"),
+        (used_with(processing_kwargs={"text": {"add_special_tokens": False}}), "text.add_special_tokens"),
+        (used_with(processing_kwargs={"text": {"max_length": "long"}}), "processing_kwargs.text.max_length"),
+        (used_with(processing_kwargs={"text": {"max_length": 9}, "common": {"max_length": 8}}), "two values"),
+        (used_with(config_args={"num_hidden_layers": 1}), "config_args.num_hidden_layers"),
+        (used_with(tokenizer_name_or_path="other"), "tokenizer_name_or_path"),
+        (used_with(modality_config={"text": {"method_output_name": "pooler_output"}}), "modality_config"),
         ({"sentence_bert_config.json": {"max_seq_length": 2}}, "no room for a text"),
     ],
 )

@@ -16,6 +16,22 @@ _MODEL_FILE = "config_sentence_transformers.json"
 _MODE_FLAG_PREFIX = "pooling_mode_"
 _MODES_BY_FLAG = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
+_Length: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
+
+# The Transformer module passes tables of arguments on to transformers. These arguments change no vector, and nor do
+# these values of some others.
+_HARMLESS_ARGUMENTS = ("trust_remote_code", "use_fast", "attn_implementation", "add_pooling_layer", "return_tensors")
+_HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
+    "padding": (True, False, "longest", "max_length", "do_not_pad"),
+    "padding_side": ("right",),
+    "truncation": (True, "longest_first", "only_first"),
+    "truncation_side": ("right",),
+    "add_special_tokens": (True,),
+    "dtype": ("auto", "float32", "float16", "bfloat16"),  # The task's precision decides.
+    "torch_dtype": ("auto", "float32", "float16", "bfloat16"),
+}
+_TEXT_MODALITY = {"method": "forward", "method_output_name": "last_hidden_state"}
+
 
 class Usage(NamedTuple):
     """How a text is given to the model, and how its tokens' rows become one vector."""
@@ -38,9 +54,19 @@ class _Module(msgspec.Struct):
 
 
 class _TransformerSettings(msgspec.Struct):
-    max_seq_length: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    max_seq_length: _Length | None = None
     do_lower_case: bool | None = None
     transformer_task: str = "feature-extraction"
+    tokenizer_name_or_path: str | None = None
+    modality_config: dict[str, dict[str, Any]] | None = None
+    processing_kwargs: dict[str, dict[str, Any]] | None = None  # for each call of the tokenizer, by modality
+    # Each of these tables has an older name and a newer one.
+    tokenizer_args: dict[str, Any] | None = None
+    processor_kwargs: dict[str, Any] | None = None
+    model_args: dict[str, Any] | None = None
+    model_kwargs: dict[str, Any] | None = None
+    config_args: dict[str, Any] | None = None
+    config_kwargs: dict[str, Any] | None = None
 
 
 class _ModelSettings(msgspec.Struct):
@@ -53,11 +79,14 @@ class _ModelSettings(msgspec.Struct):
 def read_usage(checkpoint: Checkpoint) -> Usage:
     """Returns what the files say, or the defaults without them. Raises ValueError for what isn't implemented."""
     _check_model_settings(checkpoint.json(_MODEL_FILE, _ModelSettings, required=False))
-    transformer = _read_transformer_settings(checkpoint)
-    if transformer.transformer_task != "feature-extraction":
-        raise ValueError(f"transformer_task = {transformer.transformer_task!r:.80} is not implemented")
+    name, transformer = _read_transformer_settings(checkpoint)
+    try:
+        _check_transformer_settings(transformer)
+        longest_input = _longest_input(transformer)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
     pooling = _read_pooling(checkpoint, _find_pooling_folder(checkpoint))
-    return Usage(pooling, transformer.max_seq_length, bool(transformer.do_lower_case))
+    return Usage(pooling, longest_input, bool(transformer.do_lower_case))
 
 
 def _check_model_settings(settings: _ModelSettings) -> None:
@@ -72,12 +101,53 @@ def _check_model_settings(settings: _ModelSettings) -> None:
         )
 
 
-def _read_transformer_settings(checkpoint: Checkpoint) -> _TransformerSettings:
+def _read_transformer_settings(checkpoint: Checkpoint) -> tuple[str, _TransformerSettings]:
+    """Returns the name of the Transformer module's file, and its settings."""
     for name in _TRANSFORMER_FILES:
         if checkpoint.read(name) is not None:
-            settings: _TransformerSettings = checkpoint.json(name, _TransformerSettings)
-            return settings
-    return _TransformerSettings()
+            return name, checkpoint.json(name, _TransformerSettings)
+    return _TRANSFORMER_FILES[0], _TransformerSettings()
+
+
+def _check_transformer_settings(settings: _TransformerSettings) -> None:
+    if settings.transformer_task != "feature-extraction":
+        raise ValueError(f"transformer_task = {settings.transformer_task!r:.80} is not implemented")
+    if settings.tokenizer_name_or_path is not None:
+        raise ValueError("tokenizer_name_or_path is not implemented")
+    modalities = settings.modality_config or {}
+    if "message" in modalities or modalities.get("text", _TEXT_MODALITY) != _TEXT_MODALITY:
+        raise ValueError("modality_config is implemented only for plain text and its last_hidden_state")
+    for table in ("model_args", "model_kwargs", "config_args", "config_kwargs"):
+        _check_arguments(table, getattr(settings, table) or {})
+
+
+def _longest_input(settings: _TransformerSettings) -> int | None:
+    """Returns the limit in tokens. That of a call to the tokenizer wins, then the tokenizer's, then the module's."""
+    calls = settings.processing_kwargs or {}
+    text_limit = _limit_in("processing_kwargs.text", calls.get("text"), "max_length")
+    common_limit = _limit_in("processing_kwargs.common", calls.get("common"), "max_length")
+    if text_limit and common_limit and text_limit != common_limit:
+        raise ValueError("processing_kwargs has two values of max_length. Remove one from a copy of the model.")
+    older_limit = _limit_in("tokenizer_args", settings.tokenizer_args, "model_max_length")
+    newer_limit = _limit_in("processor_kwargs", settings.processor_kwargs, "model_max_length")
+    return text_limit or common_limit or older_limit or newer_limit or settings.max_seq_length
+
+
+def _limit_in(table: str, arguments: dict[str, Any] | None, limit_name: str) -> int | None:
+    """Returns the limit among a table's arguments. It is the only one that may change a vector."""
+    others = dict(arguments or {})
+    limit = others.pop(limit_name, None)
+    _check_arguments(table, others)
+    try:
+        return None if limit is None else int(msgspec.convert(limit, _Length))
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{table}.{limit_name}: {error}") from None
+
+
+def _check_arguments(table: str, arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if name not in _HARMLESS_ARGUMENTS and value not in _HARMLESS_VALUES.get(name, ()):
+            raise ValueError(f"{table}.{name:.80} = {value!r:.80} is not implemented")
 
 
 def _find_pooling_folder(checkpoint: Checkpoint) -> str | None:
