@@ -15,7 +15,8 @@ from riparian.schemas.task import ModelSpec, Task
 from riparian.schemas.zones import zone_rules
 
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
-READING_PARTS = ("reading", f"{SECOND_STAGE}reading")
+# These parts name rules of reading input that were corrected after the first release, whose fingerprints lack them.
+LATER_RULES = ("reading", f"{SECOND_STAGE}reading", "years", "frames")
 _FRAMES_VERSION = "2"  # Raise it when stream_worker/sources/media makes other pixels of the same video or image file.
 
 
@@ -48,12 +49,10 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
 
 def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
     """Returns the fingerprint that a task with these parts had under the first defaults and the first rules."""
-    first_parts = {name: part for name, part in parts.items() if name not in READING_PARTS}
+    first_parts = {name: part for name, part in parts.items() if name not in LATER_RULES}
     first_parts["task"] = _task_digest(with_defaults_of(1, task))
     if "mask" in parts:
         first_parts["mask"] = "log-1"
-    first_parts.pop("years", None)
-    first_parts.pop("frames", None)
     return fingerprint(first_parts)
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import READING_PARTS
+from riparian.engine.scoring.fingerprint import LATER_RULES
 from riparian.replay.recording import corrections
 from riparian.replay.recording.file import Recording
 from riparian.replay.recording.player import Played, Player
 from riparian.schemas.decision import Decision
 
 _CORRECTED = "if an earlier release made this decision, a correction since then"
-_RULE_PARTS = {"task", "years", "mask", "frames", *READING_PARTS}  # those that a release's rules can change
+_RULE_PARTS = {"task", "mask", *LATER_RULES}  # of the fingerprint, which another release may have given other values
 
 
 def essence(decision: Decision) -> dict[str, Any]:
@@ -119,8 +119,8 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
     found = list(_differences(then, now))
     release = player.other_release(played)
     changed = player.changed_parts(played)
-    rereads = any(part in READING_PARTS for part in changed)
-    if release is not None and [part for part in changed if part not in READING_PARTS] == ["mask"]:
+    rereads = any(part in LATER_RULES for part in changed)
+    if release is not None and [part for part in changed if part not in LATER_RULES] == ["mask"]:
         cause = "the mask's rules were corrected, and the fingerprint has changed with them"
         if rereads:
             cause += f", and {corrections.READING}"
