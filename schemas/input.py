@@ -71,6 +71,8 @@ class Input(Table, frozen=True, kw_only=True):
     skip_empty: bool = False
 
     def __post_init__(self) -> None:
+        if self.format == "container" and self.encoding is not None:
+            raise ValueError('encoding can\'t go with format = "container", whose lines are UTF-8')
         if self.format == "container" and self.state is None and self.pattern is None:
             msgspec.structs.force_setattr(self, "state", "log")
         if self.decoder_options is not None and self.decoder is None:

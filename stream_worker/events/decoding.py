@@ -147,7 +147,7 @@ def _state_fields(content: dict[str, Any], paths: list[str], mapping: Input) -> 
     if not present:
         names = ", ".join(f'"{path}"' for path in paths)
         raise EventError("missing_field", f"the record has none of {names}, which the task names under [input] state")
-    return {shown_name(path): _required(content, path) for path in present}
+    return {shown_name(path, content): _required(content, path) for path in present}
 
 
 def _id(content: dict[str, Any], mapping: Input) -> str | None:

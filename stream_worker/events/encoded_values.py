@@ -11,9 +11,11 @@ def with_journal_texts(content: dict[str, Any]) -> dict[str, Any]:
 
     `journalctl -o json` writes such a list for a value that has a control character, as in a colour code.
     """
-    if "MESSAGE" not in content and "__REALTIME_TIMESTAMP" not in content:
-        return content
-    return {name: _text_of_bytes(value) for name, value in content.items()}
+    if "__REALTIME_TIMESTAMP" in content:
+        return {name: _text_of_bytes(value) for name, value in content.items()}
+    if isinstance(content.get("MESSAGE"), list):
+        return content | {"MESSAGE": _text_of_bytes(content["MESSAGE"])}
+    return content
 
 
 def plain_state(value: Any, field: str | int) -> Any:

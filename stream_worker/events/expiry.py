@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from riparian.stream_worker.events.gaps import Gap, exact_gap, shift_ms
+from riparian.stream_worker.events.elapsed import Elapsed, exact_gap, shift_ms
 
 
 class KeyTimes(NamedTuple):
@@ -26,7 +26,7 @@ class KeyTimes(NamedTuple):
         is_straggler = time_ms < self.latest_ms and self.has_advanced and previous_was_on_time
         return not is_straggler
 
-    def next_to(self, time_ms: int | None, gap: Gap) -> "KeyTimes":
+    def next_to(self, time_ms: int | None, gap: Elapsed) -> "KeyTimes":
         """Returns the times moved, both alike, so that the previous one lies at its right gap from this one."""
         if self.latest_ms is None or self.previous_ms is None:
             return self
@@ -55,7 +55,7 @@ class StreamClock(NamedTuple):
     now_ms: int | None = None  # the latest time that two events in a row have reached, so one wrong time moves nothing
     previous_ms: int | None = None
 
-    def including(self, time_ms: int | None, sent_ms: int | None, gap: Gap = exact_gap) -> "StreamClock":
+    def including(self, time_ms: int | None, sent_ms: int | None, gap: Elapsed = exact_gap) -> "StreamClock":
         """Returns the clock after one more event. No event can have happened after it was sent."""
         if time_ms is None:
             return self

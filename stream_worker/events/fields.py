@@ -139,8 +139,10 @@ def scalar_text(value: object) -> str:
     return str(value)
 
 
-def shown_name(path: str) -> str:
-    """Returns the name that a field has in a state or a decision. That of "log | message" is "log"."""
+def shown_name(path: str, record: Any) -> str:
+    """Returns a field's name in a state or a decision. That of "log | message" is "log", unless it is its own name."""
+    if "|" not in path or _steps_to(record, path) is not None:
+        return path
     return path.partition(" | ")[0]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from riparian.stream_worker.events.gaps import Gap, shift_ms
+from riparian.stream_worker.events.elapsed import Elapsed, shift_ms
 
 TIMES = "times"  # the column of the events' times, in milliseconds
 EVENTS = "events"  # the column of the digests of their ids and contents
@@ -115,7 +115,7 @@ class KeyHistory(NamedTuple):
         """Returns how many of the oldest rows may lack a column's field because the task didn't read it then."""
         return max(0, self.unread_until.get(column, 0) - (self.taken - self.rows.length))
 
-    def next_to(self, time_ms: int | None, gap: Gap) -> "KeyHistory":
+    def next_to(self, time_ms: int | None, gap: Elapsed) -> "KeyHistory":
         """Returns the history with its times moved, all alike, so that its last lies at its right gap from this one."""
         times = self.numbers(TIMES)
         last_ms = next((int(time) for time in reversed(times) if not math.isnan(time)), None)

@@ -22,6 +22,8 @@ _ORIGINAL = re.compile(
 )
 _FROM = re.compile(r"\*?(?:From|Von|De|Da|Van|Od) ?:")
 _SENT = re.compile(r"\*?(?:Sent|Date|Gesendet|Datum|Envoyé|Enviado|Inviato|Verzonden|Wysłano)(?: el)? ?:")
+_SUBJECT = re.compile(r"\*?(?:Subject|Betreff|Objet|Asunto|Oggetto|Onderwerp|Temat) ?:")
+_ADDRESS_OR_TIME = re.compile(r"\w@\w|\d:\d\d")
 _FORWARDED = re.compile(r"-{2,} ?Forwarded message ?-{2,}|Begin forwarded message:", re.I)
 
 
@@ -78,13 +80,13 @@ def _without_thread(lines: list[str]) -> list[str]:
         elif not text:
             if own and own[-1]:
                 own.append("")
-        elif is_after_heading or _begins_unmarked_thread(text, lines[index + 1 : index + 4], has_reply=bool(own)):
+        elif is_after_heading or _begins_unmarked_thread(text, lines[index + 1 : index + 6], has_reply=bool(own)):
             break  # Nothing marks where this quotation ends.
         elif _FORWARDED.fullmatch(text):
             return own + lines[index:]  # What is forwarded is the matter of the message.
-        elif _is_heading(text):
+        elif _is_heading(text, lines[index + 1 : index + 4]):
             is_after_heading = True
-        elif own and text.endswith(":") and _is_heading(f"{own[-1]} {text}"):
+        elif own and text.endswith(":") and _is_heading(f"{own[-1]} {text}", lines[index + 1 : index + 4]):
             own.pop()  # The heading was wrapped.
             is_after_heading = True
         else:
@@ -94,11 +96,18 @@ def _without_thread(lines: list[str]) -> list[str]:
     return own
 
 
-def _is_heading(text: str) -> bool:
-    return len(text) <= _LONGEST_HEADING and text.endswith(":") and _WROTE.fullmatch(text) is not None
+def _is_heading(text: str, next_lines: list[str]) -> bool:
+    """Returns whether a line says who wrote what follows. A sender may write such a line too, but with no address."""
+    if len(text) > _LONGEST_HEADING or not text.endswith(":") or _WROTE.fullmatch(text) is None:
+        return False
+    return _ADDRESS_OR_TIME.search(text) is not None or "".join(next_lines).lstrip().startswith(">")
 
 
 def _begins_unmarked_thread(text: str, next_lines: list[str], has_reply: bool) -> bool:
+    """Returns whether an earlier message's headers begin here. Those of a transfer may have "From" and "Date" too."""
     if _ORIGINAL.fullmatch(text):
         return True
-    return has_reply and _FROM.match(text) is not None and any(_SENT.match(line.strip()) for line in next_lines)
+    if not has_reply or _FROM.match(text) is None:
+        return False
+    headers = [line.strip() for line in next_lines]
+    return any(map(_SENT.match, headers)) and ("@" in text or any(map(_SUBJECT.match, headers)))

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from riparian.schemas.errors import EventError
 from riparian.schemas.task import Input
 from riparian.schemas.zones import zone_of
-from riparian.stream_worker.events.fields import scalar_text
-from riparian.stream_worker.events.gaps import (
+from riparian.stream_worker.events.elapsed import (
     EPOCH,
     MILLISECOND,
-    Gap,
+    Elapsed,
     exact_gap,
     gap_in_zone,
     gap_without_date,
     gap_without_year,
     readings,
 )
+from riparian.stream_worker.events.fields import scalar_text
 from riparian.stream_worker.events.numbers import read_number
 
 PLAUSIBLE_MS = range(631_152_000_000, 4_102_444_800_000)  # the years 1990 to 2099
@@ -40,7 +40,7 @@ _UNMAPPED = Input()
 
 class EventTime(NamedTuple):
     ms: int  # since 1970
-    gap: Gap = exact_gap  # from an earlier event's time to this one
+    gap: Elapsed = exact_gap  # from an earlier event's time to this one
     is_exact: bool = True  # Otherwise it lacks a year, or its hour came twice.
 
 

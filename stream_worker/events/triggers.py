@@ -9,7 +9,7 @@ from riparian.schemas.decision import Decision, probabilities_of
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
-from riparian.stream_worker.events.gaps import Gap, exact_gap, shift_ms
+from riparian.stream_worker.events.elapsed import Elapsed, exact_gap, shift_ms
 from riparian.stream_worker.events.losses import Loss
 
 _DAY_MS = 86_400_000
@@ -42,7 +42,7 @@ def step(
 
 
 def _step_by_gaps(
-    trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None, gap: Gap
+    trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None, gap: Elapsed
 ) -> tuple[TriggerState, Change | None]:
     """Steps with each of the state's times at its right gap from the event's, and then puts them back as they were."""
     if gap is exact_gap:
@@ -120,7 +120,7 @@ class Triggers:
         self._by_key: OrderedDict[str | None, TriggerStates] = OrderedDict()  # the key seen longest ago comes first
         self._restored_at: dict[str | None, tuple[int, int]] = {}
 
-    def advance(self, task: Task, decision: Decision, time_ms: int | None, gap: Gap = exact_gap) -> Move | None:
+    def advance(self, task: Task, decision: Decision, time_ms: int | None, gap: Elapsed = exact_gap) -> Move | None:
         """Moves the triggers by a key's next decision. Returns None if the decision is nothing to them."""
         key = decision.key
         if decision.answers is None or not task.triggers or self._has_counted(decision):

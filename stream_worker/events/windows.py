@@ -12,8 +12,8 @@ from riparian.schemas.decision import WindowRange
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Window
+from riparian.stream_worker.events.elapsed import Elapsed, exact_gap
 from riparian.stream_worker.events.expiry import NO_CLOCK, NO_TIMES, KeyTimes, StreamClock
-from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.losses import Loss
 
 Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events that no window needs any more
@@ -201,7 +201,7 @@ class Windows:
         event: Segment,
         content: Content,
         sent_ms: int | None = None,
-        gap: Gap = exact_gap,
+        gap: Elapsed = exact_gap,
     ) -> WindowSnapshot:
         """Adds an event to its key's window, and returns what its questions see. `sent_ms` is its record's time."""
         # The newest window has the stream's clock, so the stored windows are all that a restore needs.
@@ -254,7 +254,7 @@ class Windows:
     def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:
         return window.fingerprint == rule.fingerprint or (self._outlast_tasks and window.basis == rule.basis)
 
-    def _idle_events(self, now_ms: int | None, idle_ms: float, gap: Gap) -> Departed:
+    def _idle_events(self, now_ms: int | None, idle_ms: float, gap: Elapsed) -> Departed:
         """Returns the events of the windows that the stream has left behind by more than this, which needn't be stored.
 
         The windows stay in memory, so that another key's times never change an answer. The stream's own progress

@@ -21,9 +21,9 @@ from riparian.stream_worker.events.bases import window_basis
 from riparian.stream_worker.events.carrying import named_fields, within_limit
 from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
+from riparian.stream_worker.events.elapsed import Elapsed, exact_gap
 from riparian.stream_worker.events.facts import FactRule, Facts, in_words
 from riparian.stream_worker.events.fields import shown_name
-from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHistory
 from riparian.stream_worker.events.history_rule import HistoryRule
 from riparian.stream_worker.events.identity import Identity, identity_of
@@ -68,7 +68,7 @@ class Admission:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None  # the event's own time, or else its record's
-    gap: Gap = exact_gap  # how far that is from an earlier time
+    gap: Elapsed = exact_gap  # how far that is from an earlier time
     has_exact_time: bool = True
     fields: dict[str, Any] | None = None  # those that its decision carries
     facts: Facts | None = None
@@ -121,7 +121,9 @@ class Intake:
             event, error = decode(record, mapping, self.prompt.sees_frames, payload)
             admission = Admission(event)
             if self._carry:
-                admission.fields = self._carried_fields(record, named_fields(record, mapping, payload, self._carry))
+                found = named_fields(record, mapping, payload, self._carry)
+                content = content_of(record, mapping, payload) if found else None
+                admission.fields = self._carried_fields(record, found, content)
             time_error = _add_time(admission, record, mapping)
             if self._needs_time:  # Otherwise it may be in any form.
                 error = error or time_error
@@ -204,10 +206,10 @@ class Intake:
         """Returns the facts of an event that belongs to no stream, from its fields by path. None may need a history."""
         return None if self._fact_rule is None else self._fact_rule.facts(fields, None, None)
 
-    def _carried_fields(self, record: Record, found: dict[str, Any]) -> dict[str, Any] | None:
+    def _carried_fields(self, record: Record, found: dict[str, Any], content: Any) -> dict[str, Any] | None:
         carried = within_limit(found, record)
         self._cautions.check_carried(record, found, carried)
-        return {shown_name(path): value for path, value in carried.items()} or None
+        return {shown_name(path, content): value for path, value in carried.items()} or None
 
     def masked(self, state: Any) -> Any:
         """Returns a state as the model sees it."""

@@ -12,8 +12,8 @@ from riparian.engine.scoring.scorer import Query, Scores
 from riparian.schemas.decision import Answer, Decision, Failure, FrameFacts, Latency, Usage
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.elapsed import Elapsed, exact_gap
 from riparian.stream_worker.events.facts import Facts
-from riparian.stream_worker.events.gaps import Gap, exact_gap
 from riparian.stream_worker.events.history import HistoryChange
 from riparian.stream_worker.events.losses import Loss
 from riparian.stream_worker.events.payload import Payload
@@ -63,7 +63,7 @@ class Job:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None
-    gap: Gap = exact_gap
+    gap: Elapsed = exact_gap
     has_exact_time: bool = True
     fields: dict[str, Any] | None = None
     facts: Facts | None = None

@@ -35,7 +35,9 @@ def cell_rules(sample: str, header: Header, mapping: Input, fact_fields: Sequenc
     """Returns the rules for a table that begins with this sample."""
     rows = first_rows(sample, header)
     id_path = mapping.id or "id"
-    name_columns = [column_name(path) for path in with_fallbacks(id_path, *(mapping.key_paths or ["key"]))]
+    shown = {column_name(path) for path in with_fallbacks(*mapping.state_paths)}  # The model reads these as written.
+    name_paths = with_fallbacks(id_path, *(mapping.key_paths or ["key"]))
+    name_columns = [column for column in map(column_name, name_paths) if column not in shown]
 
     fact_columns = [column_name(path) for path in with_fallbacks(*fact_fields)]
     # Spreadsheets use semicolons where the comma is the decimal mark.

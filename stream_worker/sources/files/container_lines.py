@@ -43,12 +43,15 @@ def container_records(lines: Iterator[Line]) -> Iterator[Record]:
     """Yields a record for each line that a container wrote, unless it is blank. Its two streams may take turns."""
     open_lines: dict[str, _OpenLine] = {}
     last_line = 0
+    last_whole_line = 0  # after which no line was open, so that a restart may begin there
 
     def settled(record: Record) -> Record:
-        record.resume_after = min((one.first_line - 1 for one in open_lines.values()), default=last_line)
+        record.resume_after = last_whole_line if open_lines else last_line
         return record
 
     for line in lines:
+        if not open_lines:
+            last_whole_line = line.number - 1
         last_line = line.number
         text = line.text.removeprefix(_BOM)
         piece = _piece_of(text)

@@ -80,15 +80,17 @@ def _is_read(column: str, columns: list[str], mapping: Input) -> bool:
 def named_header(sample: str, mapping: Input) -> Header | None:
     """Returns the first row with the most columns that the task, or the event format, has a name for."""
     mapped = set(_mapped_columns(mapping))
+    # Bars would cut a column whose own name has one into what looks like its fallbacks.
+    barred = {column for column in mapped if "|" in column}
     best = None
-    best_rank = (0, 0, 0)
+    best_rank = (0, 0, 0, 0)
     for delimiter in _DELIMITERS:
         widest = 0
         for row in _candidate_rows(sample, delimiter):
             names = (mapped | _EVENT_COLUMNS) & {*row.columns}
             # A lone "key" or "state" below a row just as wide is data.
             is_plausible = names & mapped or len(names) > 1 or (names and len(row.cells) > widest)
-            rank = (len(names), -row.first_line, len(row.cells))
+            rank = (len(names & barred), len(names), -row.first_line, len(row.cells))
             if is_plausible and rank > best_rank:
                 best = row
                 best_rank = rank

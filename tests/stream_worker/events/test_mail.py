@@ -19,10 +19,10 @@ STYLED = "<!DOCTYPE html><html><head><title>Re</title><style>%s</style></head><b
         f"On Mon, 2 Mar 2026 at 09:00, Support <help@example.com>\nwrote:\n\n> It is on its way.\n\n{OWN}",
         f"{OWN}\n\nAm 02.03.2026 um 09:00 schrieb Support:\nIt is on its way.",
         f"{OWN}\n\n-----Original Message-----\nFrom: Support\nIt is on its way.",
-        f"{OWN}\n\n________________\nFrom: Support\nSent: Monday, 2 March\nTo: Ann\n\nIt is on its way.",
+        f"{OWN}\n\n________________\nFrom: Support\nSent: Monday, 2 March\nTo: Ann\nSubject: Card\n\nIt is on its way.",
         f"<div>{OWN}</div><div>On 2 Mar 2026, Support wrote:<br></div><blockquote>Soon<blockquote>Where?</blockquote>"
         "Bye</blockquote>",
-        f"<div>{OWN}</div><hr><div><b>From:</b> Support<br><b>Sent:</b> Monday</div><div>It is on its way.</div>",
+        f"<div>{OWN}</div><hr><div><b>From:</b> a@b.example<br><b>Sent:</b> Monday</div><div>It is on its way.</div>",
     ],
 )
 def test_only_the_senders_words_are_left(message):
@@ -34,6 +34,8 @@ def test_only_the_senders_words_are_left(message):
     [
         "If a < b and b > c, write to <ann@example.com>.\n\nThanks",
         "On 2 March I paid for these:\na coat",
+        "Hello,\nOn 3 May I wrote to your branch about this:\nMy card was stolen.",
+        "Check this transfer:\nFrom: my savings\nTo: Ann\nDate: 3 May\n\nI never made it.",
         "> Only a quotation",
         "See below.\n---------- Forwarded message ---------\nFrom: Ann\nDate: Monday\n\nMy card was stolen.",
         "From: Ann\nDate: Monday\n\nMy card was stolen.",

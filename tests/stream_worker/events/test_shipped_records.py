@@ -67,7 +67,9 @@ def test_journalds_bytes_are_text_and_other_numbers_are_not():
     written = list("\x1b[31mvoll: ü".encode())
     assert event_of({"MESSAGE": written}, state="MESSAGE").state == "\x1b[31mvoll: ü"
     assert event_of({"journal": {"MESSAGE": written}}, state="journal.MESSAGE").state == "\x1b[31mvoll: ü"
-    assert event_of({"MESSAGE": [97, 255], "UNIT": [98]}).state == {"MESSAGE": "a\ufffd", "UNIT": "b"}
+    entry = {"__REALTIME_TIMESTAMP": "1", "MESSAGE": [97, 255], "UNIT": [98]}
+    assert event_of(entry, state=["MESSAGE", "UNIT"]).state == {"MESSAGE": "a\ufffd", "UNIT": "b"}
+    assert event_of({"MESSAGE": "hot", "temps": [72, 80]}).state == {"MESSAGE": "hot", "temps": [72, 80]}
     assert event_of({"pulse": [72, 80, 75]}, state="pulse").state == [72, 80, 75]
 
 

@@ -65,3 +65,15 @@ def test_a_pattern_reads_the_joined_line():
     content = (cri("stdout", "ERROR di") + cri("stdout", "sk full\n")).encode()
     pattern = r"^(?P<time>\S+) \w+ F (?P<level>\w+) (?P<message>.*)"
     assert events_of(content, pattern=pattern, state="message", key="level") == [("1", "ERROR", TIME, "disk full")]
+
+
+def test_a_restart_begins_inside_no_line_of_either_stream():
+    pieces = [
+        ("stdout", "first\n"),
+        ("stdout", "no sp"),
+        ("stderr", "mean"),
+        ("stdout", "ace\n"),
+        ("stderr", "while\n"),
+    ]
+    records = records_of("".join(cri(*piece) for piece in pieces).encode(), Input(format="container"))
+    assert [record.resume_after for record in records] == [1, 1, 5]

@@ -194,3 +194,13 @@ def test_a_damaged_line_after_many_good_ones_fails_alone():
 def test_a_run_of_accents_does_not_hide_windows_text():
     lines = ["Größe", "äöüÄÖÜ", "für Jörg"]
     assert read("a.log", "\n".join(lines).encode("cp1252")) == lines
+
+
+def test_a_column_whose_name_has_a_bar_is_no_list_of_fallbacks():
+    mapping = Input(state=["Q1 | text", "Q1 | why"])
+    (record,) = text_records(Bytes(iter([b"Q1 | text,Q1 | why\nlost,stolen\n"]), may_wait=False), "a.csv", mapping)
+    assert decode(record, mapping)[0].state == {"Q1 | text": "lost", "Q1 | why": "stolen"}
+
+
+def test_a_byte_order_mark_holds_whatever_follows():
+    assert read("a.log", "é\n".encode("utf-8-sig") + b"caf\xe9\n") == ["é", "invalid_text"]

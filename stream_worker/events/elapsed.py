@@ -10,7 +10,9 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
-Gap: TypeAlias = Callable[[int, int], int]  # the milliseconds from one time to another, which came after it in the log
+Elapsed: TypeAlias = Callable[
+    [int, int], int
+]  # the milliseconds from one time to another, which came after it in the log
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
@@ -55,7 +57,7 @@ def readings(time_ms: int, zone: ZoneInfo) -> tuple[int, ...]:
     return (time_ms,) if again_ms == time_ms else (time_ms, again_ms)
 
 
-def shift_ms(gap: Gap, stored_ms: int | None, time_ms: int | None) -> int:
+def shift_ms(gap: Elapsed, stored_ms: int | None, time_ms: int | None) -> int:
     """Returns how far a stored time must move to lie at its right distance from a new one."""
     if stored_ms is None or time_ms is None:
         return 0
@@ -72,7 +74,11 @@ def _in_common_year(time_ms: int) -> int:
 
 
 def _wrapped(gap_ms: int, period_ms: int) -> int:
-    """Logs run forwards. So half a period back is in the next one, and only five sixths ahead is in the last."""
+    """Returns a gap between two times of which only the place within a year or a day is known.
+
+    Logs run forwards, so a step back by over half the period has crossed into the next one. A step forwards by over
+    five sixths of it is a late event from the period before.
+    """
     if gap_ms < -period_ms // 2:
         return gap_ms + period_ms
     if gap_ms > period_ms * 5 // 6:
