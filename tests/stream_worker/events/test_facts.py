@@ -102,7 +102,7 @@ def test_a_language_model_reads_the_facts_and_an_encoder_does_not(model, encoder
 def test_a_run_counts_unreadable_facts_and_its_recording_replays(tmp_path, model):
     task = tiny.write_task(tmp_path / "task.toml", model, facts_toml(3, dedupe=True))
     some = list(map(as_payment, events(12, keys=2)))
-    some[4]["amount"] = some[5]["amount"] = "12,5"
+    some[4]["amount"] = some[5]["amount"] = "n/a"
     done = riparian("run", task, write_lines(tmp_path / "in.jsonl", [*some, some[-1]]), "--record", tmp_path / "rec")
     *decisions, retry = json_lines(done.stdout)
     assert [(d["facts"], d.get("facts_cut_short", [])) for d in decisions] == reference_facts(some, 3)
