@@ -29,8 +29,9 @@ _FORWARDED = re.compile(r"-{2,} ?Forwarded message ?-{2,}|Begin forwarded messag
 
 def has_html_document(state: Any) -> bool:
     """Returns whether a state, or one of its fields, is a whole page of HTML."""
-    texts = state.values() if isinstance(state, dict) else (state,)
-    return any(isinstance(text, str) and _HTML_DOCUMENT.match(text) for text in texts)
+    if isinstance(state, str):
+        return _HTML_DOCUMENT.match(state) is not None
+    return isinstance(state, dict) and any(isinstance(one, str) and _HTML_DOCUMENT.match(one) for one in state.values())
 
 
 def own_words(message: str) -> str:
