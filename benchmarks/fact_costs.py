@@ -61,7 +61,7 @@ async def _take_over(brokers: str, task_file: Path, full: KeyHistory, keys: int)
     async with clients.admin(cluster) as admin:
         for topic in (events, f"{events}.out"):
             await topics.ensure_topic(admin, topic, 1)
-        await topics.ensure_topic(admin, stored, 1, {"cleanup.policy": "compact"})
+        await topics.ensure_topic(admin, stored, 1, state.TOPIC_CONFIGS)
     payment: dict[str, Any] = {"txn": 0, "customer": 0, "time": _START_MS + 10**10, "terminal": 0, "amount": 1}
     async with clients.producer(cluster) as producer:
         value = history_state.value_of((0, 0), full)
