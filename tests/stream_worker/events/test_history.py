@@ -184,3 +184,9 @@ def test_the_columns_of_an_edited_task_stay_within_the_room_that_was_checked(enc
     after.decide([payment(400)])
     stored = history_state.value_of((0, 0), after._state.histories.get("a"))
     assert len(stored) < after._loaded_task.intake.history_rule.most_bytes + 1000
+
+
+def test_a_time_from_the_future_flushes_nothing_from_a_history(encoder):
+    events = [*map(payment, range(200)), payment(200, 10**8), payment(201)]
+    last = Judge(task_of(encoder, {"hourly": HOURLY})).decide(events)[-1]
+    assert (last.facts, last.facts_cut_short) == ({"hourly": 201}, None)
