@@ -176,7 +176,9 @@ UUID = "123e4567-e89b-12d3-a456-426614174000"
         ("string", "uuid", UUID.upper(), UUID, ["", "n/a"]),
     ],
 )
-def test_an_odd_time_or_uuid_stays_a_plain_value(json_of, kind, logical_type, valid, text, odd):
+def test_an_odd_time_or_uuid_stays_a_plain_value(json_of, kind, logical_type, valid, text, odd, monkeypatch):
+    # Other producers write any text as a uuid, which fastavro's own writer refuses.
+    monkeypatch.delitem(fastavro.write.LOGICAL_WRITERS, "string-uuid")
     tables = dict(fastavro.read.LOGICAL_READERS)
     items = {"type": kind, "logicalType": logical_type}
     assert json.loads(json_of([valid], {"type": "array", "items": items})) == [text]
