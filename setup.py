@@ -4,7 +4,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-for name in ("schemas", "kernels", "engine", "stream_worker", "replay"):
+for name in ("schemas", "kernels", "engine", "stream_worker", "replay", "learning", "reports"):
     if not Path("src/riparian", name).is_dir():
         raise SystemExit(
             f"src/riparian/{name} must be a symbolic link to ../../{name}. "

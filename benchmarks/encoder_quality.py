@@ -16,7 +16,7 @@ from quality import Labelled, Trial, fitted, split
 from workloads import INTENT, MINILM, write_task
 
 from riparian.kernels.cpu.backend import CpuOps
-from riparian.replay.quality.statistics import calibration_error
+from riparian.learning.statistics import calibration_error
 
 _ENCODERS = [
     (MINILM, "int8", None),

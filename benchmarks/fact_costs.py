@@ -16,14 +16,14 @@ from timing import RIPARIAN, running
 
 from riparian import Task
 from riparian.schemas.limits import RECENT_EVENTS
-from riparian.stream_worker.events.facts import FactRule
-from riparian.stream_worker.events.history import KeyHistory, digest_cell
-from riparian.stream_worker.events.history_rule import HistoryRule
-from riparian.stream_worker.events.identity import Identity
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.worker import history_state, state
 from riparian.stream_worker.service.routing import WindowOwner
+from riparian.stream_worker.state.facts import FactRule
+from riparian.stream_worker.state.history import KeyHistory, digest_cell
+from riparian.stream_worker.state.history_rule import HistoryRule
+from riparian.stream_worker.state.identity import Identity
 
 _KEYS = 100_000
 _HOURS_APART = 8

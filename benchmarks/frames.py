@@ -19,8 +19,8 @@ from riparian import Judge, Task
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.scoring.kinds import load_prompt
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.images import frame_bytes
 from riparian.stream_worker.sources.inputs import read_records
-from riparian.stream_worker.sources.media.images import frame_bytes
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _THINGS = ["a car", "a person", "smoke", "an animal"]

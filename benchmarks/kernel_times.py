@@ -18,7 +18,7 @@ from launches import Launch, RecordedModel, Recorder, run_launches, steps_of
 from real_shapes import DENSE_SHAPES
 
 from riparian import Settings
-from riparian.engine.runtime.backends import open_backend
+from riparian.engine.devices.backends import open_backend
 from riparian.kernels.gpu.devices import Device
 
 _REPLAYS = 10  # They are timed together, so that waiting for the device adds little to each.

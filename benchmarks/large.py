@@ -23,8 +23,8 @@ from real_shapes import REAL_SHAPES, SHAPES, random_model, write_config
 
 from riparian import Settings
 from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.devices.backends import open_backend
 from riparian.engine.models.frames import Frame, frame_tokens
-from riparian.engine.runtime.backends import open_backend
 from riparian.engine.runtime.batch import Request
 from riparian.engine.runtime.engine import Engine, Head
 from riparian.engine.runtime.forest import Branches

@@ -14,10 +14,10 @@ import report
 from real_shapes import RandomWeights
 
 from riparian import Settings
+from riparian.engine.devices.backends import open_backend
 from riparian.engine.models.encoders.bert import Bert, BertConfig
 from riparian.engine.models.encoders.siglip.config import VisionConfig
 from riparian.engine.models.vision.siglip import VisionTransformer
-from riparian.engine.runtime.backends import open_backend
 from riparian.kernels.protocol import Ops
 
 _TEXT_TOKENS = 16

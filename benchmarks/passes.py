@@ -18,8 +18,8 @@ from riparian.engine.runtime.cache import common_length
 from riparian.engine.scoring.prompt import Prompt
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.pipeline.intake import Intake
+from riparian.stream_worker.state.stream_state import StreamState
 
 BATCH_TOKENS = 512
 MAX_READS = 48

@@ -23,7 +23,7 @@ from workloads import INTENT, write_task
 
 from riparian import Judge, Task
 from riparian.kernels.cpu.backend import CpuOps
-from riparian.replay.quality.statistics import calibration_error
+from riparian.learning.statistics import calibration_error
 from riparian.schemas.decision import probabilities_of
 
 Labelled = list[tuple[str, str]]  # text and label

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors.numpy import save_file
 
-from riparian.engine.runtime.selfcheck import integer_noise
+from riparian.engine.devices.selfcheck import integer_noise
 
 _WIDTH = 16
 _MATRICES = ["self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o", "mlp.gate", "mlp.up", "mlp.down"]

@@ -1,1 +1,1 @@
-"""Works on streams offline: it records, replays, compares, evaluates, fits and explains."""
+"""Records streams, replays them, and compares their decisions."""

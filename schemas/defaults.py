@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from riparian.schemas.facts import History
-from riparian.schemas.table import Table
+from riparian.schemas.table import TomlTable
 from riparian.schemas.task import Escalate, Task
 
-_Table = TypeVar("_Table", bound=Table)
+_Table = TypeVar("_Table", bound=TomlTable)
 
 DEFAULTS_VERSION = 2  # Fits, recordings and kept tasks store it. Those that don't are of version 1.
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.limits import MAX_HISTORY
-from riparian.schemas.table import Count, Name, Table
+from riparian.schemas.table import Count, Name, TomlTable
 
 Op = Literal["value", "count", "sum", "mean", "min", "max", "distinct", "since_last", "is_new", "ratio_to_median"]
 FactValues: TypeAlias = dict[str, bool | int | float | None]
@@ -15,7 +15,7 @@ _WITHOUT_FIELD = ("count", "since_last")
 _WITH_WITHIN = ("count", "sum", "mean", "min", "max", "distinct")
 
 
-class History(Table, frozen=True, kw_only=True):
+class History(TomlTable, frozen=True, kw_only=True):
     """What is remembered of each key's events.
 
     With `size`, facts look only at that many of the last ones, and otherwise at as many as they need. An event is a
@@ -29,7 +29,7 @@ class History(Table, frozen=True, kw_only=True):
     max_keys: Count | None = None
 
 
-class Fact(Table, frozen=True, kw_only=True):
+class Fact(TomlTable, frozen=True, kw_only=True):
     """One number about an event and the earlier ones of its key.
 
     `count`, `sum`, `mean`, `min`, `max` and `distinct` include this event, and those at most `within` before it.

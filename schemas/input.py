@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from riparian.schemas.patterns import check_pattern, compiled
-from riparian.schemas.table import Name, Table
+from riparian.schemas.table import Name, TomlTable
 from riparian.schemas.zones import zone_of
 
 # This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
@@ -23,7 +23,7 @@ _NUMBER_FORMATS = ("spreadsheet", "seconds")
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
 
 
-class Mask(Table, frozen=True, kw_only=True):
+class Mask(TomlTable, frozen=True, kw_only=True):
     """What to hide from the model, so that lines of one kind become equal.
 
     `preset` and `patterns` say what is replaced. What matches a pattern of `except` stays as it is.
@@ -41,7 +41,7 @@ class Mask(Table, frozen=True, kw_only=True):
                 check_pattern(pattern, f"{key}[{index}]")
 
 
-class Input(Table, frozen=True, kw_only=True):
+class Input(TomlTable, frozen=True, kw_only=True):
     """How to read your records as events.
 
     `state`, `id`, `key`, `time`, `image` and `labels` say where each part of an event is, as a dotted path or a column.

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MIN_LEVELS
-from riparian.schemas.table import Name, Share, Table, Target
+from riparian.schemas.table import Name, Share, Target, TomlTable
 
 
-class Actions(Table, frozen=True, kw_only=True):
+class Actions(TomlTable, frozen=True, kw_only=True):
     """The thresholds that turn the probability of the likeliest option into an action.
 
     The action is `act` from the probability `act` up, `review` from `review` up, and `abstain` below that.
@@ -26,7 +26,7 @@ class Actions(Table, frozen=True, kw_only=True):
             raise ValueError("review is above act")
 
 
-class _Question(Table, frozen=True, kw_only=True):
+class _Question(TomlTable, frozen=True, kw_only=True):
     """The keys that every type of question has."""
 
     instructions: Name
@@ -70,7 +70,7 @@ class Choice(_Question, frozen=True, kw_only=True, tag="choice"):
         return self.criteria if isinstance(self.criteria, dict) else dict.fromkeys(self.criteria)
 
 
-class NoulCriteria(Table, frozen=True, kw_only=True):
+class NoulCriteria(TomlTable, frozen=True, kw_only=True):
     """Descriptions of what yes (`true`) and no (`false`) mean."""
 
     true: str | None = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.table import Name, Share, Table
+from riparian.schemas.table import Name, Share, TomlTable
 from riparian.schemas.task import Task
 from riparian.schemas.toml_file import convert, path_beside, reading
 from riparian.schemas.triggers import Trigger
@@ -16,7 +16,7 @@ from riparian.schemas.triggers import Trigger
 Lane = Literal["live", "bulk"]
 
 
-class When(Table, frozen=True, kw_only=True):
+class When(TomlTable, frozen=True, kw_only=True):
     """A condition that holds if a record's `field` (a dotted path) or its `header` has a value in `equals`."""
 
     field: Name | None = None
@@ -28,14 +28,14 @@ class When(Table, frozen=True, kw_only=True):
             raise ValueError("give either a field or a header")
 
 
-class Canary(Table, frozen=True, kw_only=True):
+class Canary(TomlTable, frozen=True, kw_only=True):
     """Another task that judges a `share` of the keys in place of the route's task."""
 
     task: Name
     share: Share
 
 
-class Shadow(Table, frozen=True, kw_only=True):
+class Shadow(TomlTable, frozen=True, kw_only=True):
     """Another task that also judges a `share` of the keys, and writes its decisions to a separate `output` topic."""
 
     task: Name
@@ -43,7 +43,7 @@ class Shadow(Table, frozen=True, kw_only=True):
     share: Share = 1.0
 
 
-class Route(Table, frozen=True, kw_only=True):
+class Route(TomlTable, frozen=True, kw_only=True):
     """A route has `task` judge the records of the `input` topic, and writes the decisions to the `output` topic."""
 
     input: Name
@@ -87,7 +87,7 @@ class Route(Table, frozen=True, kw_only=True):
         return {self.trigger_topic(trigger) for task in tasks for trigger in (task.triggers or {}).values()}
 
 
-class Routes(Table, frozen=True, kw_only=True):
+class Routes(TomlTable, frozen=True, kw_only=True):
     """A worker's config. The routes of one input are tried in order, and the first that matches takes the record."""
 
     schema: Literal[1] = 1

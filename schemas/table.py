@@ -11,5 +11,5 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Target = Annotated[float, Meta(gt=0, lt=1)]  # a share for which `riparian fit` sets a threshold
 
 
-class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class TomlTable(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A TOML table. It refuses unknown keys, so that a misspelt one isn't silently ignored."""

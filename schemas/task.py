@@ -13,7 +13,7 @@ from riparian.schemas.facts import Fact, History
 from riparian.schemas.input import Input, Mask
 from riparian.schemas.limits import DEFAULT_MAX_KEYS, MAX_FACTS, MAX_QUESTIONS
 from riparian.schemas.questions import Actions, Choice, Noul, NoulCriteria, Question, Score, doubts_about
-from riparian.schemas.table import Count, Name, Share, Table, Target
+from riparian.schemas.table import Count, Name, Share, Target, TomlTable
 from riparian.schemas.toml_file import convert, path_beside, reading
 from riparian.schemas.triggers import Output, Trigger
 
@@ -38,7 +38,7 @@ __all__ = [
 Prior = Literal["none", "content-free"]
 
 
-class ModelSpec(Table, frozen=True, kw_only=True):
+class ModelSpec(TomlTable, frozen=True, kw_only=True):
     """The model that answers the questions.
 
     `path` is a name on the Hugging Face hub, or a folder. `precision` defaults to float32, or to bfloat16 on a GPU.
@@ -54,7 +54,7 @@ class ModelSpec(Table, frozen=True, kw_only=True):
     prefix: str | None = None
 
 
-class Escalate(Table, frozen=True, kw_only=True):
+class Escalate(TomlTable, frozen=True, kw_only=True):
     """A second model, which is asked only what the first is unsure of.
 
     An answer is unsure if its likeliest option has a probability under `below`. That is one number, or a table by
@@ -72,7 +72,7 @@ class Escalate(Table, frozen=True, kw_only=True):
     overrule: bool | None = None
 
 
-class Window(Table, frozen=True, kw_only=True):
+class Window(TomlTable, frozen=True, kw_only=True):
     """The earlier events of a key that the model sees with each new one.
 
     A decision sees at least the last `size` events of its key, and at most `size + hop - 1`. `hop` defaults to `size`.
@@ -99,7 +99,7 @@ class Window(Table, frozen=True, kw_only=True):
         return None if self.expire is None else duration_ms(self.expire, "expire")
 
 
-class Task(Table, frozen=True, kw_only=True):
+class Task(TomlTable, frozen=True, kw_only=True):
     """A model, and the questions to ask it about each event."""
 
     schema: Literal[1] = 1

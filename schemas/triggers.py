@@ -7,12 +7,12 @@ import msgspec
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.questions import Noul, Question
 from riparian.schemas.spelling import unknown_word
-from riparian.schemas.table import Count, Name, Share, Table, Target
+from riparian.schemas.table import Count, Name, Share, Target, TomlTable
 
 Change = Literal["fired", "cleared"]
 
 
-class Trigger(Table, frozen=True, kw_only=True):
+class Trigger(TomlTable, frozen=True, kw_only=True):
     """A threshold on the probability of one option. A noul's `option` defaults to yes.
 
     It fires once `after` events of a key in a row are `above`. Without `clear_below` it fires on each further one too.
@@ -66,7 +66,7 @@ class Trigger(Table, frozen=True, kw_only=True):
             raise ValueError(unknown_word("option", self.option, question.options))
 
 
-class Output(Table, frozen=True, kw_only=True):
+class Output(TomlTable, frozen=True, kw_only=True):
     """What a decision repeats of its event: the fields in `carry`, and on Kafka the message's `headers`."""
 
     carry: list[Name] | None = None

@@ -21,7 +21,7 @@ def test_a_manylinux_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_pa
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"riparian"}
         archive.extractall(tmp_path / "site")
-    for folder in ("stream_worker/http/page", "replay/reports/templates"):
+    for folder in ("stream_worker/http/page", "reports/templates"):
         assert sorted(os.listdir(tmp_path / "site/riparian" / folder)) == sorted(os.listdir(ROOT / folder))
 
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PATH": ""}}

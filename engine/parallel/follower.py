@@ -14,12 +14,12 @@ from typing import Any, cast
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.weights import Weights
+from riparian.engine.devices.backends import open_backend
 from riparian.engine.models.config import read_config
 from riparian.engine.models.layers.stack import Stack
 from riparian.engine.parallel.messages import Orders
 from riparian.engine.parallel.sharded_ops import ShardedOps
 from riparian.engine.parallel.shards import ShardedWeights
-from riparian.engine.runtime.backends import open_backend
 from riparian.kernels.protocol import Ops
 from riparian.schemas.task import ModelSpec
 

@@ -18,14 +18,14 @@ from typing import cast
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.weights import Weights
+from riparian.engine.devices.backends import choose_device, open_backend
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.config import Config
 from riparian.engine.models.decoder import Decoder, load_decoder
 from riparian.engine.models.layers.stack import Stack
 from riparian.engine.parallel.messages import JOIN_GROUP, Orders
 from riparian.engine.parallel.sharded_ops import ShardedOps
 from riparian.engine.parallel.shards import Shard, ShardedWeights, most_ranks
-from riparian.engine.runtime.backends import choose_device, open_backend
-from riparian.engine.runtime.settings import Settings
 from riparian.kernels.cpu.cores import usable_cores
 from riparian.kernels.protocol import Floats, Ops, Step, Stepper, Stored, Tensor
 from riparian.schemas.errors import EngineBroken, RiparianError

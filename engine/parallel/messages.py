@@ -7,8 +7,8 @@ A rank answers the first and the third with the name of its arithmetic. If it fa
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.parallel.shards import Shard
-from riparian.engine.runtime.settings import Settings
 
 JOIN_GROUP = "join the group"
 

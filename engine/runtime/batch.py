@@ -60,7 +60,7 @@ class Resources(NamedTuple):
         return cached
 
 
-class Batch:
+class ForestBatch:
     """Takes requests, and runs a step of the model whenever `step_tokens` rows are waiting. It is used once."""
 
     def __init__(self, resources: Resources, step_tokens: int, heartbeat: Heartbeat) -> None:

@@ -4,9 +4,9 @@ import resource
 from pathlib import Path
 from typing import NamedTuple
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.decoder import Decoder
 from riparian.engine.runtime.cache import pages_for
-from riparian.engine.runtime.settings import Settings
 from riparian.engine.runtime.states import RESERVED
 from riparian.kernels.protocol import PAGE
 

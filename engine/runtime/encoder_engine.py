@@ -6,11 +6,11 @@ import numpy as np
 from cachetools import LRUCache
 
 from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.encoders.protocol import Encoder, EncoderConfig
 from riparian.engine.models.frames import Frame
 from riparian.engine.runtime.engine import EngineStats, Head
 from riparian.engine.runtime.health import Heartbeat
-from riparian.engine.runtime.settings import Settings
 from riparian.kernels.protocol import Floats, Ops
 
 _REMEMBERED_OPTIONS = 4096

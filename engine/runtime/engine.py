@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.decoder import Decoder
-from riparian.engine.runtime.batch import Batch, Request, Resources, Result
+from riparian.engine.runtime.batch import ForestBatch, Request, Resources, Result
 from riparian.engine.runtime.budget import budget_for
 from riparian.engine.runtime.cache import Cache
 from riparian.engine.runtime.forest import Branches
 from riparian.engine.runtime.health import Heartbeat
-from riparian.engine.runtime.settings import Settings
 from riparian.engine.runtime.states import RESERVED
 from riparian.kernels.protocol import PAGE, Floats, Linear, Tensor
 from riparian.schemas.errors import EngineBroken, RiparianError
@@ -139,7 +139,7 @@ class Engine:
     def _run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
         """Runs a batch, and runs it again in smaller steps if memory runs out."""
         while True:
-            batch = Batch(self._resources, self._step_tokens, self._heartbeat)
+            batch = ForestBatch(self._resources, self._step_tokens, self._heartbeat)
             try:
                 results = [batch.add(request) for request in requests]
                 return batch.finish(), results

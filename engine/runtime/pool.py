@@ -8,15 +8,15 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.devices import selfcheck
+from riparian.engine.devices.backends import PRECISIONS, choose_device, open_backend
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.config import Config
 from riparian.engine.models.decoder import load_decoder
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.parallel.leader import load_parallel
-from riparian.engine.runtime import selfcheck
-from riparian.engine.runtime.backends import PRECISIONS, choose_device, open_backend
 from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Engine
-from riparian.engine.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from math import fsum
 
-from riparian.engine.scoring.fitted import Readout
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored, Scorer, Scores
 from riparian.kernels.elementary import softmax
 from riparian.schemas.decision import Action, Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer

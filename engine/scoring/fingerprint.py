@@ -25,12 +25,12 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
     task = _with_priors(models)
     parts = {"task": _task_digest(task)}
     for prefix, (checkpoint, prompt), arithmetic in zip(("", SECOND_STAGE), models, arithmetics, strict=False):
-        tag, config = _without_unset(prompt.config)
-        config |= _without_unset(dict(prompt.checkpoint_settings))
+        tag, config = without_unset(prompt.config)
+        config |= without_unset(dict(prompt.checkpoint_settings))
         parts[f"{prefix}weights"] = checkpoint.digest
-        parts[f"{prefix}config"] = _digest([tag, config])
+        parts[f"{prefix}config"] = json_digest([tag, config])
         parts[f"{prefix}tokenizer"] = prompt.tokenizer.digest
-        parts[f"{prefix}prompt"] = _digest(prompt.wording())
+        parts[f"{prefix}prompt"] = json_digest(prompt.wording())
         parts[f"{prefix}arithmetic"] = arithmetic  # which names the precision too
         if prompt.reading is not None:
             parts[f"{prefix}reading"] = prompt.reading
@@ -70,35 +70,28 @@ def _task_digest(task: Task) -> str:
     if history == History(**FIRST_DEFAULTS[History]):
         history = None  # That is what a task without the table first meant.
     task = replace(task.for_answers(), fitted=None, history=history)
-    return _digest(_without_unset(task.with_models(_without_place)))
+    return json_digest(without_unset(task.with_models(_without_path)))
 
 
-def _without_place(model: ModelSpec) -> ModelSpec:
+def _without_path(model: ModelSpec) -> ModelSpec:
     return replace(model, path="", revision=None, digest=None, precision=None)
 
 
 def fingerprint(parts: dict[str, str]) -> str:
-    return _digest(parts)[:32]
+    return json_digest(parts)[:32]
 
 
-def edition(task: Task) -> str:
-    """Returns a name for the task's [triggers] and [output], which the fingerprint leaves out, or "" without them."""
-    if not task.triggers and task.output is None:
-        return ""
-    return _digest([_without_unset(task.triggers), _without_unset(task.output)])[:16]
-
-
-def _digest(value: object) -> str:
+def json_digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()
 
 
-def _without_unset(value: object) -> Any:
+def without_unset(value: object) -> Any:
     """Leaves out each field that has its first default.
 
     So a key that a later release adds changes no fingerprint, and a default that it changes does.
     """
     if isinstance(value, dict):
-        return {key: _without_unset(item) for key, item in value.items()}
+        return {key: without_unset(item) for key, item in value.items()}
     if not isinstance(value, msgspec.Struct):
         return value
     first_defaults = FIRST_DEFAULTS.get(type(value), {})
@@ -106,5 +99,5 @@ def _without_unset(value: object) -> Any:
     for field in msgspec.structs.fields(value):
         item = getattr(value, field.name)
         if item != first_defaults.get(field.name, field.default):
-            fields[field.encode_name] = _without_unset(item)
+            fields[field.encode_name] = without_unset(item)
     return [value.__struct_config__.tag, fields]

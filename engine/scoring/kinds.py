@@ -7,10 +7,10 @@ from typing import Any
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.runtime.pool import AnyEngine
-from riparian.engine.scoring.fitted import Readout
 from riparian.engine.scoring.plain.prompt import PlainPrompt
 from riparian.engine.scoring.plain.scorer import PlainScorer
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Scorer
 from riparian.engine.scoring.similarity.prompt import SimilarityPrompt
 from riparian.engine.scoring.similarity.scorer import SimilarityScorer

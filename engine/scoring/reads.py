@@ -18,7 +18,7 @@ from riparian.engine.runtime.batch import Result
 from riparian.engine.runtime.engine import Engine, Head
 from riparian.engine.runtime.forest import Branches
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
-from riparian.engine.scoring.fitted import Readout
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Scores
 from riparian.kernels.elementary import log_softmax
 from riparian.kernels.protocol import Floats

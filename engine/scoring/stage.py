@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from riparian.engine.runtime.pool import AnyEngine
 from riparian.engine.scoring.answers import Answerer
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.fitted import Readout
 from riparian.engine.scoring.kinds import scorer_for
 from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query
 from riparian.schemas.errors import Unanswerable
 from riparian.schemas.task import Task

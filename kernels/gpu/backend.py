@@ -13,8 +13,8 @@ from riparian.kernels.gpu.devices import Device
 from riparian.kernels.gpu.launch.attention import packed_attention, tree_attention
 from riparian.kernels.gpu.launch.delta_net import delta_net
 from riparian.kernels.gpu.launch.experts import Routing, mix_pairs, multiply_pairs, route
-from riparian.kernels.gpu.launch.launcher import Launcher
 from riparian.kernels.gpu.launch.matmul import multiply
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops import rows
 from riparian.kernels.gpu.plan import Plan, Tiling, make_plan
 from riparian.kernels.gpu.steps import StepRunner, upload

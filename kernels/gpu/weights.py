@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from riparian.kernels.gpu.launch.launcher import Launcher
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.tensors import Norm, Tensor
 from riparian.kernels.protocol import BLOCK, DeltaHeads, DeltaWeights, Heads, Stored
 

@@ -9,8 +9,9 @@ import msgspec
 
 from riparian.replay.compare.disagreements import Disagreement, Disagreements
 from riparian.replay.compare.gate import ChangeReport, Gate, Origin, QuestionReport, Report, SideReport
-from riparian.replay.compare.origins import RanTask, described, differences
+from riparian.replay.compare.origins import described, differences
 from riparian.replay.compare.sides import Item, shown_text
+from riparian.replay.recording.entries import RanTask
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
 
 _EXAMPLES = 5

@@ -1,23 +1,14 @@
 """Says what made each side's decisions, and in what the two sides differ."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import SECOND_STAGE, edition
+from riparian.engine.scoring.fingerprint import SECOND_STAGE
 from riparian.replay.compare.gate import Origin
-from riparian.schemas.task import Task
+from riparian.replay.recording.entries import RanTask
+from riparian.stream_worker.state.digests import trigger_digest
 
 # The other parts of a fingerprint have names that a reader knows.
 _PART_NAMES = {"task": "task file", "fitted": "fit"}
-
-
-class RanTask(NamedTuple):
-    """A task with the precisions in which it ran, and its fingerprint with the parts that it was made from."""
-
-    task: Task
-    fingerprint: str
-    parts: dict[str, str]
 
 
 def described(origin: Origin, ran_tasks: list[RanTask]) -> Origin:
@@ -40,7 +31,7 @@ def differences(a: list[Origin], b: list[Origin], ran_in_a: list[RanTask], ran_i
     if ran_in_a and ran_in_b:
         aspects["model"] = [{_weights(ran) for ran in side} for side in (ran_in_a, ran_in_b)]
         aspects["precision"] = [{origin.precision for origin in side} for side in (a, b)]
-        aspects["triggers or output"] = [{edition(ran.task) for ran in side} for side in (ran_in_a, ran_in_b)]
+        aspects["triggers or output"] = [{trigger_digest(ran.task) for ran in side} for side in (ran_in_a, ran_in_b)]
     found = [name for name, (in_a, in_b) in aspects.items() if in_a != in_b]
     ours, theirs = ({origin.fingerprint for origin in side} for side in (a, b))
     if ours != theirs:

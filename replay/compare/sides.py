@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from riparian.replay.compare.origins import RanTask
-from riparian.replay.recording.entries import record_of
+from riparian.replay.recording.entries import RanTask, record_of
 from riparian.replay.recording.file import Recording, is_recording
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import EventError, RiparianError
@@ -87,7 +86,7 @@ def thumbnail(image: bytes) -> str | None:
     """As a data URL. It is encoded anew, so that a page holds none of a user's bytes."""
     from PIL import Image
 
-    from riparian.stream_worker.sources.media.images import read_pixels
+    from riparian.stream_worker.events.images import read_pixels
 
     try:
         picture = Image.fromarray(read_pixels(io.BytesIO(image)))

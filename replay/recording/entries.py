@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.scoring.fingerprint import SECOND_STAGE
@@ -13,6 +14,14 @@ from riparian.stream_worker.events.record import Record, video_time_ms
 from riparian.stream_worker.pipeline.job import Job
 
 _CLOCK_OFFSET = time.time() - time.perf_counter()
+
+
+class RanTask(NamedTuple):
+    """A task with the precisions in which it ran, and its fingerprint with the parts that it was made from."""
+
+    task: Task
+    fingerprint: str
+    parts: dict[str, str]
 
 
 def task_entry(kept: KeptTask, tensors: dict[str, int]) -> TaskEntry:
@@ -64,7 +73,7 @@ def job_entry(job: Job) -> EventEntry:
         entry.fingerprint = job.loaded_task.fingerprint
     else:
         entry = event_entry(job.record, job.frame_digest, [job.encoded_decision()])
-    entry.edition = job.loaded_task.edition
+    entry.edition = job.loaded_task.trigger_digest
     return entry
 
 

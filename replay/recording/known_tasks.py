@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from riparian.engine.runtime.backends import open_backend
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.backends import open_backend
+from riparian.engine.devices.settings import Settings
+from riparian.engine.fitted.fitted_file import read_fitted, with_its_defaults
 from riparian.engine.scoring.fingerprint import fingerprint_parts
-from riparian.engine.scoring.fitted import read_fitted, with_its_defaults
 from riparian.engine.scoring.kinds import open_models
 from riparian.replay.recording.entries import task_entry, tensor_checksums
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.recording import KeptTask, TaskEntry, stored_task
 from riparian.schemas.task import Task
-from riparian.stream_worker.events.windows import window_start
 from riparian.stream_worker.pipeline.intake import Intake
-from riparian.stream_worker.pipeline.keeping import kept_task
+from riparian.stream_worker.pipeline.task_store import kept_task
+from riparian.stream_worker.state.windows import window_start
 
 log = logging.getLogger(__name__)
 

@@ -10,27 +10,26 @@ from itertools import chain, islice
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.runtime.settings import Settings
 from riparian.engine.scoring.fingerprint import SECOND_STAGE
-from riparian.replay.compare.origins import RanTask
 from riparian.replay.recording import corrections
-from riparian.replay.recording.entries import record_of, tensor_checksums
+from riparian.replay.recording.entries import RanTask, record_of, tensor_checksums
 from riparian.replay.recording.file import Recording
 from riparian.schemas.decision import Decision, Failure, probabilities_of
 from riparian.schemas.recording import EventEntry, TaskEntry
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.decoding import decode
-from riparian.stream_worker.events.expiry import KeyTimes
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
-from riparian.stream_worker.events.triggers import Triggers
-from riparian.stream_worker.events.windows import Windows
 from riparian.stream_worker.pipeline.job import Job
-from riparian.stream_worker.pipeline.keeping import kept_task_of
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.sources.transport import decide_in_order
+from riparian.stream_worker.pipeline.ordered_run import decide_in_order
+from riparian.stream_worker.pipeline.task_store import kept_task_of
+from riparian.stream_worker.state.expiry import KeyTimes
+from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.triggers import Triggers
+from riparian.stream_worker.state.windows import Windows
 
 _SHUFFLED = 64  # events at a time
 _LONG_AGO_MS = 0  # the pipeline skips a job with this deadline, and keeps its place in the order
@@ -243,7 +242,7 @@ def _move_triggers(played: Played) -> None:
         job.triggers = played.triggers
         job.move_triggers()
     elif played.recorded and _answers_every_trigger(played.recorded[0], job.loaded_task.task):
-        played.triggers.advance(job.loaded_task.task, played.recorded[0], job.time_ms, job.gap)
+        played.triggers.advance(job.loaded_task.task, played.recorded[0], job.time_ms, job.elapsed)
 
 
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:
@@ -267,7 +266,7 @@ def _as_it_was_admitted(
         state.histories.drop(event.key)
     if entry.number is not None:
         state.windows.restore(
-            event.key, loaded_task.fingerprint, loaded_task.intake.basis, entry.number, KeyTimes(), ()
+            event.key, loaded_task.fingerprint, loaded_task.intake.window_digest, entry.number, KeyTimes(), ()
         )
 
 

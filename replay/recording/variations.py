@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.kernels.cpu.backend import instruction_sets
 from riparian.kernels.cpu.cores import usable_cores
 from riparian.replay.recording.file import Recording

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from riparian.engine.runtime.settings import Settings
+    from riparian.engine.devices.settings import Settings
     from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, ScoreAnswer
     from riparian.schemas.errors import RiparianError
     from riparian.schemas.event import Event
     from riparian.schemas.task import Task
-    from riparian.stream_worker.judge import Judge
+    from riparian.stream_worker.apps.judge import Judge
 
 __all__ = [
     "Answer",
@@ -31,11 +31,11 @@ _MODULES = {
     "ChoiceAnswer": "schemas.decision",
     "Decision": "schemas.decision",
     "Event": "schemas.event",
-    "Judge": "stream_worker.judge",
+    "Judge": "stream_worker.apps.judge",
     "NoulAnswer": "schemas.decision",
     "RiparianError": "schemas.errors",
     "ScoreAnswer": "schemas.decision",
-    "Settings": "engine.runtime.settings",
+    "Settings": "engine.devices.settings",
     "Task": "schemas.task",
 }
 

@@ -1,1 +1,1 @@
-"""Turns a record's bytes into an event, and keeps each key's window of events. It needs no model."""
+"""Turns a record's bytes into an event. Nothing here keeps state or needs a model."""

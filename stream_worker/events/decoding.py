@@ -18,7 +18,7 @@ from riparian.stream_worker.events.json_text import as_object
 from riparian.stream_worker.events.names import can_be_name, joined_key, name_of, opened_key
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Item, Record
-from riparian.stream_worker.sources.media.signatures import IMAGE, IMAGE_AS_TEXT
+from riparian.stream_worker.events.signatures import IMAGE, IMAGE_AS_TEXT
 
 NO_IMAGE = "the image is no JPEG, PNG or WebP file in base64. A URL or a path is never opened."
 _IF_A_FIELD = ' If "image" is an ordinary field, set [input] state.'

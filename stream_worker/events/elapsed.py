@@ -23,11 +23,11 @@ _LEAP_DAY = range(_START_MS + 59 * _DAY_MS, _START_MS + 60 * _DAY_MS)
 _LATE_MS = 60_000  # In an hour that comes twice, a time that goes back by more than this is in the second.
 
 
-def exact_gap(first_ms: int, second_ms: int) -> int:
+def exact_elapsed(first_ms: int, second_ms: int) -> int:
     return second_ms - first_ms
 
 
-def gap_without_year(first_ms: int, second_ms: int) -> int:
+def elapsed_without_year(first_ms: int, second_ms: int) -> int:
     """The year has no 29 February, unless one of the times is on it."""
     if not _lack_years(first_ms, second_ms):
         return second_ms - first_ms
@@ -36,12 +36,12 @@ def gap_without_year(first_ms: int, second_ms: int) -> int:
     return _wrapped(_in_common_year(second_ms) - _in_common_year(first_ms), _YEAR_MS - _DAY_MS)
 
 
-def gap_without_date(first_ms: int, second_ms: int) -> int:
-    gap_ms = second_ms - first_ms
-    return _wrapped(gap_ms, _DAY_MS) if _lack_years(first_ms, second_ms) else gap_ms
+def elapsed_without_date(first_ms: int, second_ms: int) -> int:
+    elapsed_ms = second_ms - first_ms
+    return _wrapped(elapsed_ms, _DAY_MS) if _lack_years(first_ms, second_ms) else elapsed_ms
 
 
-def gap_in_zone(zone: ZoneInfo, first_ms: int, second_ms: int) -> int:
+def elapsed_in_zone(zone: ZoneInfo, first_ms: int, second_ms: int) -> int:
     """A time in the hour that comes twice has the reading that gives the shortest step forwards."""
     gaps = [second - first for first in readings(first_ms, zone) for second in readings(second_ms, zone)]
     return min((gap for gap in gaps if gap >= -_LATE_MS), default=max(gaps))
@@ -57,11 +57,11 @@ def readings(time_ms: int, zone: ZoneInfo) -> tuple[int, ...]:
     return (time_ms,) if again_ms == time_ms else (time_ms, again_ms)
 
 
-def shift_ms(gap: Elapsed, stored_ms: int | None, time_ms: int | None) -> int:
+def shift_ms(elapsed: Elapsed, stored_ms: int | None, time_ms: int | None) -> int:
     """Returns how far a stored time must move to lie at its right distance from a new one."""
     if stored_ms is None or time_ms is None:
         return 0
-    return time_ms - stored_ms - gap(stored_ms, time_ms)
+    return time_ms - stored_ms - elapsed(stored_ms, time_ms)
 
 
 def _lack_years(*times_ms: int) -> bool:
@@ -73,14 +73,14 @@ def _in_common_year(time_ms: int) -> int:
     return time_ms - _DAY_MS if time_ms >= _LEAP_DAY.stop else time_ms
 
 
-def _wrapped(gap_ms: int, period_ms: int) -> int:
+def _wrapped(elapsed_ms: int, period_ms: int) -> int:
     """Returns a gap between two times of which only the place within a year or a day is known.
 
     Logs run forwards, so a step back by over half the period has crossed into the next one. A step forwards by over
     five sixths of it is a late event from the period before.
     """
-    if gap_ms < -period_ms // 2:
-        return gap_ms + period_ms
-    if gap_ms > period_ms * 5 // 6:
-        return gap_ms - period_ms
-    return gap_ms
+    if elapsed_ms < -period_ms // 2:
+        return elapsed_ms + period_ms
+    if elapsed_ms > period_ms * 5 // 6:
+        return elapsed_ms - period_ms
+    return elapsed_ms

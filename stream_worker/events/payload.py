@@ -13,8 +13,8 @@ from riparian.schemas.task import Input
 from riparian.stream_worker.events.connect import ENVELOPE_START, is_envelope, payload_of
 from riparian.stream_worker.events.container import cri_fields
 from riparian.stream_worker.events.json_text import as_object, is_too_deep, parse_json
-from riparian.stream_worker.sources.media.signatures import IMAGE
-from riparian.stream_worker.sources.plugins import decoded, decoder_of
+from riparian.stream_worker.events.plugins import decoded, decoder_of
+from riparian.stream_worker.events.signatures import IMAGE
 
 TOO_LARGE = f"the record is larger than {MAX_RECORD_BYTES >> 20} MiB"
 TOO_DEEP = f"the record's JSON is more than {MAX_JSON_DEPTH} levels deep"

@@ -63,15 +63,15 @@ class Record(msgspec.Struct, kw_only=True):
         return self.source.offset or 0, self.source.item or 0
 
     @property
-    def place(self) -> str:
-        """Says where the record was, for messages. An HTTP call has no place."""
+    def location(self) -> str:
+        """Says where the record was, for messages. An HTTP call has no location."""
         if self.frame is not None and self.frame.file:
             return f"{self.source} ({self.frame.file})"
         return str(self.source)
 
-    def with_place(self, failure: Failure) -> Failure:
-        place = self.place
-        return Failure(failure.code, f"{place}: {failure.message}") if place else failure
+    def with_location(self, failure: Failure) -> Failure:
+        location = self.location
+        return Failure(failure.code, f"{location}: {failure.message}") if location else failure
 
     def message_key(self, event_key: str | None) -> bytes | None:
         """Returns the Kafka key for this record's event. A binary key can't be made from text, so it is kept."""

@@ -12,10 +12,10 @@ from riparian.stream_worker.events.elapsed import (
     EPOCH,
     MILLISECOND,
     Elapsed,
-    exact_gap,
-    gap_in_zone,
-    gap_without_date,
-    gap_without_year,
+    elapsed_in_zone,
+    elapsed_without_date,
+    elapsed_without_year,
+    exact_elapsed,
     readings,
 )
 from riparian.stream_worker.events.fields import scalar_text
@@ -40,7 +40,7 @@ _UNMAPPED = Input()
 
 class EventTime(NamedTuple):
     ms: int  # since 1970
-    gap: Elapsed = exact_gap  # from an earlier event's time to this one
+    elapsed: Elapsed = exact_elapsed  # from an earlier event's time to this one
     is_exact: bool = True  # Otherwise it lacks a year, or its hour came twice.
 
 
@@ -128,7 +128,9 @@ def _formatted(text: str, mapping: Input) -> EventTime:
         time = _in_zone(moment, zone_name, mapping)
         if mapping.times_have_years:
             return time
-        return EventTime(time.ms, gap_without_year if mapping.times_have_dates else gap_without_date, is_exact=False)
+        return EventTime(
+            time.ms, elapsed_without_year if mapping.times_have_dates else elapsed_without_date, is_exact=False
+        )
     if not _ISO_DATE.match(text):
         raise ValueError
     return _iso(text.upper(), mapping)
@@ -144,7 +146,7 @@ def _in_zone(moment: datetime, zone_name: str | None, mapping: Input) -> EventTi
         zone = zone_of(mapping.timezone)
         if zone_name is None:
             time_ms = _milliseconds(moment.replace(tzinfo=zone))
-            return EventTime(time_ms, partial(gap_in_zone, zone), is_exact=len(readings(time_ms, zone)) == 1)
+            return EventTime(time_ms, partial(elapsed_in_zone, zone), is_exact=len(readings(time_ms, zone)) == 1)
         for fold in (0, 1):
             if (local := moment.replace(tzinfo=zone, fold=fold)).tzname() == zone_name:
                 return EventTime(_milliseconds(local))

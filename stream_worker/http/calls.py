@@ -22,7 +22,6 @@ from riparian.schemas.systemone import (
     Tokens,
 )
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.windows import Original, WindowSnapshot
 from riparian.stream_worker.http.bodies import parse_call, read_body
 from riparian.stream_worker.http.call_facts import facts_of_call
 from riparian.stream_worker.http.call_warnings import warnings_about
@@ -37,6 +36,7 @@ from riparian.stream_worker.http.visibility import as_shown_to
 from riparian.stream_worker.pipeline.intake import with_facts
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.state.windows import Original, WindowSnapshot
 
 _MODEL_FAULTS = ("not_finite", "invalid_answer", "engine_failure")
 

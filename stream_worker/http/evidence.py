@@ -15,8 +15,8 @@ from riparian.schemas.limits import MAX_IMAGES
 from riparian.schemas.systemone import Call, Outcomes
 from riparian.stream_worker.events.decoding import NO_IMAGE, image_of_text
 from riparian.stream_worker.events.fields import is_empty
+from riparian.stream_worker.events.images import read_pixels
 from riparian.stream_worker.http.refusal import Refusal
-from riparian.stream_worker.sources.media.images import read_pixels
 
 Masking: TypeAlias = Callable[[object], object]  # It applies a task's mask to a state, and adds its facts.
 

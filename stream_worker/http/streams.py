@@ -11,7 +11,6 @@ from aiohttp import WSMsgType, web
 from riparian.schemas.decision import Decision, Source
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.http.catalogue import served_tasks
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import CALLER
@@ -21,6 +20,7 @@ from riparian.stream_worker.http.websocket import DecisionSocket
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.ordered_output import OrderedOutput
+from riparian.stream_worker.state.stream_state import StreamState
 
 _STREAM_SLOTS = 16  # An event holds one or more of these from its admission until its decision is sent.
 _MESSAGE_OVERHEAD_BYTES = 200  # what holding a message costs, beside its content

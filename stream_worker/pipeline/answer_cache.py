@@ -9,8 +9,8 @@ import msgspec
 from cachetools import TTLCache
 
 from riparian.engine.checkpoint.tokenizer import Segment
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.frames import FrameToken
-from riparian.engine.runtime.settings import Settings
 from riparian.schemas.decision import Usage
 from riparian.stream_worker.pipeline.job import Answered, Job
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from riparian.engine.checkpoint.tokenizer import Segment
-from riparian.engine.scoring.fitted import Blend
+from riparian.engine.fitted.blends import Blend
 from riparian.engine.scoring.prompt import Prompt
 from riparian.engine.scoring.scorer import Query, Scored, Scores
 from riparian.engine.scoring.stage import Stage
 from riparian.schemas.decision import Answer, likeliest
 from riparian.schemas.errors import EventError
 from riparian.schemas.task import Task
-from riparian.stream_worker.events.windows import Original
 from riparian.stream_worker.pipeline.intake import tokenise
+from riparian.stream_worker.state.windows import Original
 
 _SECOND_ALONE = Blend(first=0.0, second=1.0)
 _LEAST_LEAD = 1e-9  # in logits; under it, rounding could change which option is the likeliest

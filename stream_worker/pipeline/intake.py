@@ -17,26 +17,26 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.bases import window_basis
 from riparian.stream_worker.events.carrying import named_fields, within_limit
-from riparian.stream_worker.events.cautions import Cautions
 from riparian.stream_worker.events.decoding import content_of, decode
-from riparian.stream_worker.events.elapsed import Elapsed, exact_gap
-from riparian.stream_worker.events.facts import FactRule, Facts, in_words
+from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
 from riparian.stream_worker.events.fields import shown_name
-from riparian.stream_worker.events.history import EVENTS, HistoryChange, KeyHistory
-from riparian.stream_worker.events.history_rule import HistoryRule
-from riparian.stream_worker.events.identity import Identity, identity_of
-from riparian.stream_worker.events.losses import Loss, Losses
 from riparian.stream_worker.events.mail import has_html_document
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.payload import Payload
+from riparian.stream_worker.events.plugins import decoder_of
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.refusals import Refusals, UnfitTable
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.events.times import read_time
-from riparian.stream_worker.events.windows import Content, Original, WindowRule, Windows, WindowSnapshot
-from riparian.stream_worker.sources.plugins import decoder_of
+from riparian.stream_worker.pipeline.input_warnings import InputWarnings
+from riparian.stream_worker.pipeline.refusals import Refusals, UnfitTable
+from riparian.stream_worker.state.digests import window_digest
+from riparian.stream_worker.state.facts import FactRule, Facts, in_words
+from riparian.stream_worker.state.history import EVENTS, HistoryChange, KeyHistory
+from riparian.stream_worker.state.history_rule import HistoryRule
+from riparian.stream_worker.state.identity import Identity, identity_of
+from riparian.stream_worker.state.losses import Loss, Losses
+from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.windows import Content, Original, WindowRule, Windows, WindowSnapshot
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Admission:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None  # the event's own time, or else its record's
-    gap: Elapsed = exact_gap  # how far that is from an earlier time
+    elapsed: Elapsed = exact_elapsed  # how far that is from an earlier time
     has_exact_time: bool = True
     fields: dict[str, Any] | None = None  # those that its decision carries
     facts: Facts | None = None
@@ -84,7 +84,7 @@ class Intake:
         task = prompt.task
         decoder_of(task.input)  # a missing plugin stops the command, and is no event's fault
         self._refusals = Refusals(task)
-        self._cautions = Cautions(task)
+        self._warnings = InputWarnings(task)
         self.losses = Losses(task.name)
         self._escalates = task.escalate is not None
         self._keeps_state = task.keeps_state
@@ -95,7 +95,7 @@ class Intake:
         mask = task.input.masking
         self._masker = None if mask is None else Masker(mask, task.input.state)
         self._remembered = lru_cache(_REMEMBERED_STATES)(partial(_tokenise_json, prompt)) if remembers else None
-        self.basis = window_basis(task)
+        self.window_digest = window_digest(task)
         self._rule = None
         if task.window is not None:
 
@@ -103,7 +103,7 @@ class Intake:
                 return tokenise(prompt, content)[0]
 
             self._rule = WindowRule(
-                task.window, prompt.window_room, fingerprint, self.basis, segment_of, self._escalates
+                task.window, prompt.window_room, fingerprint, self.window_digest, segment_of, self._escalates
             )
 
     def admit(
@@ -148,16 +148,16 @@ class Intake:
         content = content_of(record, mapping, payload)
         self._refusals.check(record, event, content, mapping)
         if mapping.state is None and not mapping.reads_text:
-            self._cautions.check_fields(record, content, mapping)
+            self._warnings.check_fields(record, content, mapping)
         if self._keeps_state:
-            self._cautions.check_key_and_time(record, event, admission.time_ms)
+            self._warnings.check_key_and_time(record, event, admission.time_ms)
 
         fields = {} if self._fact_rule is None else named_fields(record, mapping, payload, self._fact_rule.paths)
         if self._fact_rule is not None and (warning := self._fact_rule.check(fields)):
-            self._cautions.warn_of_number(record, warning)
+            self._warnings.warn_of_number(record, warning)
         if self.history_rule is None:
             if state.histories.get(event.key) is not None:
-                self._cautions.warn_of_unused_history(record)
+                self._warnings.warn_of_unused_history(record)
             self._add_facts_and_window(admission, record, fields, None, state.windows)
         elif state.histories.has_counted(event.key, record.position):
             _pass_over(admission, record, state)
@@ -173,8 +173,8 @@ class Intake:
         key = admission.event.key
         stored = state.histories.get(key)
         earlier = rule.continued(stored)
-        if admission.gap is not exact_gap:
-            earlier = earlier.next_to(admission.time_ms, admission.gap)
+        if admission.elapsed is not exact_elapsed:
+            earlier = earlier.next_to(admission.time_ms, admission.elapsed)
         # A dead letter that failed after intake is in its history already. It gets the facts that it had there.
         own_row = earlier.find(EVENTS, identity.digest) if record.is_resent else None
         is_duplicate = not record.is_resent and rule.is_duplicate(earlier, identity)
@@ -200,7 +200,7 @@ class Intake:
         self._add_to_window(admission, record, facts, windows)
         if facts is not None:
             admission.facts = facts
-            self._cautions.check_facts(record, facts)
+            self._warnings.check_facts(record, facts)
 
     def facts_alone(self, fields: dict[str, Any]) -> Facts | None:
         """Returns the facts of an event that belongs to no stream, from its fields by path. None may need a history."""
@@ -208,7 +208,7 @@ class Intake:
 
     def _carried_fields(self, record: Record, found: dict[str, Any], content: Any) -> dict[str, Any] | None:
         carried = within_limit(found, record)
-        self._cautions.check_carried(record, found, carried)
+        self._warnings.check_carried(record, found, carried)
         return {shown_name(path, content): value for path, value in carried.items()} or None
 
     def masked(self, state: Any) -> Any:
@@ -220,7 +220,7 @@ class Intake:
         content = Content(self.masked(event.state), event.image, None if facts is None else facts.values)
         is_html = has_html_document(content.state)
         if is_html:
-            self._cautions.warn_of_html(record)
+            self._warnings.warn_of_html(record)
         segment, truncated = self._tokenise(content)
         if is_html and truncated:
             raise EventError("overflow", _LONG_HTML)
@@ -233,7 +233,7 @@ class Intake:
                 window.originals = (Original(content),)
         else:
             window = windows.add(
-                self._rule, event.key, admission.time_ms, segment, content, record.time_ms, admission.gap
+                self._rule, event.key, admission.time_ms, segment, content, record.time_ms, admission.elapsed
             )
         window.state = content.state
         window.truncated = truncated
@@ -258,7 +258,7 @@ def _pass_over(admission: Admission, record: Record, state: StreamState) -> None
     record.is_context = True
     admission.window = WindowSnapshot((), departed=state.windows.drop(admission.event.key))
     if admission.window.departed:
-        log.warning("%s was stored in its history and not in its window, which begins again", record.place)
+        log.warning("%s was stored in its history and not in its window, which begins again", record.location)
 
 
 def _add_time(admission: Admission, record: Record, mapping: Input) -> EventError | None:
@@ -267,7 +267,7 @@ def _add_time(admission: Admission, record: Record, mapping: Input) -> EventErro
         admission.time_ms = record.time_ms
         return None
     try:
-        admission.time_ms, admission.gap, admission.has_exact_time = read_time(admission.event.time, mapping)
+        admission.time_ms, admission.elapsed, admission.has_exact_time = read_time(admission.event.time, mapping)
     except EventError as error:
         return error
     return None
@@ -295,6 +295,6 @@ def with_facts(prompt: Prompt, state: Any, facts: FactValues | None) -> Any:
 
 
 def _pixels(image: bytes) -> Pixels:
-    from riparian.stream_worker.sources.media.images import read_pixels  # a text task needn't wait for Pillow to load
+    from riparian.stream_worker.events.images import read_pixels  # a text task needn't wait for Pillow to load
 
     return read_pixels(io.BytesIO(image))

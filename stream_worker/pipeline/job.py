@@ -12,19 +12,19 @@ from riparian.engine.scoring.scorer import Query, Scores
 from riparian.schemas.decision import Answer, Decision, Failure, FrameFacts, Latency, Usage
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.elapsed import Elapsed, exact_gap
-from riparian.stream_worker.events.facts import Facts
-from riparian.stream_worker.events.history import HistoryChange
-from riparian.stream_worker.events.losses import Loss
+from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
-from riparian.stream_worker.events.triggers import Move, Triggers
-from riparian.stream_worker.events.windows import WindowSnapshot
 from riparian.stream_worker.pipeline.escalation import SecondQuery
 from riparian.stream_worker.pipeline.intake import HistoryPosition, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.state.facts import Facts
+from riparian.stream_worker.state.history import HistoryChange
+from riparian.stream_worker.state.losses import Loss
+from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.triggers import Move, Triggers
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 _REFUSAL_COST = 8  # in tokens, so that a flood of bad records fills a queue too
 
@@ -63,7 +63,7 @@ class Job:
     failure: Failure | None = None
     skipped: Skipped | None = None
     time_ms: int | None = None
-    gap: Elapsed = exact_gap
+    elapsed: Elapsed = exact_elapsed
     has_exact_time: bool = True
     fields: dict[str, Any] | None = None
     facts: Facts | None = None
@@ -102,7 +102,7 @@ class Job:
             admission.failure,
             admission.skipped,
             admission.time_ms,
-            admission.gap,
+            admission.elapsed,
             admission.has_exact_time,
             admission.fields,
             admission.facts,
@@ -155,7 +155,7 @@ class Job:
         """Lets its decision fire and clear triggers. The jobs of a stream must do so once each, in their order."""
         if self.triggers is not None:
             decision = self.decided()
-            self.move = self.triggers.advance(self.loaded_task.task, decision, self.time_ms, self.gap)
+            self.move = self.triggers.advance(self.loaded_task.task, decision, self.time_ms, self.elapsed)
             if self.move is not None and self.move.changes:
                 decision.triggers = self.move.changes
             if self.move is not None and self.move.losses:
@@ -213,7 +213,7 @@ class Job:
             decision.reason = outcome.reason
         else:
             decision.status = "error"
-            decision.error = record.with_place(outcome)
+            decision.error = record.with_location(outcome)
         self.decision = decision  # last, because other threads take this for the sign that the job is done
 
     def _published_time(self) -> str | None:

@@ -4,17 +4,20 @@ import copy
 
 from msgspec.structs import replace
 
+from riparian.engine.fitted import fitted_file
+from riparian.engine.fitted.blends import Blend
+from riparian.engine.fitted.trees import FactAnswerer, Trees
 from riparian.engine.models.config import Config
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.scoring import fitted
-from riparian.engine.scoring.fingerprint import edition, fingerprint, fingerprint_parts
+from riparian.engine.scoring.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.prompt import ModelFiles
+from riparian.engine.scoring.readout import Readout, read_layers
 from riparian.engine.scoring.stage import Stage, questions_without_head
-from riparian.engine.scoring.trees import FactAnswerer
 from riparian.schemas.task import Input, Question, Task
 from riparian.stream_worker.pipeline.escalation import Escalation
 from riparian.stream_worker.pipeline.intake import Intake
+from riparian.stream_worker.state.digests import trigger_digest
 
 
 class LoadedTask:
@@ -23,18 +26,16 @@ class LoadedTask:
     Last, `fact_answerer` gives the answers that were fitted to facts, if there are any.
     """
 
-    def __init__(
-        self, task: Task, engines: EnginePool, fitted_file: bytes | None = None, is_recorded: bool = False
-    ) -> None:
-        """`fitted_file` stands in for the one that the task names.
+    def __init__(self, task: Task, engines: EnginePool, fit: bytes | None = None, is_recorded: bool = False) -> None:
+        """`fit` stands in for the fitted file that the task names.
 
         A task that `is_recorded` has run already, so its questions aren't refused for lacking a fit.
         """
-        self.fitted_file = fitted_file or fitted.read_fitted(task)
-        self.task = fitted.with_its_defaults(task, self.fitted_file)
+        self.fitted_file = fit or fitted_file.read_fitted(task)
+        self.task = fitted_file.with_its_defaults(task, self.fitted_file)
         self._models = open_models(self.task)
         self._remembers = engines.settings.remembers_answers
-        self.fitted = fitted.decode(self.fitted_file, self._models)
+        self.fitted = fitted_file.decode(self.fitted_file, self._models)
         if not is_recorded:  # This comes before any weights are loaded.
             for model, readouts in zip(self._models, self.fitted.readouts_by_stage, strict=False):
                 model.prompt.check_unfitted(questions_without_head(self.task, readouts))
@@ -43,7 +44,7 @@ class LoadedTask:
         for stage in self.stages:
             stage.prepare()
 
-    def _assemble(self, blends: dict[str, fitted.Blend], trees: dict[str, fitted.Trees]) -> None:
+    def _assemble(self, blends: dict[str, Blend], trees: dict[str, Trees]) -> None:
         self.stage = self.stages[0]
         self.escalation = Escalation(self.task, self.stages[1], blends) if len(self.stages) > 1 else None
         self.fact_answerer = FactAnswerer(self.task, trees) if trees else None
@@ -52,7 +53,7 @@ class LoadedTask:
         arithmetics = [stage.engine.arithmetic for stage in self.stages]
         self.fingerprint_parts = fingerprint_parts(self._models, arithmetics, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)
-        self.edition = edition(self.task)
+        self.trigger_digest = trigger_digest(self.task)
         self.intake = Intake(self.stage.prompt, self.fingerprint, self._remembers)
 
     def warm_up(self) -> None:
@@ -63,7 +64,7 @@ class LoadedTask:
         """Returns the same task without its triggers."""
         shadow = copy.copy(self)
         shadow.task = replace(self.task, triggers=None)
-        shadow.edition = edition(shadow.task)
+        shadow.trigger_digest = trigger_digest(shadow.task)
         return shadow
 
     def asking(self, questions: dict[str, Question], none_check: bool | None) -> "LoadedTask":
@@ -133,7 +134,7 @@ class LoadedTask:
 
 
 def _load_stages(
-    models: list[ModelFiles], readouts_by_stage: list[dict[str, fitted.Readout]], engines: EnginePool
+    models: list[ModelFiles], readouts_by_stage: list[dict[str, Readout]], engines: EnginePool
 ) -> list[Stage]:
     stages = list(zip(models, readouts_by_stage, strict=False))
 
@@ -144,8 +145,8 @@ def _load_stages(
     loaded = {}
     for index in encoders + decoders:
         (checkpoint, prompt), readouts = stages[index]
-        read_layers = fitted.read_layers(prompt, readouts)
+        layers = read_layers(prompt, readouts)
         cache_share = 1 / max(1, len(decoders))
-        engine = engines.open(checkpoint, prompt.config, prompt.task.model.precision, read_layers, cache_share)
+        engine = engines.open(checkpoint, prompt.config, prompt.task.model.precision, layers, cache_share)
         loaded[index] = Stage(prompt, engine, readouts)
     return [loaded[index] for index in range(len(models))]

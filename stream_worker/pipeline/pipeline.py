@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from math import fsum
 from typing import Literal
 
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.engine.scoring.scorer import Scored, score
 from riparian.schemas.decision import Answer, Failure, Latency, NoulAnswer, Usage
 from riparian.schemas.errors import EventError

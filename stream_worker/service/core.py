@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.probes import Monitor
 from riparian.stream_worker.service.runner import Runner

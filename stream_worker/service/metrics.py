@@ -13,11 +13,11 @@ from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.routes import Lane
 from riparian.schemas.triggers import Change
-from riparian.stream_worker.events.losses import Loss, LossCause, StateKind
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.histogram import BatchHistogram
 from riparian.stream_worker.service.runner import LANES, Runner
+from riparian.stream_worker.state.losses import Loss, LossCause, StateKind
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _STAGES = ("queue", "compute", "publish", "end_to_end")

@@ -79,7 +79,7 @@ class TaskReloader(Generic[Served]):
             task = loaded_task.task
             fingerprint = loaded_task.fingerprint
             previous = old_tasks[file].fingerprint if file in old_tasks else None
-            if fingerprint == previous and loaded_task.edition == old_tasks[file].edition:
+            if fingerprint == previous and loaded_task.trigger_digest == old_tasks[file].trigger_digest:
                 continue
             facts = {
                 "audit": "task",
@@ -89,7 +89,7 @@ class TaskReloader(Generic[Served]):
                 "version": task.version,
                 "fingerprint": fingerprint,
                 "previous": previous,
-                "edition": loaded_task.edition or None,
+                "edition": loaded_task.trigger_digest or None,
             }
             message = "task %s, version %d, fingerprint %s"
             log.info(message, task.name, task.version, fingerprint, extra={"facts": facts})

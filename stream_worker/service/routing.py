@@ -18,9 +18,9 @@ from riparian.stream_worker.events.fields import lookup, scalar_text
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.state.stream_state import StreamState
 
 
 class WindowOwner(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, get_args
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.runtime.settings import Settings
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import EngineBroken
 from riparian.schemas.routes import Lane

@@ -10,11 +10,11 @@ from pathlib import Path
 from riparian.schemas.decision import FrameFacts
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
+from riparian.stream_worker.events import signatures
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.files.following import FollowedFile
 from riparian.stream_worker.sources.files.reader import text_records
 from riparian.stream_worker.sources.files.streams import open_bytes
-from riparian.stream_worker.sources.media import signatures
 from riparian.stream_worker.sources.plugins import source_records
 
 

@@ -11,8 +11,8 @@ import transformers
 from riparian import Event, Judge, RiparianError, Settings
 from riparian.kernels.resize import resize
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.images import read_pixels
 from riparian.stream_worker.sources.inputs import read_records
-from riparian.stream_worker.sources.media.images import read_pixels
 from support import oracle
 from support.commands import ROOT, json_lines, riparian, write_lines
 from support.pictures import SIDE, frame_event, image_bytes, scene, write_idefics3

@@ -4,8 +4,8 @@ import gc
 
 import pytest
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.runtime.settings import Settings
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from support import release
 from support.tiny import DESCRIBED, make_task

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riparian import Judge, Settings
-from riparian.engine.runtime import selfcheck
+from riparian.engine.devices import selfcheck
 from riparian.engine.scoring.similarity import prompt as similarity_prompt
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from support.invariance import all_settings, check_invariance, streams, texts

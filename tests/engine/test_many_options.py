@@ -4,16 +4,16 @@ import msgspec
 import pytest
 
 from riparian import Judge
+from riparian.engine.devices.settings import Settings
 from riparian.engine.models.encoders.bert import Bert
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.runtime.settings import Settings
 from riparian.schemas.decision import Source
 from riparian.schemas.event import Event
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.windows import WindowSnapshot
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.pipeline import Pipeline
+from riparian.stream_worker.state.windows import WindowSnapshot
 from support.tiny import DESCRIBED, make_task
 
 SETTINGS = Settings(max_batch_tokens=64, threads=1)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from riparian import Judge, RiparianError, Settings
-from riparian.engine.scoring import fitted
+from riparian.engine.fitted import fitted_file
 from riparian.engine.scoring.kinds import open_models
+from riparian.engine.scoring.readout import Readout
 from riparian.schemas.decision import probabilities_of
 from support.encoders import write_bert
 from support.pictures import frame_event
@@ -50,8 +51,8 @@ def test_a_window_question_reads_the_newest_vector_beside_the_mean_of_the_earlie
     task, texts = task_of(encoder, window={"size": 4}), ["one", "my card", "pin", "late again"]
     models = open_models(task)
     head, bias = 9 * integer_noise(0, 4, models[0].prompt.head_width("intent")), np.float32([0, 1, 2, 0])
-    readouts = {"intent": fitted.Readout(0.5, bias, head, layer=1)}
-    (tmp_path / "f").write_bytes(fitted.encode(fitted.Fitted(readouts), models))
+    readouts = {"intent": Readout(0.5, bias, head, layer=1)}
+    (tmp_path / "f").write_bytes(fitted_file.encode(fitted_file.Fitted(readouts), models))
     judge = Judge(msgspec.structs.replace(task, fitted=str(tmp_path / "f")))
     decisions, known = judge.decide(texts), vectors(judge, texts)
     for newest, decision in enumerate(decisions):
@@ -163,10 +164,10 @@ def test_a_head_is_refused_once_its_labels_or_its_vectors_mean_something_else(tm
 
     before = models("Is this spam?")
     head = integer_noise(0, 2, before[0].prompt.head_width("spam"))
-    data = fitted.encode(fitted.Fitted({"spam": fitted.Readout(1, np.float32([0, 0]), head, layer=1)}), before)
-    assert list(fitted.decode(data, models("Is this spam?")).readouts) == ["spam"]
+    data = fitted_file.encode(fitted_file.Fitted({"spam": Readout(1, np.float32([0, 0]), head, layer=1)}), before)
+    assert list(fitted_file.decode(data, models("Is this spam?")).readouts) == ["spam"]
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
     with pytest.raises(RiparianError, match='another wording of "spam"'):
-        fitted.decode(data, models(instructions))
+        fitted_file.decode(data, models(instructions))

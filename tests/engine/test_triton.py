@@ -5,8 +5,8 @@ import pytest
 
 from riparian import Judge, RiparianError, Settings
 from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.devices import backends, selfcheck
 from riparian.engine.models.decoder import load_decoder
-from riparian.engine.runtime import backends, selfcheck
 from riparian.engine.runtime.batch import Request
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.devices.backends import PRECISIONS
 from riparian.engine.models.registry import read_encoder_config
-from riparian.engine.runtime.backends import PRECISIONS
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.schemas.task import ModelSpec
 from support.backends import TRITON, family

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from riparian.engine.runtime.selfcheck import integer_noise as noise
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.protocol import Heads
 from support.backends import agreed, on_every_back_end

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from riparian.engine.runtime.selfcheck import integer_noise as noise
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from riparian.kernels.protocol import Router
 from support.backends import agreed, each_family, family, on_every_back_end
 

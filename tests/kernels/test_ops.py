@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from riparian.engine.models.rotary import Rope, Rotary
-from riparian.engine.runtime.selfcheck import integer_noise as noise
 from riparian.kernels.cpu import _native
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from riparian.kernels.protocol import Heads, Step

@@ -9,8 +9,8 @@ from msgspec import inspect
 from riparian import Judge, Task
 from riparian.engine.scoring.fingerprint import first_fingerprint
 from riparian.schemas.defaults import FIRST_DEFAULTS
-from riparian.stream_worker.kafka.tools.position_file import PositionFile
-from riparian.stream_worker.kafka.tools.resumed_log import ResumedLog
+from riparian.stream_worker.apps.tools.position_file import PositionFile
+from riparian.stream_worker.apps.tools.resumed_log import ResumedLog
 from support import release
 from support.commands import json_lines, riparian
 from support.tiny import DESCRIBED, answer_bytes, make_task

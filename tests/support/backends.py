@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from riparian import Settings
-from riparian.engine.runtime.backends import PRECISIONS, open_backend
+from riparian.engine.devices.backends import PRECISIONS, open_backend
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 
 TRITON = os.environ.get("RIPARIAN_TEST_DEVICE", "triton-interpreter")  # `make gpu-check` sets it to cuda

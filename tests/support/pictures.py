@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from riparian.engine.runtime.selfcheck import integer_noise
+from riparian.engine.devices.selfcheck import integer_noise
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.images import read_pixels
 from riparian.stream_worker.sources.inputs import read_records
-from riparian.stream_worker.sources.media.images import read_pixels
 from support import tiny
 
 SIDE = 48

@@ -6,7 +6,7 @@ import zlib
 import torch
 import transformers
 
-from riparian.engine.runtime.selfcheck import integer_noise
+from riparian.engine.devices.selfcheck import integer_noise
 from support import tiny
 
 SPECIAL = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "</think>"]

@@ -8,7 +8,7 @@ import tokenizers
 from safetensors.numpy import save_file
 from tokenizers import models, normalizers, pre_tokenizers, processors
 
-from riparian.engine.runtime.selfcheck import integer_noise
+from riparian.engine.devices.selfcheck import integer_noise
 
 SIDE = 32
 PATCH = 8

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from tokenizers import models, pre_tokenizers
 
 from riparian import Task
-from riparian.engine.runtime.selfcheck import integer_noise
+from riparian.engine.devices.selfcheck import integer_noise
 
 CHATML = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"

@@ -33,7 +33,7 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
 _TEXT_MODALITY = {"method": "forward", "method_output_name": "last_hidden_state"}
 
 
-class Usage(NamedTuple):
+class EncoderUsage(NamedTuple):
     """How a text is given to the model, and how its tokens' rows become one vector."""
 
     pooling: Pooling = "mean"
@@ -76,7 +76,7 @@ class _ModelSettings(msgspec.Struct):
     truncate_dim: int | None = None
 
 
-def read_usage(checkpoint: Checkpoint) -> Usage:
+def read_usage(checkpoint: Checkpoint) -> EncoderUsage:
     """Returns what the files say, or the defaults without them. Raises ValueError for what isn't implemented."""
     _check_model_settings(checkpoint.json(_MODEL_FILE, _ModelSettings, required=False))
     name, transformer = _read_transformer_settings(checkpoint)
@@ -86,7 +86,7 @@ def read_usage(checkpoint: Checkpoint) -> Usage:
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     pooling = _read_pooling(checkpoint, _find_pooling_folder(checkpoint))
-    return Usage(pooling, longest_input, bool(transformer.do_lower_case))
+    return EncoderUsage(pooling, longest_input, bool(transformer.do_lower_case))
 
 
 def _check_model_settings(settings: _ModelSettings) -> None:

@@ -5,8 +5,8 @@ from typing import cast
 
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.fitted import Readout
 from riparian.engine.scoring.forest_scorer import ForestScorer, read
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.reads import Reads
 from riparian.engine.scoring.scorer import Query, Scored
 

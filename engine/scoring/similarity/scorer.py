@@ -12,7 +12,7 @@ from riparian.engine.checkpoint.tokenizer import Segment, Tokens
 from riparian.engine.models.frames import FrameToken
 from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Head
-from riparian.engine.scoring.fitted import Readout
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored
 from riparian.engine.scoring.similarity.prompt import KeptVector, SimilarityPrompt, TextInput
 from riparian.kernels.protocol import Floats

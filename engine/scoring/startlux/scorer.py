@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from riparian.engine.runtime.engine import Engine
-from riparian.engine.scoring.fitted import Readout
 from riparian.engine.scoring.forest_scorer import ForestScorer, Reading, read
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.reads import Group, Reads
 from riparian.engine.scoring.scorer import Query, Scored, Scores
 from riparian.engine.scoring.startlux import rounds

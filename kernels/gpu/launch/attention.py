@@ -7,7 +7,7 @@ import triton.language as tl
 from triton import cdiv
 
 from riparian.kernels.gpu import tiles
-from riparian.kernels.gpu.launch.launcher import Launcher
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops.attention import attend, rotate_and_store
 from riparian.kernels.gpu.ops.packed_attention import attend_packed
 from riparian.kernels.gpu.plan import Plan, packed_query_tiles

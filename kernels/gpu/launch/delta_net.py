@@ -6,7 +6,7 @@ import torch
 from triton import cdiv, next_power_of_2
 
 from riparian.kernels.gpu import tiles
-from riparian.kernels.gpu.launch.launcher import Launcher
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops import delta_net as kernels
 from riparian.kernels.gpu.plan import Plan
 from riparian.kernels.gpu.tensors import Tensor

@@ -6,7 +6,7 @@ import torch
 from triton import cdiv, next_power_of_2
 
 from riparian.kernels.gpu import tiles
-from riparian.kernels.gpu.launch.launcher import Launcher
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops import experts, matmul
 from riparian.kernels.gpu.tensors import Tensor, padded_width
 from riparian.kernels.gpu.weights import Linear

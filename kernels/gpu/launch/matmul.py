@@ -7,7 +7,7 @@ from triton import cdiv
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from riparian.kernels.gpu import tiles
-from riparian.kernels.gpu.launch.launcher import Launcher
+from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops import matmul
 from riparian.kernels.gpu.tensors import Tensor, padded_width
 from riparian.kernels.gpu.weights import Linear

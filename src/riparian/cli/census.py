@@ -43,7 +43,7 @@ class Census:
                 self._skipped += 1
             else:
                 self._refused += 1
-                self._first_refusal = self._first_refusal or f"{item.place}: {error.message}"
+                self._first_refusal = self._first_refusal or f"{item.location}: {error.message}"
 
     def _count(self, event: Event) -> None:
         state = event.state if self._masker is None else self._masker.state(event.state)

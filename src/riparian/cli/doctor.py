@@ -10,7 +10,7 @@ import typer
 from riparian.cli.display import printable
 from riparian.cli.options import with_engine_flags
 from riparian.cli.output import open_output
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.schemas.decision import Decision
 from riparian.schemas.event import Event
 from riparian.schemas.routes import Routes
@@ -35,8 +35,8 @@ def doctor(
 
     from riparian.cli.census import Census
     from riparian.cli.inputs import open_input
-    from riparian.engine.runtime import selfcheck
-    from riparian.engine.runtime.backends import PRECISIONS, choose_device, open_backend
+    from riparian.engine.devices import selfcheck
+    from riparian.engine.devices.backends import PRECISIONS, choose_device, open_backend
     from riparian.engine.runtime.pool import EnginePool
     from riparian.kernels.cpu.backend import instruction_sets
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask

@@ -19,7 +19,7 @@ from riparian.cli.overwriting import (
 )
 from riparian.cli.stopping import Stopped, StopSignals
 from riparian.cli.summary import Summary
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
 
@@ -50,11 +50,11 @@ def run(
     """Judge the events in a file. Decisions come in input order."""
     from riparian.cli.inputs import is_stream, open_input
     from riparian.cli.run_files import RunFiles
+    from riparian.engine.fitted.fitted_file import read_fitted
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.engine.scoring.fitted import read_fitted
     from riparian.replay.recording.file import is_recording
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-    from riparian.stream_worker.sources.transport import admitted, decide_in_order
+    from riparian.stream_worker.pipeline.ordered_run import admitted, decide_in_order
 
     task = Task.load(task_file)
     if triggered and not task.triggers:
@@ -111,13 +111,13 @@ def _jobs_to_show(jobs: "Sequence[Job]", triggered: bool, summary: Summary) -> "
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
     """Show what the model sees: a JSON line per event, question and model."""
     from riparian.cli.inputs import open_input
-    from riparian.engine.scoring.fitted import read_fitted, with_its_defaults
+    from riparian.engine.fitted.fitted_file import read_fitted, with_its_defaults
     from riparian.engine.scoring.kinds import open_models
     from riparian.stream_worker.events.decoding import is_skipped
     from riparian.stream_worker.events.items import each_item
-    from riparian.stream_worker.events.stream_state import StreamState
     from riparian.stream_worker.pipeline.escalation import second_window
     from riparian.stream_worker.pipeline.intake import Intake
+    from riparian.stream_worker.state.stream_state import StreamState
 
     task = Task.load(task_file)
     check_outputs([STANDARD_OUTPUT], [task_file], files_of_inputs(input_file), files_of_task(task))
@@ -134,7 +134,7 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
                 continue
             if admission.failure is not None and not is_skipped(admission.failure.code, task.input):
                 failed = True
-                log.error("%s: %s", record.place, admission.failure.message)
+                log.error("%s: %s", record.location, admission.failure.message)
             if (window := admission.window) is None:
                 continue
             event = admission.event
@@ -146,6 +146,6 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
                         write_json(file, {"id": event.id, "escalated": True, **shown._asdict()})
                 except EventError as error:
                     failed = True
-                    log.error("%s: %s", record.place, error.message)
+                    log.error("%s: %s", record.location, error.message)
             file.flush()
     raise typer.Exit(1 if failed else 0)

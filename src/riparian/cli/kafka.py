@@ -47,11 +47,11 @@ def send(
     """Publish a file's records, or a camera's frames, to a Kafka topic, partitioned by key."""
     from riparian.cli.inputs import open_input
     from riparian.replay.recording.file import Recording, is_recording
-    from riparian.stream_worker.kafka.tools.position_file import PositionFile
-    from riparian.stream_worker.kafka.tools.resumed_log import ResumedLog
-    from riparian.stream_worker.kafka.tools.send import Sender
+    from riparian.stream_worker.apps.tools.position_file import PositionFile
+    from riparian.stream_worker.apps.tools.resumed_log import ResumedLog
+    from riparian.stream_worker.apps.tools.send import Sender
+    from riparian.stream_worker.events.signatures import is_live
     from riparian.stream_worker.sources.inputs import is_file, with_key
-    from riparian.stream_worker.sources.media.signatures import is_live
 
     mapping = Input()
     fact_fields: list[str] = []
@@ -104,7 +104,7 @@ def resend(
     cluster: Cluster,
 ) -> None:
     """Send dead letters again as events, each once."""
-    from riparian.stream_worker.kafka.tools import resend as dead_letters
+    from riparian.stream_worker.apps.tools import resend as dead_letters
 
     if unknown := set(code or ()) - set(get_args(ErrorCode)):
         raise RiparianError(f"--code {min(unknown)}: use one of {', '.join(get_args(ErrorCode))}")
@@ -131,7 +131,7 @@ def watch(
     cluster: Cluster,
 ) -> None:
     """Show a topic's decisions as they arrive."""
-    from riparian.stream_worker.kafka.tools.watch import follow_decisions
+    from riparian.stream_worker.apps.tools.watch import follow_decisions
 
     async def main() -> None:
         seen = 0

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from riparian.engine.runtime.settings import DEVICES, Settings
+from riparian.engine.devices.settings import DEVICES, Settings
 from riparian.stream_worker.http.settings import KEYS_VARIABLE, HttpSettings
 from riparian.stream_worker.kafka.cluster import MECHANISMS, PASSWORD_VARIABLE, Cluster
 

@@ -66,7 +66,7 @@ def files_of_inputs(*paths: str) -> Iterator[str]:
     for path in paths:
         yield path
         if os.path.isdir(path):
-            from riparian.stream_worker.sources.media.signatures import IMAGE_SUFFIXES
+            from riparian.stream_worker.events.signatures import IMAGE_SUFFIXES
 
             yield from (str(file) for file in Path(path).glob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
 

@@ -32,13 +32,13 @@ from riparian.cli.overwriting import (
     files_of_task,
 )
 from riparian.cli.reports import print_tables
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
-    from riparian.replay.quality.label_file import LabelFile
-    from riparian.replay.quality.reading import NamedInput
+    from riparian.learning.labels.label_file import LabelFile
+    from riparian.learning.labels.reading import NamedInput
 
 log = logging.getLogger(__name__)
 
@@ -73,10 +73,10 @@ def evaluate(
 ) -> None:
     """Measure a task's answers on labelled events."""
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.replay.quality import evaluation
-    from riparian.replay.quality.reading import read_examples
-    from riparian.replay.reports import evaluation_views as views
-    from riparian.replay.reports.evaluation_page import evaluation_page
+    from riparian.learning.evaluate import evaluation
+    from riparian.learning.labels.reading import read_examples
+    from riparian.reports import evaluation_views as views
+    from riparian.reports.evaluation_page import evaluation_page
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
     task = Task.load(task_file)
@@ -133,12 +133,12 @@ def fit(
 ) -> None:
     """Learn from labelled events, and write a task that answers better at no more cost."""
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.replay.quality.fitted_task import fitted_task
-    from riparian.replay.quality.fitting import ADVICE, Fitter
-    from riparian.replay.quality.forgetting import check_overwriting
-    from riparian.replay.quality.targets import TargetFlags, check_kept_thresholds
-    from riparian.replay.quality.thresholds import choose_thresholds
-    from riparian.replay.reports import fit_views, threshold_views
+    from riparian.learning.fit.fitted_task import fitted_task
+    from riparian.learning.fit.fitting import ADVICE, Fitter
+    from riparian.learning.fit.forgetting import check_overwriting
+    from riparian.learning.fit.targets import TargetFlags, check_kept_thresholds
+    from riparian.learning.fit.thresholds import choose_thresholds
+    from riparian.reports import fit_views, threshold_views
 
     task = Task.load(task_file)
     flags = TargetFlags(target_precision, target_recall, triggers or (), escalate_share)
@@ -201,9 +201,9 @@ def _open_labelled(
 ) -> "tuple[list[NamedInput], list[LabelFile]]":
     """Opens each INPUT, and reads the files of --labels. With those, an INPUT is read just as `run` reads it."""
     from riparian.cli.inputs import open_input
-    from riparian.replay.quality.examples import labelled_input
-    from riparian.replay.quality.label_file import read_label_file
-    from riparian.replay.quality.reading import NamedInput
+    from riparian.learning.labels.examples import labelled_input
+    from riparian.learning.labels.label_file import read_label_file
+    from riparian.learning.labels.reading import NamedInput
 
     if [*input_files, *label_paths].count("-") > 1:
         raise RiparianError("standard input can be only one INPUT, or one file of --labels")
@@ -251,9 +251,9 @@ def explain(
     """Show how far each answer moves without each field, each fact and each earlier event of the window."""
     from riparian.cli.inputs import open_input
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.replay.quality.examples import labelled_input
-    from riparian.replay.quality.explanation import explain as explain_records
-    from riparian.replay.reports import explanation_views
+    from riparian.learning.evaluate.explanation import explain as explain_records
+    from riparian.learning.labels.examples import labelled_input
+    from riparian.reports import explanation_views
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
     task = Task.load(task_file)

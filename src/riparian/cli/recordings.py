@@ -22,10 +22,10 @@ from riparian.cli.overwriting import (
 )
 from riparian.cli.reports import print_tables
 from riparian.cli.service import run_until_signal
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.replay.compare.gate import Gate, Report
 from riparian.replay.recording.file import Recording, Writer
-from riparian.replay.reports.tables import Table, Verdict
+from riparian.reports.tables import Table, Verdict
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
@@ -96,14 +96,14 @@ def record(
 
 
 def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison", report: Report) -> None:
-    from riparian.replay.reports.comparison_page import comparison_page
+    from riparian.reports.comparison_page import comparison_page
 
     write_private_file(path, str(comparison_page(title, verdict, comparison, report)).encode())
 
 
 def _show(comparison: "Comparison", gate: Gate, html: str | None, as_json: bool, cut_off: list[str]) -> bool:
     """Reports a comparison, and returns whether it passes the gate."""
-    from riparian.replay.reports import comparison_views
+    from riparian.reports import comparison_views
 
     report = comparison.report(gate)
     report.failures += [f"{path} is cut off, and was read as far as it goes" for path in cut_off]
@@ -223,7 +223,7 @@ def _print_window(played: "Played") -> None:
     view = played.job.window
     first = view.range.first if view and view.range else 0
     with open_output() as file:
-        print(printable(f"{played.job.record.place} saw:"), file=file)
+        print(printable(f"{played.job.record.location} saw:"), file=file)
         for number, event in enumerate(view.events if view else (), first):
             text = re.sub(r"(<[\w-]+>){4,}", "(a frame) ", event.text)  # a frame's placeholder tokens
             print(f"  {number}  {printable(text.rstrip())}", file=file)

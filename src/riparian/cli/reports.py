@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from riparian.cli.display import printable
-from riparian.replay.reports.tables import Table
+from riparian.reports.tables import Table
 
 _WIDEST_CELL = 70
 

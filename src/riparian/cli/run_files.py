@@ -9,8 +9,8 @@ from riparian.cli.output import Output
 from riparian.replay.recording.entries import job_entry, task_entry, tensor_checksums
 from riparian.replay.recording.file import Writer
 from riparian.stream_worker.pipeline.job import Job
-from riparian.stream_worker.pipeline.keeping import kept_task_of
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.pipeline.task_store import kept_task_of
 
 log = logging.getLogger(__name__)
 

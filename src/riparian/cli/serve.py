@@ -5,7 +5,7 @@ import logging
 
 from riparian.cli.options import TaskFile, with_engine_flags, with_http_flags
 from riparian.cli.service import MonitorSettings, with_monitor_flags
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.stream_worker.http.settings import HttpSettings
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ def serve(
     task_file: TaskFile, *, http_settings: HttpSettings, settings: Settings, monitor_settings: MonitorSettings
 ) -> None:
     """Answer over HTTP and WebSocket, as decision models' clients expect."""
-    from riparian.stream_worker.service.http_service import HttpService
+    from riparian.stream_worker.apps.server import HttpService
     from riparian.stream_worker.service.signals import run_cancellably
 
     if http_settings.port is None:

@@ -10,7 +10,7 @@ import typer
 
 from riparian.cli.options import PLACE, with_cluster_flags, with_engine_flags, with_http_flags
 from riparian.cli.service import MonitorSettings, run_until_signal, with_monitor_flags
-from riparian.engine.runtime.settings import Settings
+from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.routes import Route, Routes, read_routes
 from riparian.schemas.task import Task
@@ -96,9 +96,9 @@ def worker(
     monitor_settings: MonitorSettings,
 ) -> None:
     """Judge the events on Kafka topics, and publish each one's decision exactly once."""
+    from riparian.stream_worker.apps.worker import KafkaService
     from riparian.stream_worker.kafka.ranges import Bounds
     from riparian.stream_worker.kafka.worker.member import WorkerFailed
-    from riparian.stream_worker.service.kafka_service import KafkaService
 
     if config is None:
         read = partial(_routes_from_flags, task_file, input_topic, output_topic, group, dead_letters, deadline)

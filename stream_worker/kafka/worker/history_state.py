@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from riparian.schemas.errors import RiparianError
-from riparian.stream_worker.events.history import KeyHistory, OlderNames, Rows, table_of
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
+from riparian.stream_worker.state.history import KeyHistory, OlderNames, Rows, table_of
 
 # The first byte of each value is its version. Version 1 lacks the last two fields, and its basis covers the time too.
 VERSIONS = (b"\x01", b"\x02")
@@ -61,7 +61,7 @@ def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:
         column: (names.rows.column(0).tobytes(), names.is_whole) for column, names in history.older_names.items()
     }
     stored = _History(
-        history.basis, history.taken, history.forgotten_ms, columns, older_names, {**history.unread_until}
+        history.history_digest, history.taken, history.forgotten_ms, columns, older_names, {**history.unread_until}
     )
     return VERSIONS[-1] + msgspec.msgpack.encode((place, stored))
 

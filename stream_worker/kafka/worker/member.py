@@ -18,7 +18,7 @@ from riparian.stream_worker.kafka.worker.partition import Member, PartitionOwner
 from riparian.stream_worker.kafka.worker.session import Session
 from riparian.stream_worker.kafka.worker.shared import Shared
 from riparian.stream_worker.kafka.worker.start import settle_start
-from riparian.stream_worker.pipeline.keeping import kept_task_of, window_bases
+from riparian.stream_worker.pipeline.task_store import kept_task_of, window_digests
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.probes import Monitor
 from riparian.stream_worker.service.reloading import Reloader
@@ -175,7 +175,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 log.warning(
                     "tasks can't be kept in %s, so keep their files for `record`: %s", tasks_topic(output), cause
                 )
-            self._shared.window_bases |= window_bases(loaded_tasks, tasks)
+            self._shared.window_digests |= window_digests(loaded_tasks, tasks)
 
     def _sessions(self) -> list[Session]:
         return [owner.session for owner in self._owners.values() if owner.session]

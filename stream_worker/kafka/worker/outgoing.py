@@ -115,10 +115,10 @@ def _copied_headers(original: KafkaMessage, job: Job) -> Headers:
 
 
 def _edition_headers(job: Job) -> Headers:
-    if not job.loaded_task.edition and job.history_position is None:
+    if not job.loaded_task.trigger_digest and job.history_position is None:
         return ()
     before = None if job.move is None else job.move.before
-    facts = EditionFacts(1, job.loaded_task.edition, before, *(job.history_position or ()))
+    facts = EditionFacts(1, job.loaded_task.trigger_digest, before, *(job.history_position or ()))
     return [(EDITION_HEADER, msgspec.json.encode(facts))]
 
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from aiokafka import TopicPartition
 
 from riparian.schemas.errors import RiparianError, Unreachable
-from riparian.stream_worker.events.losses import Loss
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.group_offsets import committed_offsets
@@ -19,6 +17,8 @@ from riparian.stream_worker.kafka.worker.attempts import Attempts
 from riparian.stream_worker.kafka.worker.gaps import Gap, TopicIds
 from riparian.stream_worker.kafka.worker.shared import Shared
 from riparian.stream_worker.service.routing import PartitionState
+from riparian.stream_worker.state.losses import Loss
+from riparian.stream_worker.state.stream_state import StreamState
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ async def restore(shared: Shared, cluster: Cluster, group: str, partition: Topic
         )
     elif records:
         # There may be millions of records, and the event loop must go on sending heartbeats.
-        await asyncio.to_thread(_rebuild, restored, partition, records, state_topic, shared.window_bases)
+        await asyncio.to_thread(_rebuild, restored, partition, records, state_topic, shared.window_digests)
         _drop_retired_windows(restored, shared, partition)
     return restored
 

@@ -19,7 +19,7 @@ class Shared:
     reloader: Reloader
     consumer: AIOKafkaConsumer
     lookups: Lookups
-    window_bases: dict[str, str] = field(default_factory=dict)  # of each task that is known to have run, by fingerprint
+    window_digests: dict[str, str] = field(default_factory=dict)  # by fingerprint, of each task known to have run
     ranges: dict[TopicPartition, range] | None = None  # the offsets to decide, in a backfill
     input_ids: dict[TopicPartition, str] = field(default_factory=dict)  # that each partition's last session read
     # Each restore has connections of its own, so only a few go on at once.

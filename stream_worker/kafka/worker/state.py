@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.events.expiry import NO_CLOCK, KeyTimes, StreamClock
-from riparian.stream_worker.events.stream_state import StreamState
-from riparian.stream_worker.events.windows import Content, Departed
 from riparian.stream_worker.kafka.topics import roomy_configs
 from riparian.stream_worker.kafka.worker import history_state, trigger_state
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
+from riparian.stream_worker.state.expiry import NO_CLOCK, KeyTimes, StreamClock
+from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.windows import Content, Departed
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         previous_ms=window.times.previous_ms,
         has_advanced=window.times.has_advanced,
         item=job.record.source.item or 0,
-        basis=job.loaded_task.intake.basis,
+        basis=job.loaded_task.intake.window_digest,
         facts=None if job.facts is None else job.facts.values,
         clock=window.clock,
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from riparian.schemas.decision import Failure, FrameFacts
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.stream_worker.events.images import MAX_FRAME_BYTES, RECORD_FORMATS, frame_bytes, read_pixels
 from riparian.stream_worker.events.record import Record, frame_record
-from riparian.stream_worker.sources.media.images import MAX_FRAME_BYTES, RECORD_FORMATS, frame_bytes, read_pixels
-from riparian.stream_worker.sources.media.signatures import IMAGE, IMAGE_SUFFIXES
+from riparian.stream_worker.events.signatures import IMAGE, IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
 

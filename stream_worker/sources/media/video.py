@@ -14,9 +14,9 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from riparian.kernels.resize import Pixels, resize
 from riparian.schemas.decision import Failure, FrameFacts
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.stream_worker.events.images import check_size, frame_bytes
 from riparian.stream_worker.events.record import Record, frame_record
 from riparian.stream_worker.sources.media.hdr import HDR_TRANSFERS, tone_mapped
-from riparian.stream_worker.sources.media.images import check_size, frame_bytes
 from riparian.stream_worker.sources.media.orientation import as_displayed
 
 log = logging.getLogger(__name__)

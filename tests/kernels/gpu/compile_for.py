@@ -11,7 +11,7 @@ import numpy as np
 from compiled import compile_launch, read_machine_code
 from launches import RecordedModel, Recorder, steps_of
 
-from riparian.engine.runtime.backends import PRECISIONS
+from riparian.engine.devices.backends import PRECISIONS
 from riparian.kernels.gpu.backend import TritonOps
 from riparian.kernels.gpu.tiles import HOPPER
 from riparian.kernels.protocol import Heads

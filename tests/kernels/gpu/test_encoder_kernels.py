@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from riparian.engine.runtime.backends import PRECISIONS
-from riparian.engine.runtime.selfcheck import integer_noise as noise
+from riparian.engine.devices.backends import PRECISIONS
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from riparian.kernels.protocol import Heads
 from support.backends import TRITON, family
 

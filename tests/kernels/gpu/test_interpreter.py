@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from riparian.engine.runtime.selfcheck import integer_noise as noise
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from support.backends import TRITON, family
 
 pytestmark = [pytest.mark.triton, pytest.mark.skipif(TRITON == "cuda", reason="this is about the interpreter")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from riparian.engine.runtime.selfcheck import integer_noise as noise
+from riparian.engine.devices.selfcheck import integer_noise as noise
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.gpu import tiles
 from riparian.kernels.gpu.steps import BUCKETS

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riparian import Judge, RiparianError, Task
-from riparian.replay.quality.examples import labelled_input
+from riparian.learning.labels.examples import labelled_input
 from riparian.schemas.decision import Source
 from riparian.schemas.limits import MAX_ITEMS
 from riparian.schemas.task import Input

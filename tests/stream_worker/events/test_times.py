@@ -121,11 +121,11 @@ def test_a_timezone_that_cannot_be_used_stops_the_task(mapping, message):
         ((12, 46027.5), "", 46015.5),
     ],
 )
-def test_a_table_of_day_numbers_is_not_read_as_seconds(tmp_path, model, times, time_format, gap):
+def test_a_table_of_day_numbers_is_not_read_as_seconds(tmp_path, model, times, time_format, elapsed):
     (tmp_path / "in.csv").write_text("key,time,state\n" + "".join(f"k,{time},x\n" for time in times))
     task = write_task(tmp_path / "task.toml", model, f'facts.gap = {{ op = "since_last" }}\n{time_format}')
-    done = riparian("run", task, tmp_path / "in.csv", status=0 if gap else 2)
-    if gap:
-        assert json_lines(done.stdout)[1]["facts"]["gap"] == gap
+    done = riparian("run", task, tmp_path / "in.csv", status=0 if elapsed else 2)
+    if elapsed:
+        assert json_lines(done.stdout)[1]["facts"]["gap"] == elapsed
     else:
         assert 'time_format = "spreadsheet"' in done.stderr

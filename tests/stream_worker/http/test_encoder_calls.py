@@ -7,8 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from riparian import Judge
-from riparian.engine.scoring import fitted
+from riparian.engine.fitted import fitted_file
+from riparian.engine.fitted.blends import Blend
 from riparian.engine.scoring.kinds import open_models
+from riparian.engine.scoring.readout import Readout
 from riparian.schemas.decision import likeliest
 from support.pictures import frame_event
 from support.server import Server, call
@@ -99,14 +101,14 @@ def test_a_table_of_thresholds_escalates_only_the_questions_that_it_names(encode
 def with_both_stages_fitted(task, path, second_layer):
     """Returns the task with a made-up fit. Without a layer, the second model gets a bias and no head."""
     models = open_models(task)
-    fit = fitted.Fitted()
+    fit = fitted_file.Fitted()
     for seed, (name, question) in enumerate(task.questions.items()):
         bias = np.arange(len(question.options), dtype=np.float32)
         head = integer_noise(seed, len(bias), models[1].prompt.head_width(name)) / 8 if second_layer else None
-        fit.readouts[name] = fitted.Readout(0.1, bias)
-        fit.second_readouts[name] = fitted.Readout(0.5, -bias, head, second_layer)
-        fit.blends[name] = fitted.Blend(0.25, 0.75)
-    path.write_bytes(fitted.encode(fit, models))
+        fit.readouts[name] = Readout(0.1, bias)
+        fit.second_readouts[name] = Readout(0.5, -bias, head, second_layer)
+        fit.blends[name] = Blend(0.25, 0.75)
+    path.write_bytes(fitted_file.encode(fit, models))
     return replace(task, fitted=str(path))
 
 

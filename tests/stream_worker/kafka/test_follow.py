@@ -15,10 +15,10 @@ from aiokafka.errors import KafkaError
 
 from riparian import RiparianError
 from riparian.schemas.task import Input
+from riparian.stream_worker.apps.tools import send
+from riparian.stream_worker.apps.tools.position_file import PositionFile
+from riparian.stream_worker.apps.tools.resumed_log import ResumedLog
 from riparian.stream_worker.kafka.cluster import Cluster
-from riparian.stream_worker.kafka.tools import send
-from riparian.stream_worker.kafka.tools.position_file import PositionFile
-from riparian.stream_worker.kafka.tools.resumed_log import ResumedLog
 from riparian.stream_worker.sources.files import growing
 from riparian.stream_worker.sources.inputs import read_records
 from support.commands import RIPARIAN, riparian, wait_until

@@ -7,8 +7,8 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.protocol.admin import DeleteGroupsRequest
 
 from riparian import RiparianError
+from riparian.stream_worker.apps.tools.resend import resend
 from riparian.stream_worker.kafka.cluster import Cluster
-from riparian.stream_worker.kafka.tools.resend import resend
 from support import release
 from support.brokers import ask
 from support.commands import wait_until

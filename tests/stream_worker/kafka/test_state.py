@@ -9,12 +9,12 @@ from riparian import RiparianError, Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.kafka.worker import state
 from riparian.stream_worker.kafka.worker.attempts import Attempts
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
+from riparian.stream_worker.state.stream_state import StreamState
 from support.pictures import frame_event
 from support.tiny import make_task
 
@@ -63,7 +63,7 @@ def test_an_older_workers_window_goes_to_another_task_only_if_its_basis_is_known
     loaded_task = LoadedTask(make_task(model, window={"size": 2}), ENGINES)
     entry = {"fingerprint": "f", "offset": 41, "start": 8, "time_ms": 5, "state": b'"text"', "image": None}
     topic = {b'["tiny",false,"k",8]': b"\x01" + msgspec.msgpack.encode(entry)}
-    bases = {"f": loaded_task.intake.basis} if is_known else {}
+    bases = {"f": loaded_task.intake.window_digest} if is_known else {}
     for number in (last, last + 1):  # The second restore finds records of both workers in one window.
         streams, stray = state.Stored(topic, "").state(bases)
         record = Record(value=b"more", source=Source(offset=50 + number), id="", key="k")

@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riparian import Judge, RiparianError, Settings
-from riparian.engine.scoring import fitted
+from riparian.engine.fitted import fitted_file
+from riparian.engine.fitted.blends import Blend
 from riparian.engine.scoring.kinds import open_models
 from riparian.schemas.decision import likeliest, probabilities_of
 from riparian.stream_worker.events.record import record_of_value
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.pipeline.escalation import second_opinion
 from riparian.stream_worker.pipeline.job import Job
+from riparian.stream_worker.state.stream_state import StreamState
 from support.invariance import streams
 from support.pictures import frame_event
 from support.tiny import DESCRIBED, make_task, write_llama
@@ -147,7 +148,7 @@ def test_a_fitted_blend_weighs_both_models(encoder, model, tmp_path):
     keys = {"questions": {"upset": DESCRIBED["upset"]}}
     task = escalating(encoder, model, 1, **keys)
     (tmp_path / "f").write_bytes(
-        fitted.encode(fitted.Fitted(blends={"upset": fitted.Blend(0.25, 2)}), open_models(task))
+        fitted_file.encode(fitted_file.Fitted(blends={"upset": Blend(0.25, 2)}), open_models(task))
     )
 
     def log_odds(task):
@@ -163,9 +164,9 @@ def test_a_fitted_blend_weighs_both_models(encoder, model, tmp_path):
 )
 def test_a_blend_of_plain_readouts_is_refused_for_another_wording_of_either_stage(encoder, model, keys, escalate):
     models = open_models(escalating(encoder, model, 1, questions=DESCRIBED))
-    data = fitted.encode(fitted.Fitted(blends={"upset": fitted.Blend(0.25, 2)}), models)
+    data = fitted_file.encode(fitted_file.Fitted(blends={"upset": Blend(0.25, 2)}), models)
     with pytest.raises(RiparianError, match='another wording of "upset"'):
-        fitted.decode(data, open_models(escalating(encoder, model, 1, escalate, questions=DESCRIBED, **keys)))
+        fitted_file.decode(data, open_models(escalating(encoder, model, 1, escalate, questions=DESCRIBED, **keys)))
 
 
 @given(events=streams)

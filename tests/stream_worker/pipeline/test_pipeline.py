@@ -6,9 +6,9 @@ from riparian import Judge, RiparianError, Settings
 from riparian.engine.scoring import answers
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.pipeline import answer_cache, retries
 from riparian.stream_worker.pipeline.job import Job
+from riparian.stream_worker.state.stream_state import StreamState
 from support.tiny import answer_bytes, make_task
 
 STATES = ["one", "two", "a state that is longer than the others", "four"]

@@ -13,9 +13,9 @@ from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.schemas.routes import Canary, Route, Routes, Shadow, When
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.stream_state import StreamState
 from riparian.stream_worker.service.routing import Routing
 from riparian.stream_worker.sources import plugins
+from riparian.stream_worker.state.stream_state import StreamState
 from support.tiny import make_task
 
 SEVEN = When(field="kind", equals=7)

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from riparian import Judge, RiparianError
-from riparian.stream_worker.sources.plugins import avro as plugin
+from riparian.stream_worker.sources import avro as plugin
 from support.avro import INPUT, SCHEMA, TICKETS, encoded, record_schema
 from support.commands import json_lines, riparian, write_lines
 from support.kafka import essence

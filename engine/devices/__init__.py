@@ -1,0 +1,1 @@
+"""Chooses, opens and checks the back end that a model runs on."""

@@ -1,0 +1,1 @@
+"""What `riparian fit` learns beside a model: its file, and the blends and trees that it holds."""

@@ -1,0 +1,329 @@
+"""Holds what `riparian fit` learns. Its file is safetensors, with one JSON entry of metadata."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.fitted.blends import Blend
+from riparian.engine.fitted.damage import BLANK_CHECKSUM, check_checksum, check_values, with_checksum
+from riparian.engine.fitted.trees import TREE_DEPTH, Trees
+from riparian.engine.models.registry import read_encoder_config
+from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.readout import Readout
+from riparian.schemas.defaults import DEFAULTS_VERSION, FIRST_DEFAULTS, with_defaults_of
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.facts import History
+from riparian.schemas.task import Task
+
+VERSION = 1
+
+_Tensors: TypeAlias = dict[str, NDArray[Any]]
+# A row for each label that one question was fitted on, oldest first: two digests of its event, and one with the label.
+ExampleDigests: TypeAlias = NDArray[np.uint32]
+_SECOND = "escalate/"  # begins the names of the second model's tensors
+_EXAMPLES = "examples/"
+_DAMAGE = (SafetensorError, msgspec.DecodeError, KeyError, ValueError)
+
+
+_TREE_ARRAYS = ("start", "options", "features", "thresholds", "missing_left", "leaves")
+
+
+@dataclass
+class Fitted:
+    readouts: dict[str, Readout] = field(default_factory=dict)
+    seen: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))  # digests of the fitted events
+    second_readouts: dict[str, Readout] = field(default_factory=dict)
+    blends: dict[str, Blend] = field(default_factory=dict)
+    trees: dict[str, Trees] = field(default_factory=dict)
+    defaults: int = DEFAULTS_VERSION  # the version of the defaults with which it was learnt
+    examples: dict[str, ExampleDigests] = field(default_factory=dict)  # by question
+
+    @property
+    def questions(self) -> set[str]:
+        """The names of the questions for which anything was learnt."""
+        return {*self.readouts, *self.second_readouts, *self.blends, *self.trees}
+
+    @property
+    def readouts_by_stage(self) -> list[dict[str, Readout]]:
+        return [self.readouts, self.second_readouts]
+
+
+class Provenance(NamedTuple):
+    """What a fit was made from. It can be read whatever has become of the task's models and wording."""
+
+    questions: set[str]  # of the task's, those that were fitted
+    examples: dict[str, ExampleDigests]
+    seen: NDArray[np.uint64]
+    defaults: int
+
+    def is_unlisted(self, question: str) -> bool:
+        """Returns whether a question was fitted by a release that kept only `seen`, and no list of its examples."""
+        return question in self.questions and question not in self.examples
+
+
+class _Question(msgspec.Struct):
+    wording: str
+    scale: float
+    layer: Annotated[int, msgspec.Meta(ge=1)] | None
+
+
+class _StoredBlend(msgspec.Struct):
+    wordings: list[str]  # for each stage, since one whose plain read-out won stores no question
+    blend: Blend
+
+
+class _SecondStage(msgspec.Struct):
+    weights: str
+    questions: dict[str, _Question]
+    blends: dict[str, _StoredBlend]
+
+
+class _StoredTrees(msgspec.Struct):
+    wordings: list[str]  # for each stage, and then of the facts
+    reads_model: bool
+
+
+class _Version(msgspec.Struct):
+    schema: int
+
+
+# Unknown fields are refused, or damage to the checksum's name would pass for a file that has none.
+class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
+    weights: str  # the digest of the model's
+    questions: dict[str, _Question]
+    escalate: _SecondStage | None = None
+    trees: dict[str, _StoredTrees] = {}
+    defaults: int = 1
+    checksum: str | None = None  # The first releases wrote none.
+
+
+class _Header(msgspec.Struct):
+    metadata: dict[str, str] = msgspec.field(name="__metadata__")
+
+
+def read_fitted(task: Task) -> bytes | None:
+    try:
+        return None if task.fitted is None else Path(task.fitted).read_bytes()
+    except OSError as error:
+        raise RiparianError(f"task {task.name}: its fitted file {task.fitted}: {error.strerror}") from None
+
+
+def with_its_defaults(task: Task, data: bytes | None) -> Task:
+    """Returns the task with the defaults that its fit was made with written out.
+
+    A table that the fit knows nothing of may have been added since, and keeps today's defaults.
+    """
+    if data is None:
+        return task
+    try:
+        _, metadata = _read(data, f"task {task.name}: its fitted file")
+    except _DAMAGE:
+        return task  # `decode` says what is wrong with it.
+    as_fitted = with_defaults_of(metadata.defaults, task)
+    fitted_stages = task.stages()
+    if metadata.escalate is None:
+        as_fitted = replace(as_fitted, escalate=task.escalate)
+        fitted_stages = fitted_stages[:1]
+    if as_fitted.history != task.history and not metadata.trees and all(map(_has_encoder, fitted_stages)):
+        as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
+    return as_fitted
+
+
+def _has_encoder(stage: Task) -> bool:
+    return read_encoder_config(Checkpoint(stage.model)) is not None
+
+
+def provenance(data: bytes | None, task: Task) -> Provenance:
+    """Reads what a fitted file was made from. Raises RiparianError if it is damaged."""
+    if data is None:
+        return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION)
+    place = f"task {task.name}: its fitted file"
+    try:
+        tensors, metadata = _read(data, place)
+        examples = _load_examples(tensors, task.questions)
+        seen = tensors["seen"]
+    except _DAMAGE as error:
+        raise _damaged(place, error) from None
+    questions = {*examples, *metadata.questions, *metadata.trees}
+    if metadata.escalate is not None:
+        questions |= {*metadata.escalate.questions, *metadata.escalate.blends}
+    return Provenance(questions & task.questions.keys(), examples, seen, metadata.defaults)
+
+
+def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
+    """Returns the fitted file of a task whose stages have these models."""
+    tensors: _Tensors = {"seen": fitted.seen}
+    tensors |= {f"{_EXAMPLES}{name}": digests for name, digests in fitted.examples.items()}
+    first = models[0]
+    metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
+    metadata.defaults = fitted.defaults
+    metadata.checksum = BLANK_CHECKSUM
+    if len(models) > 1:
+        second = models[1]
+        questions = _store(fitted.second_readouts, second.prompt, tensors, _SECOND)
+        blends = {name: _StoredBlend(_wordings(models, name), blend) for name, blend in fitted.blends.items()}
+        metadata.escalate = _SecondStage(second.checkpoint.digest, questions, blends)
+    for name, trees in fitted.trees.items():
+        metadata.trees[name] = _StoredTrees(_tree_wordings(models, name), trees.reads_model)
+        tensors |= {f"trees/{part}/{name}": np.ascontiguousarray(getattr(trees, part)) for part in _TREE_ARRAYS}
+    return with_checksum(save(tensors, {"riparian": msgspec.json.encode(metadata).decode()}))
+
+
+def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collection[str] = ()) -> Fitted:
+    """Reads a fitted file. Raises RiparianError unless it was fitted to these weights and to this wording."""
+    if data is None:
+        return Fitted()
+    task = models[0].prompt.task
+    place = f"task {task.name}: its fitted file"
+    wanted = [name for name in task.questions if name not in ignoring]
+    try:
+        tensors, metadata = _read(data, place)
+        fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", place), tensors["seen"])
+        fitted.defaults = metadata.defaults
+        fitted.examples = _load_examples(tensors, wanted)
+        if len(models) > 1 and metadata.escalate is not None:
+            second_place = f"{place}, for the second model,"
+            fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_place)
+            fitted.blends = _load_blends(metadata.escalate, models, wanted, place)
+        for name in wanted:
+            if name in metadata.trees:
+                fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, place)
+    except _DAMAGE as error:
+        raise RiparianError(f"{_damaged(place, error)}. Restore it, or run `riparian fit` again.") from None
+    return fitted
+
+
+def _damaged(place: str, error: Exception) -> RiparianError:
+    return RiparianError(f"{place} is damaged, or not from `riparian fit` ({error})")
+
+
+def _load_examples(tensors: _Tensors, questions: Collection[str]) -> dict[str, ExampleDigests]:
+    return {name: tensors[_EXAMPLES + name].reshape(-1, 3) for name in questions if _EXAMPLES + name in tensors}
+
+
+def _wording(prompt: Prompt, question: str) -> str:
+    wording = prompt.question_wording(question)
+    mask = prompt.task.input.masking
+    if mask is not None:  # A head that has learnt from masked texts can't read those of another mask.
+        wording = [wording, mask]
+    if prompt.reads_facts and prompt.task.facts:
+        wording = [wording, _facts_wording(prompt.task)]
+    return hashlib.sha256(msgspec.json.encode(wording)).hexdigest()
+
+
+def _wordings(models: Sequence[ModelFiles], question: str) -> list[str]:
+    return [_wording(model.prompt, question) for model in models]
+
+
+def _facts_wording(task: Task) -> str:
+    """Returns a digest of what a task's facts mean."""
+    facts = [(name, fact.op, fact.field, fact.within) for name, fact in (task.facts or {}).items()]
+    size = (task.history or History()).size
+    if size is None and not task.keeps_history:
+        size = FIRST_DEFAULTS[History]["size"]  # It means nothing here, and fits were first stored with it.
+    return hashlib.sha256(msgspec.json.encode([facts, size, task.input.key_paths, task.input.time])).hexdigest()
+
+
+def _tree_wordings(models: Sequence[ModelFiles], question: str) -> list[str]:
+    return [*_wordings(models, question), _facts_wording(models[0].prompt.task)]
+
+
+def _other_wording(place: str, question: str) -> RiparianError:
+    return RiparianError(
+        f'{place} was made for another wording of "{question}", or another mask, [facts] or [history]. '
+        "Run `riparian fit` again."
+    )
+
+
+def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, prefix: str) -> dict[str, _Question]:
+    """Adds one stage's arrays to `tensors`, and returns the rest of its read-outs."""
+    questions = {}
+    for name, readout in readouts.items():
+        tensors[f"{prefix}bias/{name}"] = readout.bias
+        if readout.head is not None:
+            tensors[f"{prefix}head/{name}"] = np.ascontiguousarray(readout.head)
+        questions[name] = _Question(_wording(prompt, name), readout.scale, readout.layer)
+    return questions
+
+
+def _read(data: bytes, place: str) -> tuple[_Tensors, _Metadata]:
+    """Returns what a file holds. Raises one of `_DAMAGE` if it is damaged."""
+    tensors = load(data)
+    header_length = int.from_bytes(data[:8], "little")
+    text = msgspec.json.decode(data[8 : 8 + header_length], type=_Header).metadata["riparian"]
+    version = msgspec.json.decode(text, type=_Version).schema
+    if version != VERSION:
+        raise RiparianError(f"{place} is of version {version}, and this release reads only {VERSION}")
+    metadata = msgspec.json.decode(text, type=_Metadata)
+    if metadata.checksum is None:
+        check_values(tensors)
+    else:
+        check_checksum(data, metadata.checksum)
+    return tensors, metadata
+
+
+def _load(
+    stored: _Metadata | _SecondStage, model: ModelFiles, wanted: list[str], tensors: _Tensors, prefix: str, place: str
+) -> dict[str, Readout]:
+    """Returns one stage's read-outs."""
+    checkpoint, prompt = model
+    if stored.weights != checkpoint.digest:
+        raise RiparianError(f"{place} was made with another model. Run `riparian fit` again.")
+    readouts = {}
+    for name in wanted:
+        question = stored.questions.get(name)
+        if question is None:
+            continue
+        if question.wording != _wording(prompt, name):
+            raise _other_wording(place, name)
+        options = len(prompt.task.questions[name].options)
+        head = None
+        if question.layer is not None:
+            if question.layer > prompt.config.num_hidden_layers:
+                raise ValueError("no such layer")
+            head = tensors[f"{prefix}head/{name}"].reshape(options, prompt.head_width(name))
+        bias = tensors[f"{prefix}bias/{name}"].reshape(options)
+        readouts[name] = Readout(question.scale, bias, head, question.layer)
+    return readouts
+
+
+def _load_blends(stored: _SecondStage, models: Sequence[ModelFiles], wanted: list[str], place: str) -> dict[str, Blend]:
+    blends = {}
+    for name in wanted:
+        stored_blend = stored.blends.get(name)
+        if stored_blend is None:
+            continue
+        if stored_blend.wordings != _wordings(models, name):
+            raise _other_wording(place, name)
+        options = range(len(models[0].prompt.task.questions[name].options))
+        if not set(stored_blend.blend.unlabelled) < set(options):
+            raise ValueError("a blend doesn't suit its question's options")
+        blends[name] = stored_blend.blend
+    return blends
+
+
+def _load_trees(stored: _StoredTrees, models: Sequence[ModelFiles], name: str, tensors: _Tensors, place: str) -> Trees:
+    if stored.wordings != _tree_wordings(models, name):
+        raise _other_wording(place, name)
+    task = models[0].prompt.task
+    trees = Trees(stored.reads_model, *(tensors[f"trees/{part}/{name}"] for part in _TREE_ARRAYS))
+    options = len(task.questions[name].options)
+    width = len(task.facts or ()) + (options if trees.reads_model else 0)
+    count, leaves = len(trees.options), 2**TREE_DEPTH
+    shapes = [getattr(trees, part).shape for part in _TREE_ARRAYS]
+    if shapes != [(options,), (count,), *[(count, leaves - 1)] * 3, (count, leaves)]:
+        raise ValueError("the trees' arrays don't suit each other")
+    is_finite = np.isfinite(trees.leaves).all() and np.isfinite(trees.start).all()
+    if not (is_finite and np.isin(trees.options, range(options)).all() and np.isin(trees.features, range(width)).all()):
+        raise ValueError("the trees don't suit their question")
+    return trees

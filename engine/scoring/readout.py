@@ -1,0 +1,31 @@
+"""A read-out is what `riparian fit` learnt for one question of one model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from riparian.engine.scoring.prompt import Prompt
+from riparian.kernels.protocol import Floats
+
+
+@dataclass(frozen=True)
+class Readout:
+    """A question's probabilities are softmax(scale * scores + bias).
+
+    Without a head, the scores are those that the model gives unfitted. With one, they are its product with a language
+    model's hidden state after `layer` layers at the end of the question's branch, or with an encoder's vectors, for
+    which `layer` is the last.
+    """
+
+    scale: float
+    bias: Floats
+    head: Floats | None = None  # [options, the prompt's head width]
+    layer: int | None = None
+
+
+def read_layers(prompt: Prompt, readouts: Mapping[str, Readout]) -> tuple[int, ...]:
+    """Returns the layers after which a stage reads a hidden state, in order."""
+    layers = set()
+    for name in prompt.task.questions:
+        fitted_layer = readouts[name].layer if name in readouts else None
+        layers.add(fitted_layer or prompt.config.num_hidden_layers)
+    return tuple(sorted(layers))

@@ -1,0 +1,1 @@
+"""Measures and explains a task's answers."""

@@ -1,0 +1,97 @@
+"""Learns how a task's two stages work together, from arrays alone: their blend, and when to escalate."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from scipy.stats import rankdata
+
+from riparian.engine.fitted.blends import Blend
+from riparian.learning.fit.readouts import Candidate, out_of_fold
+from riparian.learning.fit.validation import Folds
+from riparian.learning.statistics import Indexes, Reals
+
+_EVEN_BLEND = np.array([0.5, 0.5])  # the mean of two calibrated models' logits is seldom worse than either
+_PULL = 10.0  # towards the even blend. It is that of a normal prior with a deviation of about 0.3.
+_FEWEST_COMMON = 10
+
+
+class Combination(NamedTuple):
+    """Holds one question's blend, and the held-out answers to the examples that both stages were tried on."""
+
+    blend: Blend
+    rows: Indexes
+    first: Reals
+    blended: Reals
+
+    def is_escalated(self, below: float) -> np.ndarray:
+        return np.asarray(self.first.max(1) < below)
+
+    def final(self, below: float) -> Reals:
+        """Returns the probabilities that the task gives, if it escalates under `below`."""
+        return np.where(self.is_escalated(below)[:, None], self.blended, self.first)
+
+
+def combine(first: Candidate, second: Candidate, truth: Indexes, folds: Folds) -> Combination:
+    """Returns the blend that suits two stages' held-out answers. It weighs only the options that have a label."""
+    rows = np.intersect1d(first.rows, second.rows)
+    labelled, labelled_truth = np.unique(truth, return_inverse=True)
+    logits = np.zeros((len(truth), len(labelled), 2))  # by example, labelled option and stage
+    for stage, candidate in enumerate((first, second)):
+        logits[candidate.rows, :, stage] = np.log(candidate.held_out[:, labelled].clip(1e-300))
+
+    def predict(train: Indexes, test: Indexes) -> Reals:
+        train = np.intersect1d(train, rows)
+        return np.asarray(softmax(logits[test] @ _blend_weights(logits[train], labelled_truth[train]), axis=1))
+
+    first_held_out = first.held_out[np.isin(first.rows, rows)]
+    blended = first_held_out.copy()
+    blended[:, labelled] = out_of_fold(folds, predict)[rows] * first_held_out[:, labelled].sum(1, keepdims=True)
+
+    first_weight, second_weight = _blend_weights(logits[rows], labelled_truth[rows]).tolist()
+    unlabelled = tuple(option for option in range(blended.shape[1]) if option not in labelled)
+    return Combination(Blend(first_weight, second_weight, unlabelled), rows, first_held_out, blended)
+
+
+def _blend_weights(logits: Reals, truth: Indexes) -> Reals:
+    """Returns each stage's weight. Targets are softened as if one more label were wrong, as in `calibrate`."""
+    count, options, _ = logits.shape
+    doubt = 1 / (count + 2)
+    targets = np.eye(options)[truth] * (1 - doubt) + doubt / options
+
+    def loss(weights: Reals) -> tuple[float, Reals]:
+        logs = log_softmax(logits @ weights, axis=1)
+        away = weights - _EVEN_BLEND
+        gradient = np.einsum("eo,eos->s", np.exp(logs) - targets, logits) + _PULL * away
+        return float(_PULL * away @ away / 2 - (targets * logs).sum()), gradient
+
+    return np.asarray(minimize(loss, _EVEN_BLEND, jac=True, method="L-BFGS-B", bounds=[(0, None)] * 2).x)
+
+
+def thresholds_for_share(top_probabilities: Mapping[str, Mapping[int, float]], share: float) -> dict[str, float]:
+    """Returns a threshold for each question, so that about `share` of the events are under at least one.
+
+    `top_probabilities` are by question, and then by example. All questions escalate equally often.
+    """
+    if not top_probabilities:
+        return {}
+    common = sorted(set.intersection(*map(set, top_probabilities.values())))
+    if len(common) >= _FEWEST_COMMON:
+        table = np.array([[tops[row] for tops in top_probabilities.values()] for row in common])
+        return dict(zip(top_probabilities, _thresholds(table, share), strict=True))
+    # Nothing shows how often the questions are unsure together, so each gets an even part of the share.
+    part = share / len(top_probabilities)
+    return {name: _thresholds(np.array([list(tops.values())]).T, part)[0] for name, tops in top_probabilities.items()}
+
+
+def _thresholds(table: Reals, share: float) -> list[float]:
+    """Returns a threshold for each column, so that about `share` of the rows are under at least one."""
+    count = len(table)
+    ranks = rankdata(table, method="ordinal", axis=0)  # 1 for the least sure event
+    escalated = max(1, round(share * count))
+    last_rank = int(np.sort(ranks.min(1))[escalated - 1])
+    ascending = np.sort(table, axis=0)
+    midway = (ascending[last_rank - 1] + ascending[min(last_rank, count - 1)]) / 2
+    return [round(threshold, 9) for threshold in midway.tolist()]

@@ -1,0 +1,88 @@
+"""Decides which label counts where files disagree about an event, and lists the labels that a fit was given."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from riparian.engine.fitted.fitted_file import ExampleDigests, Provenance
+from riparian.learning.fit.validation import equal_examples
+from riparian.learning.labels.examples import Example
+from riparian.learning.labels.recognition import EventDigests, digest_of
+from riparian.schemas.task import Task
+
+
+class Settled(NamedTuple):
+    labels: dict[int, int]  # by row, the option that counts
+    corrected: int  # the different events whose labels disagreed
+    digests: ExampleDigests  # of every label, oldest first
+
+
+class _Label(NamedTuple):
+    """One label of one example. A greater one is newer."""
+
+    age: tuple[int, int, int]
+    row: int
+    file: int
+    option: int
+    event: EventDigests
+    digest: int
+
+
+def short(digest: int) -> int:
+    """Returns the 32 bits of a digest that a fitted file keeps."""
+    return digest >> 32
+
+
+def settle(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> Settled:
+    """Gives each set of equal examples the newest label that any file has for it.
+
+    A label that the present fit was not given is newer than those that it was, and those keep their order. So a
+    correction wins wherever its file stands. Otherwise, a later file's labels are newer. Within one file, equal events
+    still have the first one's label, and a resent event its last.
+    """
+    labels = _in_order_of_age(task, question, examples, present)
+    newest = {label.row: label for label in labels}
+    same_fields: dict[int, list[int]] = {}  # A table's copy of a JSON event may look different to the model.
+    for row in () if task.looks_back else sorted(newest):
+        same_fields.setdefault(newest[row].event.read, []).append(row)
+
+    corrected = set()
+    for rows in (*same_fields.values(), *equal_examples(task, question, examples)):
+        firsts = {newest[row].file: newest[row] for row in reversed(rows)}  # by file
+        winner = max(firsts.values())
+        newest |= {row: winner for row in rows if newest[row].file != winner.file}
+        given = {label.option for label in examples[rows[0]].given if label.question == question}
+        if len(given | {label.option for label in firsts.values()}) > 1:
+            corrected.add(examples[rows[0]].digest)
+
+    digests = np.array([[*map(short, label.event), label.digest] for label in labels], np.uint32).reshape(-1, 3)
+    return Settled({row: label.option for row, label in newest.items()}, len(corrected), digests)
+
+
+def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> list[_Label]:
+    names = list(task.questions[question].options)
+    known = present.examples[question][:, 2].tolist() if question in present.examples else []
+    positions = {digest: position for position, digest in enumerate(known)}
+    old_file = _old_file(examples, present) if present.is_unlisted(question) else None
+
+    repeats: Counter[Hashable] = Counter()
+    labels: list[_Label] = []
+    for row, example in enumerate(examples):
+        assert example.event_digests is not None
+        for file, _, option in (label for label in example.given if label.question == question):
+            # A label that is given once more is a new one, so that a correction can be taken back.
+            content = (example.event_digests.read, names[option])
+            repeats[content] += 1
+            digest = short(digest_of([*content, repeats[content]]))
+            age = (positions.get(digest, len(known)), -1 if file == old_file else file, len(labels))
+            labels.append(_Label(age, row, file, option, example.event_digests, digest))
+    return sorted(labels)
+
+
+def _old_file(examples: Sequence[Example], present: Provenance) -> int | None:
+    """Returns the file that labels the most of the present fit's events. A fit of 0.1.0 lists no labels."""
+    seen = set(present.seen.tolist())
+    files = Counter(label.file for example in examples if example.digest in seen for label in example.given)
+    return max(sorted(files), key=files.__getitem__, default=None)

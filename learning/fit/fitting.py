@@ -1,0 +1,208 @@
+"""Turns labelled events into a fitted file."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from riparian.engine.fitted import fitted_file
+from riparian.engine.fitted.trees import fact_columns
+from riparian.engine.runtime.pool import EnginePool
+from riparian.engine.scoring.kinds import open_models
+from riparian.engine.scoring.stage import questions_without_head
+from riparian.learning import progress
+from riparian.learning.fit import boosting, corrections, forgetting, validation
+from riparian.learning.fit.combining import combine, thresholds_for_share
+from riparian.learning.fit.question_fit import Outcome
+from riparian.learning.fit.trials import try_readouts
+from riparian.learning.fit.validation import Labels
+from riparian.learning.labels.examples import Example, Examples, Refusal
+from riparian.learning.labels.label_file import LabelFile
+from riparian.learning.labels.reading import NamedInput, read_examples
+from riparian.schemas.defaults import with_defaults_of
+from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.task import Task
+from riparian.stream_worker.pipeline.escalation import second_window
+from riparian.stream_worker.pipeline.intake import Intake
+
+log = logging.getLogger(__name__)
+
+_FEWEST = 3  # labels of each of two options
+ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
+
+
+class Fitter:
+    """Fits a read-out for each of a task's questions that has enough labels."""
+
+    def __init__(
+        self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = (), may_forget: bool = False
+    ) -> None:
+        """Reads the labels, and loads no weights yet.
+
+        Raises RiparianError if no question has enough, or if examples of the task's present fit are missing.
+        """
+        present_file = _read_present_fit(task, may_forget)
+        self.present = fitted_file.provenance(present_file, task)
+        as_fitted = with_defaults_of(self.present.defaults, task)
+        if as_fitted != task:  # They may have to be read twice.
+            inputs = [NamedInput(name, list(records)) for name, records in inputs]
+
+        self._read(as_fitted, inputs, label_files)
+        if not may_forget:
+            forgetting.check_refit(self.present, self.examples, self.labels)
+        self._earlier_fit = fitted_file.Fitted()  # what the present fit found for the questions that aren't fitted now
+        if self.present.questions - self.labels.keys():
+            self._earlier_fit = fitted_file.decode(present_file, self._models, self.labels)
+        elif as_fitted != task:  # Nothing is kept that needs the defaults of the present fit.
+            self._read(task, inputs, label_files)
+
+        for model, readouts in zip(self._models, self._earlier_fit.readouts_by_stage, strict=False):
+            model.prompt.check_unfitted(
+                [question for question in questions_without_head(task, readouts) if question not in self.labels]
+            )
+
+    def _read(self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
+        self._task = task
+        self._models = open_models(task)
+        intake = Intake(self._models[0].prompt, remembers=True)
+        self.examples: Examples = read_examples(intake, inputs, label_files)
+        self._second_examples = self._keep_what_the_second_model_reads()
+        self._settled: dict[str, corrections.Settled] = {}  # by question
+        self.labels: dict[str, Labels] = {}  # by question to fit
+        self.left_out: dict[str, str] = {}  # by question, why it isn't fitted
+        for question in task.questions:
+            self._apply_corrections(question)
+            self._plan(question)
+        if not self.labels:
+            reasons = "; ".join(f"{question}: {reason}" for question, reason in self.left_out.items())
+            advice = f"{ADVICE} Give the inputs of the present fit too." if self.present.questions else ADVICE
+            raise RiparianError(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
+
+    def _keep_what_the_second_model_reads(self) -> list[Example]:
+        """Refuses each example that a second model can't read, and returns the others as that model sees them."""
+        if len(self._models) == 1:
+            return []
+        kept = []
+        for_second_model = []
+        refusals = list(self.examples.refusals)
+        for example in self.examples.labelled:
+            try:
+                events = second_window(self._models[1].prompt, example.originals)
+            except EventError as error:
+                log.error("%s: %s", example.id, error.message)
+                refusals.append(Refusal(example.id, error.message))
+                continue
+            kept.append(example)
+            for_second_model.append(dataclasses.replace(example, events=events))
+        self.examples = self.examples._replace(labelled=kept, refusals=refusals)
+        return for_second_model
+
+    def _apply_corrections(self, question: str) -> None:
+        labelled = self.examples.labelled
+        settled = self._settled[question] = corrections.settle(self._task, question, labelled, self.present)
+        for row, option in settled.labels.items():
+            labelled[row].labels[question] = option
+
+    def _plan(self, question: str) -> None:
+        """Gives a question its folds, or notes why its labels can't be fitted."""
+        distinct = validation.distinct_examples(self._task, question, self.examples.labelled)
+        if not distinct.rows:
+            return
+        names = list(self._task.questions[question].options)
+        counts = Counter(names[option] for option in distinct.truth)
+        if len(counts) == 1 and not distinct.disagreeing:
+            (option,) = counts
+            self.left_out[question] = f'all {len(distinct.rows) + distinct.copies} labels are "{option}"'
+            return
+        labels = None
+        if sum(count >= _FEWEST for count in counts.values()) >= 2:
+            labels = validation.plan(self._task, question, self.examples.labelled, distinct)
+        if labels is not None:
+            self.labels[question] = labels
+            return
+        commonest = ", ".join(f"{count} {option}" for option, count in counts.most_common(5))
+        if distinct.copies:
+            commonest += f", not counting {distinct.copies:,} copies"
+        self.left_out[question] = f"too few or too much alike ({commonest})"
+
+    def fit(self, engines: EnginePool, escalate_share: float | None) -> tuple[bytes, dict[str, Outcome]]:
+        """Returns the content of the fitted file, and each fitted question's outcome."""
+        outcomes = {}
+        for question, trial in try_readouts(self._models[0], engines, self.examples.labelled, self.labels).items():
+            outcomes[question] = Outcome(self.labels[question], list(self._task.questions[question].options), [trial])
+            outcomes[question].corrected = self._settled[question].corrected
+        if len(self._models) > 1:
+            self._fit_escalation(engines, outcomes, escalate_share)
+        if self._task.facts:
+            for question, outcome in outcomes.items():
+                self._fit_trees(question, outcome)
+        return fitted_file.encode(self._with_earlier_fit(outcomes), self._models), outcomes
+
+    def _fit_escalation(self, engines: EnginePool, outcomes: dict[str, Outcome], share: float | None) -> None:
+        """Adds the second model's trial to each outcome, and a blend and a threshold to those that escalate."""
+        thresholds = self._task.escalation_thresholds()
+        top_probabilities = {}
+        for question, second in try_readouts(self._models[1], engines, self._second_examples, self.labels).items():
+            outcome = outcomes[question]
+            labels = outcome.labels
+            first = outcome.trials[0].chosen
+            outcome.trials.append(second)
+            if question in thresholds:
+                outcome.combination = combine(first, second.chosen, labels.truth, labels.folds)
+                outcome.below = thresholds[question]
+                tested = first.on(labels.tested)
+                rows = np.array(labels.rows)[tested.rows].tolist()
+                top_probabilities[question] = dict(zip(rows, tested.held_out.max(1).tolist(), strict=True))
+        if share is not None and top_probabilities:
+            # The questions that keep their fit keep their thresholds too, and so their part of the share.
+            kept = [question for question in self._earlier_fit.blends if thresholds.get(question, 0) > 0]
+            part = share * len(top_probabilities) / (len(top_probabilities) + len(kept))
+            for question, below in thresholds_for_share(top_probabilities, part).items():
+                outcomes[question].below = below
+
+    def _fit_trees(self, question: str, outcome: Outcome) -> None:
+        if len(outcome.options) > boosting.MOST_OPTIONS:
+            log.warning("%s has over %d options, so no trees are tried on the facts", question, boosting.MOST_OPTIONS)
+            return
+        labels = outcome.labels
+        values = [self.examples.labelled[row].facts or {} for row in labels.rows]
+        facts = fact_columns(values, list(self._task.facts or ()))
+        with progress.step(f"fitting trees for {question}"):
+            outcome.trees = boosting.tree_candidates(facts, outcome.models.held_out, labels.truth, labels.folds)
+        outcome.chosen_trees = boosting.choose_trees(outcome.models, outcome.trees, labels.truth, labels.tested)
+
+    def _with_earlier_fit(self, outcomes: dict[str, Outcome]) -> fitted_file.Fitted:
+        earlier = self._earlier_fit
+        digests = np.array([example.digest for example in self.examples.labelled], np.uint64)
+        result = fitted_file.Fitted(
+            dict(earlier.readouts),
+            np.union1d(earlier.seen, digests),
+            dict(earlier.second_readouts),
+            dict(earlier.blends),
+            dict(earlier.trees),
+            earlier.defaults,
+            earlier.examples | {question: self._settled[question].digests for question in outcomes},
+        )
+        for question, outcome in outcomes.items():
+            for readouts, trial in zip(result.readouts_by_stage, outcome.trials, strict=False):
+                if trial.chosen.readout is not None:
+                    readouts[question] = trial.chosen.readout
+            if outcome.combination is not None:
+                result.blends[question] = outcome.combination.blend
+            if outcome.chosen_trees is not None and outcome.chosen_trees.trees is not None:
+                result.trees[question] = outcome.chosen_trees.trees
+        return result
+
+
+def _read_present_fit(task: Task, may_forget: bool) -> bytes | None:
+    """Returns the task's fitted file. One that can't be read may only be forgotten."""
+    try:
+        data = fitted_file.read_fitted(task)
+        fitted_file.provenance(data, task)
+    except RiparianError as error:
+        if may_forget:
+            return None
+        raise RiparianError(f"{error}. Restore it, or give --forget to fit without it.") from None
+    return data

@@ -1,0 +1,151 @@
+"""Runs one model on labelled examples, and cross-validates each read-out that its kind of model can have."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from riparian.engine.runtime.batch import Request
+from riparian.engine.runtime.engine import Engine
+from riparian.engine.runtime.forest import Branches
+from riparian.engine.runtime.pool import EnginePool
+from riparian.engine.scoring.decoder_prompt import DecoderPrompt
+from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.similarity.scorer import SimilarityScorer
+from riparian.engine.scoring.stage import Stage
+from riparian.kernels.protocol import Floats
+from riparian.learning import progress
+from riparian.learning.evaluate.judging import BATCH_EVENTS, judge_with_stage, not_finite
+from riparian.learning.fit import readouts
+from riparian.learning.fit.encoder_head import best_encoder_head
+from riparian.learning.fit.readouts import Candidate
+from riparian.learning.fit.validation import Labels
+from riparian.learning.labels.examples import Example
+from riparian.schemas.errors import Unanswerable
+
+_DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
+_PLAIN_EVENTS = 150  # enough for its few parameters; with many options it costs far more than a head
+_MOST_LABELS_FOR_PLAIN = 1000  # With more a head wins, and a sample may hold none of a rare option.
+
+
+class Trial(NamedTuple):
+    """Holds the read-outs that were tried for one question on one model."""
+
+    candidates: list[Candidate]
+    chosen: Candidate
+    reads_descriptions: bool  # so an option without a label is answered too
+
+
+def try_readouts(
+    model: ModelFiles, engines: EnginePool, examples: Sequence[Example], labels: Mapping[str, Labels]
+) -> dict[str, Trial]:
+    """Loads the model, and returns each question's trial. The examples' events must be tokenised for this model."""
+    checkpoint, prompt = model
+    layer_count = prompt.config.num_hidden_layers
+    read_layers = tuple(sorted({max(1, round(depth * layer_count)) for depth in _DEPTHS}))
+    stage = Stage(prompt, engines.open(checkpoint, prompt.config, prompt.task.model.precision, read_layers), {})
+    if isinstance(stage.scorer, SimilarityScorer):
+        return _try_encoder(stage, stage.scorer, examples, labels)
+    return _try_language_model(stage, examples, labels)
+
+
+def _try_encoder(
+    stage: Stage, scorer: SimilarityScorer, examples: Sequence[Example], labels: Mapping[str, Labels]
+) -> dict[str, Trial]:
+    wanted = sorted(set().union(*(own.rows for own in labels.values())))
+    plain = dict(zip(wanted, judge_with_stage(stage, [examples[row] for row in wanted]), strict=True))
+    trials = {}
+    for question, (rows, truth, folds, tested, *_) in labels.items():
+        is_described = _is_answerable_unfitted(stage.prompt, question)
+        unfitted_rows = scorer.similarity_rows(question).astype(np.float64)
+        candidates = []
+        if is_described:
+            probabilities = np.array([plain[row][question] for row in rows])
+            plain_readout = readouts.plain_candidate(np.arange(len(rows)), probabilities)
+            candidates.append(plain_readout)
+            if len(set(truth)) == len(unfitted_rows):  # or a bias for each option would silence those without a label
+                candidates.append(readouts.calibrated_candidate(plain_readout, truth, folds))
+        else:
+            unfitted_rows[:] = 0
+        vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
+        with progress.step(f"fitting heads for {question}"):
+            candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
+        trials[question] = Trial(candidates, readouts.choose(candidates, truth, tested), is_described)
+    return trials
+
+
+def _is_answerable_unfitted(prompt: Prompt, question: str) -> bool:
+    try:
+        prompt.check_unfitted([question])
+    except Unanswerable:
+        return False
+    return True
+
+
+def _try_language_model(stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]) -> dict[str, Trial]:
+    hidden = _hidden_states(stage, examples, labels)
+    plain = _sampled_probabilities(stage, examples, labels)
+    trials = {}
+    for question, (rows, truth, folds, tested, *_) in labels.items():
+        candidates = []
+        if plain[question]:
+            sampled = np.array([index for index, row in enumerate(rows) if row in plain[question]])
+            probabilities = np.array([plain[question][rows[index]] for index in sampled])
+            plain_readout = readouts.plain_candidate(sampled, probabilities)
+            candidates += [plain_readout, readouts.calibrated_candidate(plain_readout, truth, folds)]
+        by_layer = dict(zip(stage.engine.read_layers, hidden[question], strict=True))
+        with progress.step(f"fitting heads for {question}"):
+            options = len(stage.prompt.task.questions[question].options)
+            candidates.append(readouts.best_head(by_layer, truth, options, folds))
+        trials[question] = Trial(candidates, readouts.choose(candidates, truth, tested), reads_descriptions=False)
+    return trials
+
+
+def _sampled_probabilities(
+    stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]
+) -> dict[str, dict[int, list[float]]]:
+    """Judges a sample of each question's examples. Returns their probabilities by question, and then by row."""
+    shuffled = random.Random(0).sample(range(len(examples)), len(examples))
+    samples: dict[str, list[int]] = {}
+    for question, own in labels.items():
+        if len(own.rows) > _MOST_LABELS_FOR_PLAIN:
+            samples[question] = []
+        elif stage.prompt.task.facts:  # Trees may read its answer to every example.
+            samples[question] = own.rows
+        else:
+            is_labelled = set(own.rows)
+            samples[question] = [row for row in shuffled if row in is_labelled][:_PLAIN_EVENTS]
+    rows = sorted(set().union(*samples.values()))
+    judged = dict(zip(rows, judge_with_stage(stage, [examples[row] for row in rows]), strict=True))
+    return {question: {row: judged[row][question] for row in sample} for question, sample in samples.items()}
+
+
+def _hidden_states(stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]) -> dict[str, Floats]:
+    """Returns the hidden states at the end of each question's branch, as [layer, example, hidden size]."""
+    prompt = stage.prompt
+    assert isinstance(prompt, DecoderPrompt) and isinstance(stage.engine, Engine)
+    branches = {question: Branches([prompt.branches[question].segment.tokens]) for question in labels}
+    found = {
+        question: np.empty((len(stage.engine.read_layers), len(own.rows), prompt.head_width(question)), np.float32)
+        for question, own in labels.items()
+    }
+    # An example's questions go together, and examples in the order of the file, so that they share their tokens.
+    wanted = sorted((row, question, index) for question, own in labels.items() for index, row in enumerate(own.rows))
+    root = len(prompt.root.tokens)
+    with progress.step("running the model", len(wanted)) as running:
+        for start in range(0, len(wanted), BATCH_EVENTS):
+            batch = wanted[start : start + BATCH_EVENTS]
+            requests = []
+            for row, question, _ in batch:
+                events = examples[row].events if prompt.branches[question].sees_window else examples[row].events[-1:]
+                trunk = prompt.trunk([event.tokens for event in events])
+                requests.append(Request(trunk, branches[question], root_length=root))
+            hidden, results = stage.engine.hidden_states(requests)
+            states = np.array(hidden, np.float32)
+            for (row, question, index), result in zip(batch, results, strict=True):
+                found[question][:, index] = states[:, result.first_read]
+                if not np.isfinite(found[question][:, index]).all():
+                    raise not_finite(examples[row])
+            running.done += len(batch)
+    return found

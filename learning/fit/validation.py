@@ -1,0 +1,175 @@
+"""Decides which examples count for one question, and which of them test a fit on which others."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from riparian.engine.models.frames import frame_of
+from riparian.learning.labels.examples import Example
+from riparian.learning.statistics import Indexes
+from riparian.schemas.task import Task
+
+Folds: TypeAlias = list[tuple[Indexes, Indexes]]  # each has the rows to fit on, and the rows to test on
+# "forward" tests on later events. The last two say why a stream was shuffled all the same.
+Method = Literal["forward", "shuffled", "too few for forward", "sorted by label"]
+
+FEWEST_FOR_FORWARD = 60
+_FOLDS = 5
+_ENOUGH_KEYS = 10
+_MOST_GROUPS = 5000
+_EARLY_SHARE = 0.4  # of a stream, which is only fitted on
+_BLOCKS = 4  # of the early part, and of the rest
+
+
+class Labels(NamedTuple):
+    """Holds one question's distinct examples, and the folds that every read-out is tried on.
+
+    The folds test each example once, since trees and blends learn from held-out answers. But only those in `tested`
+    count when read-outs are compared, reported, or held to a promise.
+    """
+
+    rows: list[int]  # among all the examples; the other fields count within these
+    truth: Indexes
+    folds: Folds
+    tested: Indexes
+    method: Method = "shuffled"
+    copies: int = 0  # the labelled events that were left out as equal to another
+    disagreeing: int = 0  # those of them whose label isn't the one that was kept
+    streams: Indexes | None = None  # a number for each example's key, if their order is that of a stream
+
+
+class Distinct(NamedTuple):
+    """Holds one example of each set of equal ones."""
+
+    rows: list[int]
+    truth: Indexes
+    copies: int
+    disagreeing: int
+
+
+def equal_examples(task: Task, question: str, examples: Sequence[Example]) -> list[list[int]]:
+    """Returns the rows of each set of equal examples that have a label for the question, oldest first."""
+    sets: dict[Hashable, list[int]] = {}
+    for row in _oldest_first([row for row, example in enumerate(examples) if question in example.labels], examples):
+        sets.setdefault(_shown(examples[row], _sees_window(task, question)), []).append(row)
+    return list(sets.values())
+
+
+def distinct_examples(task: Task, question: str, examples: Sequence[Example]) -> Distinct:
+    """Returns the first of each set of equal examples.
+
+    It keeps its own label. A vote would bring in later labels, and make a mixed kind look like a sure one.
+    """
+    sets = equal_examples(task, question, examples)
+    labels = [[examples[row].labels[question] for row in rows] for rows in sets]
+    return Distinct(
+        rows=[rows[0] for rows in sets],
+        truth=np.array([own[0] for own in labels], np.intp),
+        copies=sum(len(rows) - 1 for rows in sets),
+        disagreeing=sum(len(own) - own.count(own[0]) for own in labels),
+    )
+
+
+def _oldest_first(rows: list[int], examples: Sequence[Example]) -> list[int]:
+    """Sorts the rows by their times. One without a time stays after the row before it."""
+    times = {}
+    latest = 0
+    for row in rows:
+        own = examples[row].time_ms
+        times[row] = latest = latest if own is None else own
+    return sorted(rows, key=times.__getitem__)
+
+
+def _sees_window(task: Task, question: str) -> bool:
+    return task.window is not None and task.questions[question].scope == "window"
+
+
+def _shown(example: Example, sees_window: bool) -> Hashable:
+    """Returns what stands for all that a question reads of an example."""
+    earlier = []
+    for event in example.events[:-1] if sees_window else ():
+        frame = frame_of(event)
+        earlier.append((event.text, None if frame is None else frame.digest))
+    return example.digest, *earlier
+
+
+def plan(task: Task, question: str, examples: Sequence[Example], distinct: Distinct) -> Labels | None:
+    """Returns the folds for a question's distinct examples, or None if they depend on each other too much for any."""
+    rows, truth, copies, disagreeing = distinct
+    own = [examples[row] for row in rows]
+    method = _method(own, truth)
+    if method == "forward":
+        folds, tested = forward_folds(len(rows))
+    else:
+        groups, windows = _dependence(task, question, own)
+        if len(set(groups)) < 2:
+            return None
+        folds, tested = make_folds(truth, groups, windows), np.arange(len(rows))
+    streams = None
+    if method in ("forward", "too few for forward"):
+        _, streams = np.unique([example.key or "" for example in own], return_inverse=True)
+    return Labels(rows, truth, folds, tested, method, copies, disagreeing, streams)
+
+
+def _method(examples: list[Example], truth: Indexes) -> Method:
+    keys = [example.key for example in examples if example.key is not None]
+    is_stream = len(set(keys)) < len(keys) or any(example.time_ms is not None for example in examples)
+    if not is_stream:
+        return "shuffled"
+    if len(examples) < FEWEST_FOR_FORWARD:
+        return "too few for forward"
+    changes = np.count_nonzero(np.diff(truth))
+    return "sorted by label" if changes < len(np.unique(truth)) else "forward"
+
+
+def forward_folds(count: int) -> tuple[Folds, Indexes]:
+    """Returns folds for examples in the order of their stream, and the examples that are tested on earlier ones alone.
+
+    Each later block is tested by a fit on all that came before it. The early blocks test each other.
+    """
+    early, later = np.split(np.arange(count), [round(_EARLY_SHARE * count)])
+    folds = [(np.setdiff1d(early, block), block) for block in np.array_split(early, _BLOCKS)]
+    folds += [(np.arange(block[0]), block) for block in np.array_split(later, _BLOCKS)]
+    return folds, later
+
+
+def _dependence(task: Task, question: str, examples: list[Example]) -> tuple[list[Hashable], list[set[Hashable]]]:
+    """Returns each example's group, which stays together in one fold, and the events that its window shows.
+
+    With a window or a history, a group is a key, or a stretch of a key if keys are few.
+    """
+    windows: list[set[Hashable]] = [set() for _ in examples]
+    if _sees_window(task, question):
+        for example, window in zip(examples, windows, strict=True):
+            window.update((example.key, example.number - back) for back in range(len(example.events)))
+    elif not task.keeps_history:
+        return list(range(len(examples))), windows
+    if len({example.key for example in examples}) >= _ENOUGH_KEYS:
+        return [example.key for example in examples], windows
+    longest_window = max(1, *map(len, windows))
+    longest_stream = max(example.number for example in examples)
+    stretch = max(2 * longest_window, longest_stream // (2 * _ENOUGH_KEYS))
+    return [(example.key, example.number // stretch) for example in examples], windows
+
+
+def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set[Hashable]]) -> Folds:
+    """Splits the examples into shuffled folds.
+
+    No group is split, and an example isn't fitted on if its window shares an event with one that is tested.
+    """
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    count = min(_FOLDS, len(numbers), np.bincount(truth).max())
+    splitter: StratifiedKFold | StratifiedGroupKFold = StratifiedGroupKFold(count, shuffle=True, random_state=0)
+    if len(numbers) == len(groups) > _MOST_GROUPS:  # Placing groups one by one would take minutes.
+        splitter = StratifiedKFold(count, shuffle=True, random_state=0)
+    folds = []
+    with warnings.catch_warnings(action="ignore"):  # of an option with fewer labels than folds
+        for train, test in splitter.split(truth, truth, [numbers[group] for group in groups]):
+            tested = set().union(*(windows[row] for row in test))
+            kept = np.array([row for row in train if tested.isdisjoint(windows[row])], np.intp)
+            if len(test):
+                folds.append((kept, test))
+    return folds

@@ -1,0 +1,1 @@
+"""Reads labels, and joins them to their events."""

@@ -1,0 +1,68 @@
+"""Labelled events, ready for the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from riparian.engine.checkpoint.tokenizer import Segment
+from riparian.learning.labels.recognition import EventDigests
+from riparian.schemas.facts import FactValues
+from riparian.schemas.task import Input, Task
+from riparian.stream_worker.state.windows import Original
+
+
+class GivenLabel(NamedTuple):
+    file: int  # the index of its input, or of its file of labels if there are any
+    question: str
+    option: int
+
+
+@dataclass(slots=True)
+class Example:
+    """Holds one labelled event, with its window and its facts."""
+
+    id: str
+    text: str
+    labels: dict[str, int]  # by question, the right option's index
+    events: Sequence[Segment]  # its window
+    key: str | None
+    number: int  # among its key's events in the inputs
+    digest: int  # of what it shows, after masking, and of its facts
+    originals: Sequence[Original] = ()  # its window for a second model
+    facts: FactValues | None = None
+    time_ms: int | None = None
+    event_digests: EventDigests | None = None
+    given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
+
+
+class Refusal(msgspec.Struct):
+    """An event that could not be judged."""
+
+    place: str
+    cause: str
+
+
+class Examples(NamedTuple):
+    name: str  # of their files, and of their labels' if those are others
+    labelled: list[Example]
+    unlabelled: int
+    refusals: list[Refusal]
+    is_model_labelled: bool = False
+    duplicates: int = 0  # the records that repeat another event, and so count as none
+
+
+def labelled_input(task: Task) -> Input:
+    """Returns how to read a task's labelled events. Plain lines have no place for labels, so JSON or a table does."""
+    mapping = task.input
+    if mapping.pattern is not None and mapping.labels:  # Its labels are groups of the pattern.
+        return mapping
+    if mapping.pattern is not None:  # The fields that it would find are given by name.
+        mapping = replace(mapping, format="auto", pattern=None)
+        if not task.looks_back:
+            mapping = replace(mapping, id=None, key=None, time=None)
+    if mapping.format == "text":
+        return Input(labels=mapping.labels, time_format=mapping.time_format, timezone=mapping.timezone)
+    return replace(mapping, starts=None)

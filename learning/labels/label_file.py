@@ -1,0 +1,148 @@
+"""Reads a file of labels by id: a table, JSON Lines, or the decisions of another task."""
+
+import logging
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from riparian.learning.labels.labels import LabelReader
+from riparian.replay.compare.sides import Side, decision_of
+from riparian.replay.recording.file import is_recording
+from riparian.schemas.decision import Decision, likeliest
+from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.task import Input, Task
+from riparian.stream_worker.events.decoding import content_of
+from riparian.stream_worker.events.fields import column_name, lookup, steps_to, without
+from riparian.stream_worker.events.names import name_of, without_float_ending
+from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.sources.inputs import read_records
+
+log = logging.getLogger(__name__)
+
+_NAMED_IDS = 5
+_DECISION_FIELDS = {"schema", "status", "fingerprint"}
+
+
+class LabelFile(NamedTuple):
+    name: str
+    by_id: dict[str, dict[str, int]]  # and then by question, the right option's index
+    is_model_labelled: bool  # some of its labels are another task's answers
+
+
+class _Row(NamedTuple):
+    id: str
+    written: dict[str, Any]  # by column
+    place: str
+    is_decision: bool = False
+
+
+def joining_id(event_id: str | None) -> str:
+    """Returns the form in which a label's id and an event's are compared."""
+    return without_float_ending((event_id or "").strip())
+
+
+def named_ids(ids: Collection[str]) -> str:
+    """Returns the first few ids, for a message."""
+    shown = ", ".join(f'"{event_id[:60]}"' for event_id in list(ids)[:_NAMED_IDS])
+    return shown if len(ids) <= _NAMED_IDS else f"{shown} and {len(ids) - _NAMED_IDS:,} more"
+
+
+def read_label_file(path: str, task: Task) -> LabelFile:
+    """Reads all of a file's labels. An id whose rows disagree on a question has no label for it, and is named."""
+    reader = LabelReader(task.questions, path)
+    rows = [(row, reader.read(row.written, row.place)) for row in _rows(path, task)]
+    reader.finish()
+
+    options: dict[tuple[str, str], set[int]] = {}
+    for row, labels in rows:
+        for question, option in labels.items():
+            options.setdefault((row.id, question), set()).add(option)
+    if not options:
+        raise RiparianError(
+            f"{path} has no label for any of the task's questions. It needs a column, or an answer, named "
+            f"{' or '.join(list(task.questions)[:12])}."
+        )
+
+    by_id: dict[str, dict[str, int]] = {}
+    conflicting: dict[str, None] = {}
+    for (event_id, question), given in options.items():
+        if len(given) == 1:
+            by_id.setdefault(event_id, {})[question] = given.pop()
+        else:
+            conflicting[event_id] = None
+    if conflicting:
+        log.warning(
+            "%s: ids with conflicting labels are left out, %s in all: %s",
+            path,
+            f"{len(conflicting):,}",
+            named_ids(conflicting),
+        )
+    return LabelFile(path, by_id, any(row.is_decision for row, _ in rows))
+
+
+def _rows(path: str, task: Task) -> Iterator[_Row]:
+    if is_recording(path):
+        for item in Side(path):
+            yield _answers_as_labels(item.decision, task, f'the decision for "{item.decision.id[:60]}"')
+        return
+    # Naming the columns as labels lets the header be found below a title, and requires none of them.
+    columns = [task.input.id or "id", *task.questions, *task.input.labels.values()]
+    for record in read_records(path, Input(labels={column: column for column in columns})):
+        fields = _fields_of(record, path)
+        if fields.keys() >= _DECISION_FIELDS:
+            yield _answers_as_labels(decision_of(record, path), task, record.location)
+        elif (row := _table_row(fields, task, path, record.location)) is not None:
+            yield row
+
+
+def _fields_of(record: Record, path: str) -> dict[str, Any]:
+    if record.failure is not None:
+        raise RiparianError(f"{path}: {record.location}: {record.failure.message}")
+    try:
+        fields = content_of(record, Input(), None)
+    except EventError as error:
+        raise RiparianError(f"{path}: {record.location}: {error.message}") from None
+    if not isinstance(fields, dict):
+        raise RiparianError(
+            f"{path}: {record.location} is neither a JSON object nor a row of a table. Labels by id go in JSON Lines, "
+            "or in a .csv or .tsv file with a header."
+        )
+    return fields
+
+
+def _answers_as_labels(decision: Decision, task: Task, place: str) -> _Row:
+    """Returns a decision's likeliest options. Where it has no answer, or abstained, it gives no label."""
+    asked = {column_name(question) for question in task.questions}
+    written = {}
+    for question, answer in (decision.answers or {}).items():
+        if column_name(question) in asked and answer.action != "abstain":
+            written[question], _ = likeliest(answer)
+    return _Row(joining_id(decision.id), written, place, is_decision=True)
+
+
+def _table_row(fields: dict[str, Any], task: Task, path: str, place: str) -> _Row | None:
+    """Returns a row's id and labels, or None if it has neither. Other columns are passed over."""
+    id_paths = list(dict.fromkeys([task.input.id or "id", "id"]))
+    id_path = next((one for one in id_paths if steps_to(fields, one) is not None), None)
+    if id_path is None:
+        names = " or ".join(f'"{one}"' for one in id_paths)
+        raise RiparianError(f"{path}: {place} has no {names}, by which its labels are joined to an event")
+    event_id = lookup(fields, id_path)
+    fields = without(fields, id_path)
+    fields |= {column_name(name): value for name, value in fields.items() if column_name(name) not in fields}
+
+    written = {}
+    for question in task.questions:
+        for label_path in (task.input.labels.get(question), f"labels.{question}", question):
+            if label_path is not None and steps_to(fields, label_path) is not None:
+                written[question] = lookup(fields, label_path)
+                break
+
+    try:
+        id_text = joining_id(name_of(event_id, "id"))
+    except EventError as error:
+        raise RiparianError(f"{path}: {place}: {error.message}") from None
+    if id_text:
+        return _Row(id_text, written, place)
+    if any(label not in (None, "") for label in written.values()):
+        raise RiparianError(f"{path}: {place} has a label, and its id is empty")
+    return None

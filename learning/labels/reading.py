@@ -1,0 +1,233 @@
+"""Reads labelled events from one or more inputs, with their windows and facts, as a run of the task would see them."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from riparian.learning import progress
+from riparian.learning.labels import leaks
+from riparian.learning.labels.examples import Example, Examples, GivenLabel, Refusal, labelled_input
+from riparian.learning.labels.flattening import flattened
+from riparian.learning.labels.joining import Join
+from riparian.learning.labels.label_file import LabelFile
+from riparian.learning.labels.labels import LabelReader
+from riparian.learning.labels.recognition import Identified, Recogniser
+from riparian.replay.compare.sides import shown_text
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.event import Event
+from riparian.schemas.facts import FactValues
+from riparian.stream_worker.events.decoding import decode, is_skipped
+from riparian.stream_worker.events.items import each_item
+from riparian.stream_worker.events.payload import Payload
+from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.intake import Admission, Intake
+from riparian.stream_worker.pipeline.refusals import UnfitTable
+from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.windows import WindowSnapshot
+
+log = logging.getLogger(__name__)
+
+
+class NamedInput(NamedTuple):
+    name: str  # for messages
+    records: Iterable[Record]
+
+
+def read_examples(intake: Intake, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()) -> Examples:
+    """Reads the inputs as one stream, before any event is judged, so that a wrong label shows at once.
+
+    Unlabelled events still enter windows and histories. An event that comes again counts once, with its last label.
+    With `label_files`, the events' own labels aren't used. Raises RiparianError if the task reads a label.
+    """
+    return _Reader(intake, inputs, label_files).read()
+
+
+class _Reader:
+    def __init__(self, intake: Intake, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
+        self._intake = intake
+        self._task = intake.prompt.task
+        self._mapping = self._task.input if label_files else labelled_input(self._task)
+        self._inputs = inputs
+        self._names = [name for name, _ in inputs]
+        self._label_files = label_files
+        self._join = Join(label_files, self._names) if label_files else None
+        self._state = StreamState()
+        self._events_by_key: Counter[str | None] = Counter()
+        self._rows: dict[Hashable, int | None] = {}  # by each event's identity, its index in the examples, if any
+        self._examples: list[Example] = []  # Each has a label, or may still get one.
+        self._columns = leaks.Columns()
+        self._given: dict[Hashable, tuple[GivenLabel, ...]] = {}  # by identity
+        self._shared_labels: dict[tuple[GivenLabel, ...], tuple[GivenLabel, ...]] = {}  # Equal ones are held once.
+        self._duplicates = 0
+        self._refusals: list[Refusal] = []
+
+    def read(self) -> Examples:
+        streams: list[Iterable[Record]] = [each_item(records, self._mapping) for _, records in self._inputs]
+        copies: list[set[int]] = [set() for _ in streams]
+        if len(streams) > 1 and self._task.looks_back:
+            lists = [list(stream) for stream in streams]
+            streams, copies = [*lists], self._find_copies(lists)
+        for index, records in enumerate(streams):
+            self._read_input(index, records, copies[index])
+        if self._join is not None:
+            for identity, file, options in self._join.finish():
+                self._give(identity, file, options)
+
+        name = ", ".join(self._names)
+        if self._label_files:
+            name += f", with the labels of {', '.join(file.name for file in self._label_files)}"
+        labelled = self._with_labels()
+        if not labelled:
+            raise RiparianError(
+                f"{name} {'has' if len(self._names) == 1 else 'have'} no labelled event. {self._advice}"
+            )
+        leaks.check(self._task, name, self._examples, self._columns)
+        return Examples(
+            name,
+            labelled,
+            unlabelled=len(self._rows) - len(labelled),
+            refusals=self._refusals,
+            is_model_labelled=any(file.is_model_labelled for file in self._label_files),
+            duplicates=self._duplicates,
+        )
+
+    @property
+    def _advice(self) -> str:
+        return (
+            'Labels go in "labels": {"QUESTION": ...}, a column labels.QUESTION, '
+            "where the task's [input] labels says, or in another file, with --labels. "
+            f"Its questions are {', '.join(list(self._task.questions)[:12])}."
+        )
+
+    def _find_copies(self, inputs: list[list[Record]]) -> list[set[int]]:
+        """Returns for each input the positions of the events that a longer input has too.
+
+        Those enter the stream from the longer one, which has the events that came before them. So a corrected event
+        keeps its window and its facts, even if the file of corrections comes first.
+        """
+        copies: list[set[int]] = [set() for _ in inputs]
+        homes: dict[Hashable, int] = {}
+        for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
+            recogniser = Recogniser(self._task, self._mapping)
+            for position, record in enumerate(inputs[index]):
+                payload = Payload(record.value)
+                if (event := self._decode(record, payload)) is not None:
+                    identity = recogniser.identify(record, payload, event).identity
+                    if homes.setdefault(identity, index) != index:
+                        copies[index].add(position)
+        return copies
+
+    def _decode(self, record: Record, payload: Payload) -> Event | None:
+        """Returns a record's event without adding it to the stream, or None if it has none."""
+        try:
+            event, error = decode(record, self._mapping, self._intake.prompt.sees_frames, payload)
+        except Exception:  # Intake meets the same fault, and reports it.
+            return None
+        return event if error is None else None
+
+    def _read_input(self, index: int, records: Iterable[Record], copies: Container[int]) -> None:
+        name = self._names[index]
+        label_reader = LabelReader(self._task.questions, name)
+        recogniser = Recogniser(self._task, self._mapping)
+        has_own_labels = False
+        with progress.step(f"reading {name}") as reading:
+            for position, record in enumerate(records):
+                reading.done += 1
+                payload = Payload(record.value)
+                if position in copies:
+                    admission, event = None, self._decode(record, payload)
+                else:
+                    admission = self._admit(record, payload, name)
+                    event = None if admission.failure else admission.event
+                if event is None or record.is_context:
+                    continue
+
+                identified = recogniser.identify(record, payload, event, admission.time_ms if admission else None)
+                written = event.labels or {}
+                has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
+                if self._join is not None:
+                    is_wanted = self._join.names(identified, index)
+                else:
+                    options = label_reader.read(written, record.location)
+                    if options:
+                        self._give(identified.identity, index, options)
+                    is_wanted = bool(options) or identified.can_repeat
+
+                if admission is None or admission.window is None or identified.identity in self._rows:
+                    self._duplicates += 1
+                    continue
+                self._rows[identified.identity] = len(self._examples) if is_wanted else None
+                if is_wanted:
+                    self._keep(identified, admission, index)
+        label_reader.finish()
+
+        if len(self._names) > 1 and self._join is not None and has_own_labels:
+            log.warning("%s has labels of its own, which count only if you also give it to --labels", name)
+        if len(self._names) > 1 and self._join is None and not has_own_labels:
+            log.warning("%s has no labelled event. %s", name, self._advice)
+
+    def _admit(self, record: Record, payload: Payload, name: str) -> Admission:
+        """Adds a record to the stream, and notes it if it is refused."""
+        try:
+            admission = self._intake.admit(record, self._state, self._mapping, payload)
+        except UnfitTable as error:
+            raise RiparianError(f"{name}: {error}") from None
+        failure = admission.failure
+        if failure is not None and not is_skipped(failure.code, self._task.input):
+            place = record.location if len(self._names) == 1 else f"{name}: {record.location}"
+            self._refusals.append(Refusal(place, failure.message))
+            log.error("%s: %s", place, failure.message)
+        if admission.window is not None:
+            self._events_by_key[admission.event.key] += 1
+        return admission
+
+    def _keep(self, identified: Identified, admission: Admission, index: int) -> None:
+        event, window = admission.event, admission.window
+        assert window is not None
+        facts = None if admission.facts is None else admission.facts.values
+        event_id = event.id or ""
+        if len(self._names) > 1 and not identified.has_own_id:
+            event_id = f"{self._names[index]}:{event_id}"
+        example = Example(
+            id=event_id,
+            text=shown_text(event.state) or "(a frame)",
+            labels={},
+            events=window.events,
+            key=event.key,
+            number=self._events_by_key[event.key],
+            digest=_digest(window, facts),
+            originals=window.originals,
+            facts=facts,
+            time_ms=admission.time_ms,
+            event_digests=identified.digests,
+        )
+        is_masked = window.state is not event.state
+        state_values = flattened(window.state, identified.state_path) if is_masked else identified.state_values
+        self._columns.add(len(self._examples), state_values | identified.fact_values)
+        self._examples.append(example)
+        if self._join is not None:
+            self._join.add(identified, index)
+
+    def _give(self, identity: Hashable, file: int, options: dict[str, int]) -> None:
+        given = self._given.get(identity, ()) + tuple(GivenLabel(file, *label) for label in options.items())
+        self._given[identity] = self._shared_labels.setdefault(given, given)
+
+    def _with_labels(self) -> list[Example]:
+        """Gives each example its last labels, and returns those that have any, in the order of the stream."""
+        for identity, given in self._given.items():
+            if (row := self._rows.get(identity)) is not None:
+                self._examples[row].given = given
+                self._examples[row].labels = {label.question: label.option for label in given}
+        return [example for example in self._examples if example.labels]
+
+
+def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:
+    """Returns 64 bits that stand for what the window's newest event shows."""
+    shown = f"{window.frame_digest} {window.events[-1].text}".encode()
+    if facts:
+        shown += msgspec.json.encode(facts)
+    return int.from_bytes(hashlib.sha256(shown).digest()[:8])

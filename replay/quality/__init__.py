@@ -1,1 +1,0 @@
-"""Evaluates, fits and explains a task on labelled events."""

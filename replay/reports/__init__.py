@@ -1,1 +1,0 @@
-"""Shows results as tables and as pages."""

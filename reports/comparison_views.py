@@ -1,0 +1,81 @@
+"""A comparison as tables, which a terminal and a page both show."""
+
+from riparian.replay.compare.gate import Report
+from riparian.reports.tables import Table, Verdict, confusion_table, number
+
+_SHOWN_FINGERPRINT = 8
+
+
+def verdict(report: Report) -> Verdict:
+    summary = "the comparison is outside its limits" if report.failures else "the comparison is within its limits"
+    if report.skipped:
+        summary += f". Events that A skipped are left out: {report.skipped:,}"
+    return Verdict(summary, report.failures)
+
+
+def tables(report: Report) -> list[Table]:
+    sides = [
+        [
+            f"{letter}: {side.name}",
+            f"{side.decisions:,}",
+            _with_examples(side.missing, side.missing_ids),
+            f"{side.repeated:,}",
+            *(number(ms, ",.1f") for ms in (side.p50_ms, side.p99_ms)),
+        ]
+        for letter, side in (("A", report.a), ("B", report.b))
+    ]
+    questions = [
+        [
+            name,
+            f"{one.compared:,}",
+            f"{one.flipped:,} ({one.flipped / one.compared:.1%})",
+            *(number(drift, ".3g") for drift in (one.mean_drift, one.max_drift)),
+        ]
+        for name, one in report.questions.items()
+    ]
+    questions += [[name, "on one side only", "", "", ""] for name in report.dropped_questions + report.added_questions]
+    title = f"{report.matched:,} on both sides; {report.skipped:,} skipped in A, "
+    title += f"{report.other_status:,} of another status{_examples(report.other_status, report.other_status_ids)}"
+    return [
+        _origins_table(report),
+        Table(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
+        Table("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
+        *([_trigger_table(report)] if report.triggers else []),
+        *(confusion_table(name, ("A", "B"), one.confusion) for name, one in report.questions.items() if one.flipped),
+    ]
+
+
+def _origins_table(report: Report) -> Table:
+    rows = []
+    for letter, side in (("A", report.a), ("B", report.b)):
+        for origin in side.origins:
+            known = (origin.model or "unknown", origin.precision or "unknown")
+            rows.append([letter, origin.task, str(origin.version), *known, origin.fingerprint[:_SHOWN_FINGERPRINT]])
+    if not report.a.origins or not report.b.origins:
+        title = "A side has no decisions"
+    elif report.differences:
+        title = f"The sides differ in: {', '.join(report.differences)}"
+    else:
+        title = "Both sides have the same task, model and precision"
+    return Table(title, ["", "task", "version", "model", "precision", "fingerprint"], rows)
+
+
+def _examples(count: int, ids: list[str]) -> str:
+    if count == 0:
+        return ""
+    more = ", ..." if count > len(ids) else ""
+    return f" ({', '.join(ids)}{more})"
+
+
+def _with_examples(count: int, ids: list[str]) -> str:
+    return f"{count:,}{_examples(count, ids)}"
+
+
+def _trigger_table(report: Report) -> Table:
+    rows = []
+    for name, changes in report.triggers.items():
+        for change, counts in changes.items():
+            gained = _with_examples(counts.gained, counts.gained_ids)
+            lost = _with_examples(counts.lost, counts.lost_ids)
+            rows.append([f"{name} {change}", f"{counts.a:,}", f"{counts.b:,}", gained, lost])
+    return Table("Triggers", ["trigger", "in A", "in B", "gained", "lost"], rows)

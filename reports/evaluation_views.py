@@ -1,0 +1,96 @@
+"""An evaluation as tables, which a terminal and a page both show."""
+
+import json
+from collections.abc import Iterator
+
+from riparian.learning.evaluate.evaluation import Evaluation, Mistake, Quality, Share
+from riparian.reports.tables import Table, confusion_table, number
+
+_MOST_OPTIONS = 12
+
+
+def warnings(evaluation: Evaluation) -> list[str]:
+    return evaluation.warnings + [
+        f"{name}: {text}" for name, one in evaluation.questions.items() for text in one.warnings
+    ]
+
+
+def overview(evaluation: Evaluation) -> Table:
+    rows = [
+        [
+            name,
+            f"{one.events:,}",
+            "{:.3f} ({:.2f} to {:.2f})".format(one.accuracy, *one.accuracy_interval),
+            *map(number, (one.majority_baseline, one.macro_f1, one.auroc, one.brier, one.calibration_error)),
+        ]
+        for name, one in evaluation.questions.items()
+    ]
+    headings = ["question", "events", "accuracy (95%)", "majority", "macro F1", "AUROC", "Brier", "calibration error"]
+    kind = "model-labelled" if evaluation.model_labelled else "labelled"
+    title = f"{evaluation.task}: {evaluation.labelled:,} {kind} events"
+    if evaluation.duplicates:
+        title += f", not counting {evaluation.duplicates:,} duplicates"
+    return Table(title, headings, rows)
+
+
+def escalation(evaluation: Evaluation) -> Iterator[Table]:
+    """Yields, for a task that escalates, what each model adds and what it costs."""
+    events = evaluation.escalation
+    if events is None:
+        return
+    rows = []
+    for name, one in evaluation.questions.items():
+        assert one.escalation is not None
+        parts = one.escalation
+        figures = (parts.first_accuracy, parts.sure_accuracy, parts.unsure_accuracy, parts.escalated_accuracy)
+        rows.append([name, f"{parts.share:.0%}", *map(number, figures)])
+    headings = ["question", "escalated", "first model alone", "where sure", "where unsure", "there, escalated"]
+    yield Table("each model's accuracy", headings, rows)
+    rows = [
+        ["first", "100%", f"{events.first_seconds:.2f}"],
+        ["second", f"{events.share:.0%}", f"{events.second_seconds:.2f}"],
+    ]
+    yield Table("each model's time", ["model", "events", "seconds"], rows)
+
+
+def options_table(name: str, shares: dict[str, Share]) -> Table:
+    """Returns each option's figures, beside its share of the labels, which is what guessing would score."""
+    options = list(shares.items())
+    title = f"{name}: options"
+    if len(options) > _MOST_OPTIONS:
+        options = sorted(options, key=lambda item: (not item[1].events, item[1].recall or 0))[:_MOST_OPTIONS]
+        title = f"{name}: the weakest options"
+    total = sum(share.events for share in shares.values())
+    rows = []
+    for option, share in options:
+        figures = (share.precision, share.recall, share.average_precision, share.events / total)
+        rows.append([option, f"{share.events:,}", *map(number, figures)])
+    return Table(title, ["option", "labels", "precision", "recall", "average precision", "by chance"], rows)
+
+
+def details(name: str, one: Quality) -> Iterator[Table]:
+    yield options_table(name, one.options)
+    if one.triggers:
+        rows = [
+            [trigger, number(share.above, "g"), f"{share.events:,}", number(share.precision), number(share.recall)]
+            for trigger, share in one.triggers.items()
+        ]
+        yield Table(f"{name}: triggers", ["trigger", "threshold", "events above it", "precision", "recall"], rows)
+    if one.actions:
+        rows = [[action, f"{s.events / one.events:.0%}", number(s.precision)] for action, s in one.actions.items()]
+        yield Table(f"{name}: actions", ["action", "coverage", "precision"], rows)
+    if one.mistakes:
+        yield confusion_table(f"{name}: confusion", ("label", "answer"), one.confusion)
+        rows = [[m.id, m.label, f"{m.probability:.2f} {m.answer}", _shown(m)] for m in one.mistakes]
+        yield Table(f"{name}: the worst mistakes", ["id", "label", "answer", "event"], rows, lists_events=True)
+
+
+def _shown(mistake: Mistake) -> str:
+    if not mistake.facts:
+        return mistake.event
+    facts = [f"{name} {_fact(value)}" for name, value in mistake.facts.items()]
+    return f"{mistake.event}\n{', '.join(facts)}"
+
+
+def _fact(value: float | bool | None) -> str:
+    return f"{value:g}" if isinstance(value, float) else json.dumps(value)

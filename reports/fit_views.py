@@ -1,0 +1,143 @@
+"""Shows how well each fitted question did on held-out examples, as tables and remarks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riparian.learning import statistics
+from riparian.learning.evaluate.evaluation import option_shares
+from riparian.learning.fit.combining import Combination
+from riparian.learning.fit.question_fit import Outcome
+from riparian.learning.fit.readouts import Candidate, log_loss
+from riparian.learning.fit.validation import FEWEST_FOR_FORWARD, Labels
+from riparian.learning.statistics import Indexes, Reals
+from riparian.reports.evaluation_views import options_table
+from riparian.reports.tables import Table, number
+
+_TELLING_MISTAKES = 5
+_TELLING_EXAMPLES = 10
+_NAMED_OPTIONS = 5
+_MODELS = ("first model: ", "second model: ")
+
+
+def tables(question: str, outcome: Outcome, is_model_labelled: bool) -> Iterator[Table]:
+    """Yields how each read-out did beside the majority baseline, and then the chosen one's figures for each option."""
+    probabilities, truth = outcome.tested()
+    shares = np.bincount(truth, minlength=len(outcome.options)) / len(truth)
+    rows = [["always the commonest answer", *_figures(np.tile(shares, (len(truth), 1)), truth), ""]]
+    for name, candidate, mark in _candidates(outcome):
+        rows.append([name, *_figures(*outcome.tested(candidate)), mark])
+
+    method = "tested on later events" if outcome.labels.method == "forward" else "cross-validated"
+    title = f"{question}, {method}, model-labelled" if is_model_labelled else f"{question}, {method}"
+    yield Table(title, ["read-out", "events", "accuracy", "log loss", "calibration error", ""], rows)
+    yield options_table(question, option_shares(outcome.options, probabilities, truth))
+
+
+def _candidates(outcome: Outcome) -> Iterator[tuple[str, Candidate, str]]:
+    """Yields each read-out with its name and its mark."""
+    model_mark = "chosen"
+    if outcome.chosen_trees is not None and outcome.chosen_trees.trees is not None:
+        model_mark = "read by the trees" if outcome.chosen_trees.trees.reads_model else ""
+    prefixes = _MODELS if len(outcome.trials) > 1 else ("",)
+    for prefix, trial in zip(prefixes, outcome.trials, strict=True):
+        for candidate in trial.candidates:
+            yield prefix + candidate.name, candidate, model_mark if candidate is trial.chosen else ""
+    if outcome.combination is not None:
+        yield outcome.models.name, outcome.models, ""
+    for candidate in outcome.trees:
+        yield candidate.name, candidate, "chosen" if candidate is outcome.chosen_trees else ""
+
+
+def _figures(held_out: Reals, truth: Indexes) -> list[str]:
+    accuracy = (held_out.argmax(1) == truth).mean()
+    figures = (accuracy, log_loss(held_out, truth), statistics.calibration_error(held_out, truth))
+    return [f"{len(truth):,}", *(number(figure, ".4f") for figure in figures)]
+
+
+def remarks(outcome: Outcome) -> Iterator[str]:
+    """Yields sentences on what the tables can't show: how far to believe them, and what follows from them."""
+    if outcome.corrected:
+        yield (
+            f"{outcome.corrected:,} events have a correction, and it counts: a label that the present fit was not "
+            "given, or else the later one"
+        )
+    yield from _on_the_examples(outcome.labels)
+    if outcome.unseen:
+        unseen = _named(outcome.unseen)
+        if outcome.trials[0].reads_descriptions and outcome.chosen_trees is None:
+            yield f"no label is {unseen}, so that is told by its description alone"
+        else:
+            yield f"no label is {unseen}, so that will hardly be answered"
+
+    probabilities, truth = outcome.tested()
+    counts = np.bincount(truth, minlength=len(outcome.options))
+    scarce = [
+        f"{name} ({count})"
+        for name, count in zip(outcome.options, counts, strict=True)
+        if count < _TELLING_EXAMPLES and name not in outcome.unseen
+    ]
+    if scarce:
+        yield f"it can't tell how well it finds {_named(scarce)}: too few different examples were tested"
+    if not statistics.beats_majority(probabilities, truth):
+        yield _no_better(outcome.options, probabilities, truth)
+    if outcome.combination is not None:
+        yield worth_of_escalating(outcome.combination, outcome.below, outcome.labels)
+
+
+def _named(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMED_OPTIONS])
+    return shown if len(names) <= _NAMED_OPTIONS else f"{shown} and {len(names) - _NAMED_OPTIONS} more"
+
+
+def _on_the_examples(labels: Labels) -> Iterator[str]:
+    if labels.copies:
+        remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
+        if labels.disagreeing:
+            remark += (
+                f". In one file, the first one's label counts, and {labels.disagreeing:,} of the copies have another"
+            )
+        yield remark
+    reasons = {
+        "too few for forward": f"there are under {FEWEST_FOR_FORWARD} different ones",
+        "sorted by label": "they are sorted by label",
+    }
+    if labels.method in reasons:
+        yield (
+            f"the events have times or keys, but {reasons[labels.method]}, so they were shuffled for testing. "
+            "That flatters a stream: check with `riparian eval` on later events."
+        )
+
+
+def _no_better(options: list[str], probabilities: Reals, truth: Indexes) -> str:
+    commonest = int(np.bincount(truth).argmax())
+    is_ahead = (probabilities.argmax(1) == truth).sum() > (truth == commonest).sum()
+    remark = f'it is {"not clearly" if is_ahead else "no"} better than always answering "{options[commonest]}"'
+    ranked = [
+        name
+        for option, name in enumerate(options)
+        if option != commonest and statistics.beats_chance(probabilities[:, option], truth == option)
+    ]
+    if ranked:
+        remark += f". It does rank {_named(ranked)} better than chance, which a trigger with a low threshold can use"
+    return remark
+
+
+def worth_of_escalating(combination: Combination, below: float, labels: Labels) -> str:
+    is_tested = np.isin(combination.rows, labels.tested)
+    is_escalated = combination.is_escalated(below)[is_tested]
+    if not is_escalated.any():
+        return f"no held-out answer is under {below:.4g}, so little will escalate. --escalate-share picks a threshold."
+    truth = labels.truth[combination.rows[is_tested]]
+    was_right = combination.first[is_tested].argmax(1) == truth
+    is_right = combination.final(below)[is_tested].argmax(1) == truth
+    mended = int((is_right & ~was_right).sum())
+    spoilt = int((was_right & ~is_right).sum())
+    found = (
+        f"escalating {is_escalated.mean():.0%} of {len(truth):,} held-out answers mended {mended} and spoilt {spoilt}"
+    )
+    if mended > spoilt:
+        return found
+    if int((is_escalated & ~was_right).sum()) < _TELLING_MISTAKES:
+        return f"{found}. The first model made too few mistakes to show that it pays: check with `riparian eval`."
+    return f"{found}, so it doesn't pay. Without [escalate] the task is faster, and as good on these labels."

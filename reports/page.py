@@ -1,0 +1,98 @@
+"""Renders self-contained HTML pages, with no script. The templates escape all text."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from riparian.reports.tables import Table, Verdict
+
+COLOURS = ("#1864ab", "#e8590c", "#2b8a3e", "#9c36b5", "#c92a2a", "#0b7285")
+
+
+class Picture(str):
+    """Marks a cell as the data URL of an image of our own making."""
+
+
+class Mark(str):
+    """Marks a cell as a word that should catch the eye."""
+
+
+class Line(NamedTuple):
+    name: str
+    points: Sequence[tuple[float, float]]
+    colour: str
+    is_dashed: bool = False
+    has_dots: bool = False  # They are drawn only if the points are few.
+
+
+class _Text(NamedTuple):
+    words: str
+    tag: str
+    kind: str  # its CSS class
+
+
+class _Chart(NamedTuple):
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    right: float  # where the x axis ends
+    top: float  # where the y axis ends
+
+    def pixels(self, line: Line, left: int, top: int, width: int, height: int) -> list[tuple[float, float]]:
+        """Returns where a line's points lie in a plot of this place and size."""
+        return [
+            (round(left + x / self.right * width, 1), round(top + (1 - y / self.top) * height, 1))
+            for x, y in line.points
+        ]
+
+
+class _Block(NamedTuple):
+    macro: str  # in templates/blocks.html
+    content: _Text | Verdict | Table | Mapping[str, str] | _Chart
+
+
+class Page:
+    """Collects texts, tables and charts. `str` renders them in the order that they were added."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._blocks: list[_Block] = []
+
+    def __str__(self) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("riparian.reports"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters["tick"] = _tick
+        templates.tests["picture"] = lambda cell: isinstance(cell, Picture)
+        templates.tests["mark"] = lambda cell: isinstance(cell, Mark)
+        return templates.get_template("page.html").render(title=self._title, page_blocks=self._blocks)
+
+    def text(self, text: str, tag: str = "p", kind: str = "") -> None:
+        self._blocks.append(_Block("text", _Text(text, tag, kind)))
+
+    def verdict(self, verdict: Verdict) -> None:
+        self._blocks.append(_Block("verdict", verdict))
+
+    def terms(self, meanings: Mapping[str, str]) -> None:
+        self._blocks.append(_Block("terms", meanings))
+
+    def table(self, table: Table) -> None:
+        self._blocks.append(_Block("table", table))
+
+    def chart(self, title: str, axes: tuple[str, str], lines: Sequence[Line], top: float | None = 1) -> None:
+        """Adds a line chart whose axes begin at 0. Without a `top`, the highest point sets it."""
+        points = [point for line in lines for point in line.points]
+        right = max((x for x, _ in points), default=0) or 1
+        if top is None:
+            top = max((y for _, y in points), default=0) or 1
+        self._blocks.append(_Block("chart", _Chart(title, *axes, lines, right, top)))
+
+
+def _tick(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

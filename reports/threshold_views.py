@@ -1,0 +1,108 @@
+"""Says what became of each threshold on a fitted question: what it promises, why it can't, or that it is kept."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riparian.learning import statistics
+from riparian.learning.evaluate import evaluation
+from riparian.learning.fit.confidence_bounds import Promise, fewest_labels
+from riparian.learning.fit.question_fit import Outcome
+from riparian.learning.fit.targets import Targets, TriggerTarget
+from riparian.learning.fit.thresholds import Thresholds
+from riparian.learning.statistics import CONFIDENCE
+from riparian.reports.tables import number
+from riparian.schemas.task import Question, Task
+from riparian.schemas.triggers import Trigger
+
+_CONFIDENT = f"with {CONFIDENCE:.0%} confidence"
+
+
+def remarks(task: Task, question: str, outcome: Outcome, targets: Targets, thresholds: Thresholds) -> Iterator[str]:
+    if question in targets.actions:
+        yield from _new_actions(outcome, thresholds.actions[question], targets.actions[question])
+    elif task.questions[question].actions is not None:
+        yield _kept_actions(outcome, task.questions[question])
+
+    for name, trigger in (task.triggers or {}).items():
+        if trigger.question != question:
+            continue
+        if (promise := thresholds.triggers.get(name)) is not None:
+            yield from _new_trigger(name, promise, targets.triggers[name], thresholds.clear_below.get(name))
+        elif name in targets.triggers:
+            yield _unmet_trigger(name, trigger, outcome, targets.triggers[name])
+            yield _on_above(f"the trigger {name} has", trigger, outcome)
+        else:
+            yield f"{_on_above(f'the trigger {name} keeps', trigger, outcome)} --trigger {name} sets it for a target."
+
+    if outcome.combination is not None and targets.escalate_share is None:
+        yield f"it still escalates under {outcome.below:g}, which was set before this fit. --escalate-share sets it."
+
+
+def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> Iterator[str]:
+    probabilities, truth = outcome.tested()
+    if promise is not None:
+        yield (
+            f"`act` from a probability of {promise.threshold} covered {promise.coverage:.0%} of held-out events, "
+            f"with a precision of {promise.precision:.3f}: at least {target} {_CONFIDENT}"
+        )
+        counts = np.bincount(truth)
+        if counts.max() >= target * len(truth):
+            yield (
+                f'always answering "{outcome.options[counts.argmax()]}" has that precision too. '
+                "To hold the rare answers to a precision, give the task a trigger and use --trigger."
+            )
+    elif not statistics.beats_majority(probabilities, truth):
+        yield "no precision is promised for answers that don't beat the commonest one, so no actions are set"
+    else:
+        yield (
+            f"{len(truth):,} tested labels are too few to promise a precision of {target}, so no actions are set. "
+            f"That takes {fewest_labels(target)} sure answers in a row with no mistake, or many more with some. "
+            "Label more, and fit with --target-precision again."
+        )
+
+
+def _kept_actions(outcome: Outcome, question: Question) -> str:
+    assert question.actions is not None
+    probabilities, truth = outcome.tested()
+    acted = evaluation.action_shares(question, probabilities, truth).get("act", evaluation.Share(0, None))
+    return (
+        f"it keeps act = {question.actions.act:g}, which was set before this fit. That now covers "
+        f"{acted.events / len(truth):.0%} of held-out events, with a precision of {number(acted.precision)}. "
+        "--target-precision sets it for a target."
+    )
+
+
+def _new_trigger(name: str, promise: Promise, target: TriggerTarget, clear_below: float | None) -> Iterator[str]:
+    yield (
+        f"the trigger {name} now fires above {promise.threshold}. Held-out events above that had a precision of "
+        f"{promise.precision:.3f} and a recall of {promise.recall:.3f}: a {target.measure} of at least "
+        f"{target.share} {_CONFIDENT}"
+    )
+    if clear_below is not None:
+        yield f"the trigger {name} now clears below {clear_below}, which has the same ratio to that as before"
+
+
+def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, wanted: TriggerTarget) -> str:
+    probabilities, truth = outcome.tested()
+    option = outcome.options.index(trigger.watched_option)
+    count = int((truth == option).sum())
+    measure, target = wanted
+    if count < fewest_labels(target):
+        reason = f'that takes at least {fewest_labels(target)} tested examples of "{trigger.watched_option}"'
+        reason += f", and there are {count}"
+    elif not statistics.beats_chance(probabilities[:, option], truth == option):
+        reason = f'it ranks "{trigger.watched_option}" no better than chance'
+    else:
+        reason = "no threshold shows it on the held-out events. Ask for less, or label more"
+    return f"no {measure} of {target} is promised for the trigger {name}: {reason}"
+
+
+def _on_above(subject: str, trigger: Trigger, outcome: Outcome) -> str:
+    probabilities, truth = outcome.tested()
+    option = outcome.options.index(trigger.watched_option)
+    found = evaluation.above(trigger.above, probabilities[:, option], truth == option)
+    return (
+        f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
+        f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."
+    )

@@ -1,0 +1,1 @@
+"""The programs that users start: the Kafka worker, the HTTP server and `Judge`."""

@@ -1,0 +1,47 @@
+"""Puts a task into the form in which topics and recordings keep it."""
+
+import contextlib
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import msgspec
+from msgspec.structs import replace
+
+from riparian.engine.scoring.fingerprint import fingerprint, first_fingerprint
+from riparian.schemas.defaults import DEFAULTS_VERSION
+from riparian.schemas.recording import KeptTask, stored_task
+from riparian.schemas.task import Task
+from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.state.digests import trigger_digest, window_digest
+
+
+def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitted: bytes | None) -> KeptTask:
+    """Returns the kept form of a task whose stages ran in these precisions."""
+    as_it_ran = replace(task, model=replace(task.model, precision=precisions[0]), fitted=None)
+    if task.escalate is not None:
+        second_model = replace(task.escalate.model, precision=precisions[1])
+        as_it_ran = replace(as_it_ran, escalate=replace(task.escalate, model=second_model))
+    return KeptTask(
+        fingerprint=fingerprint(parts),
+        edition=trigger_digest(task),
+        window_basis=window_digest(task),
+        parts=parts,
+        task=msgspec.json.encode(as_it_ran),
+        fitted=fitted,
+        defaults=DEFAULTS_VERSION,
+        release=version("riparian"),
+    )
+
+
+def kept_task_of(loaded_task: LoadedTask) -> KeptTask:
+    precisions = [stage.engine.precision for stage in loaded_task.stages]
+    return kept_task(loaded_task.task, precisions, loaded_task.fingerprint_parts, loaded_task.fitted_file)
+
+
+def window_digests(loaded_tasks: Sequence[LoadedTask], kept_tasks: Sequence[KeptTask]) -> dict[str, str]:
+    """Returns today's basis for each fingerprint under which these tasks may have stored windows."""
+    digests = {first_fingerprint(one.task, one.fingerprint_parts): one.intake.window_digest for one in loaded_tasks}
+    for kept in kept_tasks:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # A later release may have kept it.
+            digests[kept.fingerprint] = window_digest(stored_task(kept))
+    return digests

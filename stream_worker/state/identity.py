@@ -1,0 +1,33 @@
+"""Tells whether two records are the same event, so that one which is sent again counts once."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from riparian.schemas.event import Event
+from riparian.schemas.task import Input
+from riparian.stream_worker.events.decoding import has_id, split_labels
+from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.state.history import digest_cell
+
+_IN_ONE_ORDER = msgspec.json.Encoder(order="sorted")
+
+
+class Identity(NamedTuple):
+    digest: int  # of the event's id and its content, less its labels
+    is_named: bool = False  # Its record has the id, which so isn't made from a line number or an offset.
+    own_id: str | None = None  # the id, unless it is made up or is that of a whole batch
+
+
+def identity_of(record: Record, event: Event, content: Any, mapping: Input) -> Identity:
+    """Returns the identity of an event that was decoded from this content."""
+    is_named = is_own = False
+    if isinstance(content, dict):
+        is_named = has_id(content, mapping)
+        is_own = is_named and (record.item is None or has_id(record.item.value, mapping))
+        if event.labels is not None:
+            _, content = split_labels(content, mapping)
+    # The items of a batch may have equal contents, and all have the batch's id.
+    item = record.source.item if is_named and not is_own else None
+    digest = digest_cell(_IN_ONE_ORDER.encode((event.id, item, content)))
+    return Identity(digest, is_named, event.id if is_own else None)
