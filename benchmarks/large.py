@@ -22,7 +22,7 @@ from passes import Read, Trees
 from real_shapes import REAL_SHAPES, SHAPES, random_model, write_config
 
 from riparian import Settings
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.devices.backends import open_backend
 from riparian.engine.models.frames import Frame, frame_tokens
 from riparian.engine.runtime.batch import Request
@@ -42,14 +42,16 @@ _WORKLOADS = {
     "8,000-token document": (8000, [16] * 8),
 }
 
-Ask = Callable[[Tokens, list[Tokens], bool], object]  # of a trunk, its questions, and whether the next goes on from it
+Ask = Callable[
+    [TokenIds, list[TokenIds], bool], object
+]  # of a trunk, its questions, and whether the next goes on from it
 
 
-def _tokens(pick: random.Random, count: int) -> Tokens:
+def _tokens(pick: random.Random, count: int) -> TokenIds:
     return tuple(pick.randrange(100, 40_000) for _ in range(count))
 
 
-def _prompts(workload: str, config: dict) -> Iterator[tuple[Tokens, list[Tokens]]]:
+def _prompts(workload: str, config: dict) -> Iterator[tuple[TokenIds, list[TokenIds]]]:
     pick = random.Random(workload)
     trunk = root = _tokens(pick, _ROOT)
     size, lengths = _WORKLOADS.get(workload, (0, [16] * 4))
@@ -72,7 +74,7 @@ def _riparian(folder: Path, device: str, precision: str) -> Ask:
     engine = Engine(random_model(ops, folder), settings)
     head = Head(engine.read_layers[-1], engine.output_rows(_OPTIONS))
 
-    def ask(trunk: Tokens, questions: list[Tokens], is_window: bool) -> object:
+    def ask(trunk: TokenIds, questions: list[TokenIds], is_window: bool) -> object:
         request = Request(trunk, Branches(questions), root_length=_ROOT, resume_at=len(trunk) if is_window else 0)
         logits, _ = engine.logits([request], [head])
         if not np.isfinite(logits[head]).all():
@@ -97,7 +99,7 @@ def _transformers(folder: Path, device: str, precision: str) -> Ask:
     with torch.device(device):
         peer, trees = kind(kind.loader.from_config(config, dtype=getattr(torch, precision))), Trees()
 
-    def ask(trunk: Tokens, questions: list[Tokens], is_window: bool) -> object:
+    def ask(trunk: TokenIds, questions: list[TokenIds], is_window: bool) -> object:
         reads = [Read(0, "", trunk + question, _OPTIONS) for question in questions]
         return [peer.run(tree) for tree in trees.passes(0, [(trunk, reads)])]
 

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from workloads import Event
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.runtime.cache import common_length
 from riparian.engine.scoring.prompt import Prompt
 from riparian.schemas.decision import Source
@@ -38,7 +38,7 @@ USUAL_SIZE = PassSize()
 class Read(NamedTuple):
     event: int
     question: str
-    tokens: Tokens  # the whole prompt
+    tokens: TokenIds  # the whole prompt
     options: list[int]
 
 
@@ -94,9 +94,9 @@ class Planner:
 class Trees:
     def __init__(self, size: PassSize = USUAL_SIZE) -> None:
         self._size = size
-        self._cached: defaultdict[int, Tokens] = defaultdict(tuple)
+        self._cached: defaultdict[int, TokenIds] = defaultdict(tuple)
 
-    def passes(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Iterator[Pass]:
+    def passes(self, stream: int, items: list[tuple[TokenIds, list[Read]]]) -> Iterator[Pass]:
         while items:
             count, chosen = 1, self._tree(stream, items[:1])
             while count < len(items):
@@ -116,11 +116,11 @@ class Trees:
             yield chosen
             self._cached[stream], items = items[count - 1][0], items[count:]
 
-    def _tree(self, stream: int, items: list[tuple[Tokens, list[Read]]]) -> Pass:
+    def _tree(self, stream: int, items: list[tuple[TokenIds, list[Read]]]) -> Pass:
         tree = Pass(stream, kept=min(common_length(self._cached[stream], trunk) for trunk, _ in items))
         rows: dict[tuple[int, int], int] = {}
 
-        def add(tokens: Tokens) -> list[int]:
+        def add(tokens: TokenIds) -> list[int]:
             path = [-1]
             for position in range(tree.kept, len(tokens)):
                 path.append(rows.setdefault((path[-1], tokens[position]), len(rows)))

@@ -13,7 +13,7 @@ import torch
 import transformers
 from passes import USUAL_SIZE, Pass
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.models.frames import FrameToken
 
 
@@ -104,26 +104,26 @@ class HybridTransformers:
 
     def __init__(self, model: transformers.PreTrainedModel, root: int, options: list[int]) -> None:
         self._peer, self._root, self._options = Transformers(model), root, options
-        self._kept: dict[Tokens, transformers.DynamicCache] = {}
-        self._ways: dict[tuple[Tokens, ...], Callable[..., object]] = {}
+        self._kept: dict[TokenIds, transformers.DynamicCache] = {}
+        self._ways: dict[tuple[TokenIds, ...], Callable[..., object]] = {}
 
-    def _forward(self, rows: list[Tokens], cache: transformers.DynamicCache, reads: list[int]) -> torch.Tensor:
+    def _forward(self, rows: list[TokenIds], cache: transformers.DynamicCache, reads: list[int]) -> torch.Tensor:
         peer = self._peer
         return peer.model(
             peer._tensor(rows), **{peer._cache_argument: cache}, logits_to_keep=peer._tensor(reads).long()
         ).logits
 
-    def _one_by_one(self, cache: transformers.DynamicCache, questions: list[Tokens]) -> object:
+    def _one_by_one(self, cache: transformers.DynamicCache, questions: list[TokenIds]) -> object:
         caches = [*(copy.deepcopy(cache) for _ in questions[1:]), cache]
         return [self._forward([q], c, [-1])[0, 0, self._options].cpu() for q, c in zip(questions, caches, strict=True)]
 
-    def _padded(self, cache: transformers.DynamicCache, questions: list[Tokens]) -> object:
+    def _padded(self, cache: transformers.DynamicCache, questions: list[TokenIds]) -> object:
         cache.reorder_cache(self._peer._tensor([0] * len(questions)))
         rows = [question + (0,) * (max(map(len, questions)) - len(question)) for question in questions]
         return self._forward(rows, cache, [len(q) - 1 for q in questions]).diagonal()[self._options].cpu()
 
     @torch.inference_mode()
-    def ask(self, trunk: Tokens, questions: list[Tokens], is_window: bool) -> object:
+    def ask(self, trunk: TokenIds, questions: list[TokenIds], is_window: bool) -> object:
         root = trunk[: self._root]
         if root not in self._kept:
             self._kept[root] = transformers.DynamicCache(config=self._peer.model.config)

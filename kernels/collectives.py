@@ -17,7 +17,7 @@ def gpu_count() -> int:
     return torch.cuda.device_count()
 
 
-class Group:
+class RankGroup:
     """This process group is separate from torch's default one, so that a process can have several."""
 
     def __init__(self, meeting_file: str, rank: int, size: int, is_cuda: bool) -> None:

@@ -33,7 +33,7 @@ Pages: TypeAlias = Any
 Plan: TypeAlias = Any
 DeltaNet: TypeAlias = Any
 States: TypeAlias = Any
-Routing: TypeAlias = Any
+ExpertRouting: TypeAlias = Any
 
 _NONE: Ints = np.empty(0, np.int32)
 
@@ -109,7 +109,7 @@ class Step(NamedTuple):
     reads: Ints  # the rows whose final hidden state is wanted
     loads: Ints = _NONE
     saves: Ints = _NONE
-    places: Ints = _NONE  # [rows, 3], if rotary goes by time, row and column, and not by position
+    mrope_positions: Ints = _NONE  # [rows, 3]: each row's time, row and column, for multimodal rotary
 
 
 # A body takes a step's embeddings and plan, and returns tensors with a row for each of the step's `reads`.
@@ -222,13 +222,13 @@ class Ops(Protocol):
     def gelu_linear(self, x: Tensor, linear: Linear, exact: bool = False) -> Tensor:
         """Returns `gelu(x @ weight.T + bias)`, in GELU's tanh form, or if `exact` in its erf form."""
 
-    def route(self, logits: Tensor, router: Router) -> Routing:
+    def route(self, logits: Tensor, router: Router) -> ExpertRouting:
         """Returns each row's experts and their weights, for `gated_experts` and `mix_experts`."""
 
-    def gated_experts(self, x: Tensor, experts: Linear, routing: Routing) -> Tensor:
+    def gated_experts(self, x: Tensor, experts: Linear, routing: ExpertRouting) -> Tensor:
         """Returns `gated_linear` of each row with each of its experts, in an order that only `mix_experts` knows."""
 
-    def mix_experts(self, hidden: Tensor, experts: Linear, routing: Routing, add: Tensor) -> Tensor:
+    def mix_experts(self, hidden: Tensor, experts: Linear, routing: ExpertRouting, add: Tensor) -> Tensor:
         """Returns `add` plus the weighted down projections of each row's experts. It may overwrite `add`.
 
         The likeliest expert is added first, and a shared one last.

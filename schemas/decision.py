@@ -78,7 +78,7 @@ class WindowRange(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where the record was: a file's line, a video's frame, an item of an array, or a place in Kafka."""
+    """Where the record was: a file's line, a video's frame, an item of an array, or an offset in Kafka."""
 
     line: int | None = None
     item: int | None = None

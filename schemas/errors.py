@@ -39,8 +39,8 @@ class Unanswerable(RiparianError):
     """The model can't be asked a task's questions. `question` names the one at fault, if it is one alone."""
 
     def __init__(self, task: str, cause: str, question: str | None = None) -> None:
-        place = f"task {task}" if question is None else f"task {task}: questions.{question}"
-        super().__init__(f"{place}: {cause}")
+        location = f"task {task}" if question is None else f"task {task}: questions.{question}"
+        super().__init__(f"{location}: {cause}")
         self.cause = cause
         self.question = question
 

@@ -18,9 +18,10 @@ _WITH_WITHIN = ("count", "sum", "mean", "min", "max", "distinct")
 class History(TomlTable, frozen=True, kw_only=True):
     """What is remembered of each key's events.
 
-    With `size`, facts look only at that many of the last ones, and otherwise at as many as they need. An event is a
-    duplicate if one of them had its id and its content. With `dedupe = true` the id is enough, and with `false` nothing
-    is. `one_key` says that the records without a key all belong together. `max_keys` also limits triggers' states.
+    With `size`, facts look only at that many of the last events. Otherwise they look at as many as they need. An event
+    is a duplicate if a remembered event has the same id and content. With `dedupe = true` the same id is enough, and
+    `dedupe = false` turns deduplication off. `one_key` says that the records without a key all belong together.
+    `max_keys` also limits triggers' states.
     """
 
     size: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] | None = None

@@ -104,7 +104,7 @@ Question = Choice | Noul | Score
 
 
 def doubts_about(questions: Mapping[str, Question]) -> Iterator[str]:
-    """Yields a warning for each option that is probably a slip, though a model can be asked it."""
+    """Yields a warning for each option that is valid but probably a mistake."""
     for name, question in questions.items():
         first_spellings: dict[str, str] = {}
         for option in question.options:

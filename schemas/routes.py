@@ -77,7 +77,7 @@ class Route(TomlTable, frozen=True, kw_only=True):
 
     @property
     def deciding_task_files(self) -> list[str]:
-        """The tasks whose decisions count, which a shadow's don't."""
+        """The files of the route's task and its canary. A shadow's decisions don't count, so it is left out."""
         return [part.task for part in (self, self.canary) if part is not None]
 
     def trigger_topic(self, trigger: Trigger) -> str:

@@ -9,7 +9,7 @@ from riparian.schemas.decision import ChoiceAnswer, NoulAnswer
 from riparian.schemas.limits import MAX_IMAGES, MAX_LEVELS, MAX_OPTIONS, MAX_QUESTIONS, MIN_LEVELS
 from riparian.schemas.table import Name
 
-Content: TypeAlias = str | dict[str, Any] | list[Any]
+TextOrJson: TypeAlias = str | dict[str, Any] | list[Any]
 
 
 class _Strict(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -22,9 +22,9 @@ class ChoiceQuestion(_Strict, tag="choice", kw_only=True):
     `criteria` maps the options' names to their descriptions, or is a list of names.
     """
 
-    instructions: Content | None = None
+    instructions: TextOrJson | None = None
     criteria: (
-        Annotated[dict[str, Content | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
+        Annotated[dict[str, TextOrJson | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
         | Annotated[list[str], Meta(min_length=1, max_length=MAX_OPTIONS)]
     )
 
@@ -32,22 +32,22 @@ class ChoiceQuestion(_Strict, tag="choice", kw_only=True):
 class Outcomes(_Strict):
     """Descriptions of what yes (`true`) and no (`false`) mean."""
 
-    true: Content | None = None
-    false: Content | None = None
+    true: TextOrJson | None = None
+    false: TextOrJson | None = None
 
 
 class NoulQuestion(_Strict, tag="noul", kw_only=True):
     """A question whose answer is yes or no."""
 
-    instructions: Content | None = None
+    instructions: TextOrJson | None = None
     criteria: Outcomes | None = None
 
 
 class ScoreQuestion(_Strict, tag="score", kw_only=True):
     """A question whose answer is one of a few levels. `criteria` lists them, lowest first."""
 
-    instructions: Content | None = None
-    criteria: Annotated[list[Content], Meta(min_length=MIN_LEVELS, max_length=MAX_LEVELS)]
+    instructions: TextOrJson | None = None
+    criteria: Annotated[list[TextOrJson], Meta(min_length=MIN_LEVELS, max_length=MAX_LEVELS)]
 
 
 AskedQuestion: TypeAlias = ChoiceQuestion | NoulQuestion | ScoreQuestion
@@ -70,7 +70,7 @@ class Call(msgspec.Struct, kw_only=True):
     """
 
     model: str | None = None
-    state: Content | None = None
+    state: TextOrJson | None = None
     questions: Annotated[dict[Name, AskedQuestion], Meta(min_length=1, max_length=MAX_QUESTIONS)] | None = None
     images: Annotated[list[str], Meta(max_length=MAX_IMAGES)] | None = None
     assets: Annotated[dict[Name, Asset], Meta(max_length=MAX_IMAGES)] | None = None
@@ -85,7 +85,7 @@ class LevelsAnswer(msgspec.Struct, tag="score", omit_defaults=True):
 
     score: float
     confidence: float
-    legend: dict[str, Content]
+    legend: dict[str, TextOrJson]
     probabilities: dict[str, float]
     action: str | None = None
     escalated: bool = False
@@ -112,8 +112,9 @@ class Reply(msgspec.Struct, kw_only=True, omit_defaults=True):
 class ServedTask(msgspec.Struct):
     """A task that this server offers. A call chooses it by giving its `name` as `model`.
 
-    An encoder reads only the options' descriptions, so a task `reads_instructions` if it has a language model. It
-    `is_encoder` if its first model is one, and its `fitted_questions` then keep their fit under any instructions.
+    `reads_instructions` is true if the task has a language model, since an encoder reads only the options'
+    descriptions. `is_encoder` is true if its first model is an encoder. Its `fitted_questions` then keep their fit
+    under any instructions.
 
     A call has no earlier events. So a task whose facts need them has `takes_calls` false, and the `stream_questions`,
     which were fitted to windows, can't be asked in a call. A call to a task with facts must give its `fact_fields`.
@@ -143,7 +144,7 @@ class ServedTasks(msgspec.Struct):
 
 
 class Problem(msgspec.Struct):
-    """One thing that is wrong with a call: its place (`loc`), a message (`msg`) and its `type`."""
+    """One thing that is wrong with a call: its location (`loc`), a message (`msg`) and its `type`."""
 
     loc: list[str | int]
     msg: str

@@ -63,7 +63,7 @@ class Escalate(TomlTable, frozen=True, kw_only=True):
     """
 
     below: Share | dict[Name, Share] = 0.9
-    share: Target | None = None  # of the events, for which each fit sets `below`
+    share: Target | None = None  # Each fit sets `below` so that this share of the events escalates.
     model: ModelSpec
     system: str | None = None
     layout: Literal["evidence-first", "questions-first"] | None = None
@@ -140,7 +140,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
                     raise ValueError(f'escalate.below: there is no question "{name}"')
 
     def stages(self) -> "list[Task]":
-        """Returns the task itself, and if it escalates, also the task as its second model is asked it."""
+        """Returns the task, followed by the task as its second model sees it if it escalates."""
         escalate = self.escalate
         if escalate is None:
             return [self]
@@ -226,6 +226,7 @@ def _with_absolute_paths(task: Task, task_file: str | os.PathLike[str]) -> Task:
 
     def located(model: ModelSpec) -> ModelSpec:
         folder = path_beside(task_file, model.path)
-        return replace(model, path=str(folder.absolute())) if folder.is_dir() else model  # or it is a name on the hub
+        # A path that is no folder is a name on the hub.
+        return replace(model, path=str(folder.absolute())) if folder.is_dir() else model
 
     return task.with_models(located)

@@ -35,7 +35,7 @@ def path_beside(file: str | os.PathLike[str], path: str) -> Path:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    """Returns the text's table. If it is not TOML, the error points out any character that came with pasting."""
+    """Parses TOML. If that fails, the error points out any odd character that pasting may have added."""
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -65,15 +65,15 @@ def reading(path: str | os.PathLike[str], kind: str) -> Iterator[dict[str, Any]]
         raise RiparianError(f"{path}: {error}") from None
 
 
-def convert(value: object, kind: Any, place: str = "") -> Any:
-    """Returns `value` as the type `kind`, or raises a RiparianError in TOML's terms. `place` is the value's key."""
-    _check_spelling(value, inspect.type_info(kind), place)
+def convert(value: object, kind: Any, key_path: str = "") -> Any:
+    """Returns `value` as the type `kind`, or raises a RiparianError in TOML's terms. `key_path` is the value's key."""
+    _check_spelling(value, inspect.type_info(kind), key_path)
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         message, _, location = str(error).partition(" - at `")
-        inner_place = location.partition("$")[2].rstrip("`")
-        raise _error_at((place + inner_place).lstrip("."), _in_toml_terms(message)) from None
+        inner_path = location.partition("$")[2].rstrip("`")
+        raise _error_at((key_path + inner_path).lstrip("."), _in_toml_terms(message)) from None
 
 
 def _in_toml_terms(message: str) -> str:
@@ -86,40 +86,40 @@ def _in_toml_terms(message: str) -> str:
     return message[0].lower() + message[1:]
 
 
-def _error_at(place: str, message: str) -> RiparianError:
-    return RiparianError(f"{place}: {message}" if place else message)
+def _error_at(key_path: str, message: str) -> RiparianError:
+    return RiparianError(f"{key_path}: {message}" if key_path else message)
 
 
-def _check_spelling(value: object, kind: inspect.Type, place: str) -> None:
+def _check_spelling(value: object, kind: inspect.Type, key_path: str) -> None:
     """Raises RiparianError for the first key, or word from a fixed list, that `kind` doesn't have."""
     if isinstance(kind, inspect.UnionType):
-        _check_union_spelling(value, kind, place)
+        _check_union_spelling(value, kind, key_path)
     elif isinstance(kind, inspect.LiteralType) and value not in kind.values:
-        raise _error_at(place, unknown_word("value", value, kind.values))
+        raise _error_at(key_path, unknown_word("value", value, kind.values))
     elif isinstance(kind, inspect.ListType) and isinstance(value, list):
         for index, item in enumerate(value):
-            _check_spelling(item, kind.item_type, f"{place}[{index}]")
+            _check_spelling(item, kind.item_type, f"{key_path}[{index}]")
     elif isinstance(kind, inspect.DictType) and isinstance(value, dict):
         for key, item in value.items():
-            _check_spelling(item, kind.value_type, f"{place}.{key}")
+            _check_spelling(item, kind.value_type, f"{key_path}.{key}")
     elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in kind.fields}
         for key, item in value.items():
             if key in fields:
-                _check_spelling(item, fields[key], f"{place}.{key}".lstrip("."))
+                _check_spelling(item, fields[key], f"{key_path}.{key}".lstrip("."))
             elif key != kind.tag_field:
-                raise _error_at(place, unknown_word("key", key, fields))
+                raise _error_at(key_path, unknown_word("key", key, fields))
 
 
-def _check_union_spelling(value: object, union: inspect.UnionType, place: str) -> None:
+def _check_union_spelling(value: object, union: inspect.UnionType, key_path: str) -> None:
     """Checks a value against the member that its `type` key names, or against every member of an untagged union."""
     tagged = {member.tag: member for member in union.types if isinstance(member, inspect.StructType) and member.tag}
     if not tagged:
         tables = [member for member in union.types if isinstance(member, inspect.StructType)]
-        # Where a word or a table may stand, a table isn't a misspelt word.
+        # Where either a word or a table is allowed, a table is checked only against the table types.
         for member in tables if tables and isinstance(value, dict) else union.types:
-            _check_spelling(value, member, place)
+            _check_spelling(value, member, key_path)
     elif isinstance(value, dict) and isinstance(value.get("type"), str):
         if value["type"] not in tagged:
-            raise _error_at(place, unknown_word("type", value["type"], tagged))
-        _check_spelling(value, tagged[value["type"]], place)
+            raise _error_at(key_path, unknown_word("type", value["type"], tagged))
+        _check_spelling(value, tagged[value["type"]], key_path)

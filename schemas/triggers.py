@@ -15,9 +15,10 @@ Change = Literal["fired", "cleared"]
 class Trigger(TomlTable, frozen=True, kw_only=True):
     """A threshold on the probability of one option. A noul's `option` defaults to yes.
 
-    It fires once `after` events of a key in a row are `above`. Without `clear_below` it fires on each further one too.
-    With it, it is then on for that key until the events have been under `clear_below` for `clear_after`, which is a
-    number of events in a row or a duration. On Kafka, the decisions that fire or clear it also go to `topic`.
+    It fires once `after` events of a key in a row are `above`. Without `clear_below`, it also fires on each further
+    such event. With `clear_below`, it stays on for that key until the events have been under that value for
+    `clear_after`, which is a number of events in a row or a duration. On Kafka, the decisions that fire or clear it
+    also go to `topic`.
     With a `precision` or a `recall`, each fit sets `above` for that target.
     """
 
@@ -79,10 +80,10 @@ class TriggerState(msgspec.Struct, frozen=True, omit_defaults=True):
     question: str
     option: str
     is_on: bool = False
-    streak: int = 0  # the latest events in a row that lead to the next change
+    streak: int = 0  # the number of consecutive events that count towards the next change
     since_ms: int | None = None  # the time at which that streak began, while the trigger is on
     alarm_ms: tuple[int, ...] = ()  # the two latest times of the events that fired it or kept it on, in order
-    late_streak: int = 0  # the latest events in a row that would clear it, and are earlier than the last of those
+    late_streak: int = 0  # the number of consecutive events that would clear it but are older than the last alarm
     late_since_ms: int | None = None
 
 

@@ -65,19 +65,20 @@ class HubSnapshot:
                 raise RiparianError(f"model {self._name}: the download of {file} didn't finish. Start again.")
 
     def _find_folder(self) -> Path:
-        """Returns the commit's folder. The cached commit wins, so that a restart can't pick up other weights."""
+        """Returns the commit's folder. A cached commit is preferred, so that a restart can't load other weights."""
         with self._explaining_errors("config.json"):
             config = huggingface_hub.try_to_load_from_cache(self._name, "config.json", revision=self._revision)
             if isinstance(config, str):
                 return Path(config).parent
             if "config.json" in self._list_files(self._revision):
                 self._is_new = True
-                # The commit is the one that the file comes with. A mirror's index may name another, which it lacks.
+                # The downloaded file tells the commit. A mirror's index may name a commit that the mirror lacks.
                 return self._download_file("config.json", self._revision).parent
         raise RiparianError(f"model {self._name}: it has no config.json, so it is no checkpoint of transformers")
 
     def _list_files(self, revision: str) -> set[str]:
-        """Asks the hub for a revision's files, by the client's only such call that takes a time-out."""
+        """Asks the hub for a revision's files. No other listing call of the client takes a time-out."""
+        # This import is deferred, so that the program starts faster.
         from huggingface_hub import constants
 
         seconds = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_LISTING_SECONDS)
@@ -96,6 +97,7 @@ class HubSnapshot:
                 self._download_file(file, self.folder.name)
 
     def _download_file(self, file: str, revision: str) -> Path:
+        # This import is deferred, so that the program starts faster.
         from huggingface_hub import constants
 
         # If the hub is silent, this call fails after one time-out, while the download would retry for minutes.
@@ -138,6 +140,7 @@ class HubSnapshot:
 
     def _explain(self, error: BaseException, file: str) -> str:
         """Returns one line that says why the hub didn't deliver the file, and what to do."""
+        # This import is deferred, so that the program starts faster.
         from huggingface_hub import constants, errors
 
         if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ is not None:

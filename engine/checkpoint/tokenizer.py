@@ -15,7 +15,7 @@ from riparian.engine.checkpoint.chat_template import SYSTEM_MARK, ChatTemplate
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.schemas.errors import RiparianError
 
-Tokens: TypeAlias = tuple[int, ...]
+TokenIds: TypeAlias = tuple[int, ...]
 
 # A long text is counted in pieces of this many characters. Tokenizers cut a run of one character into twos, threes,
 # fours and so on, so leaving out whole pieces doesn't change how the run's end is cut.
@@ -32,7 +32,7 @@ _LONGEST_CACHED_WORD = 32
 _LONGEST_TEXT_BY_WORDS = 4096
 # GPT-2's pattern always begins a new piece at a single space between two printable ASCII characters.
 _WORD_START = re.compile(r"(?= [!-~])(?<=[!-~])")
-# Where each digit is a piece of its own, two of them make a word, so that a time or an id is no new word.
+# Some tokenizers split off each digit. Digits are then cached in pairs, so times and ids don't flood the cache.
 _WORD_START_OR_DIGITS = re.compile(r"([0-9]{1,2})|" + _WORD_START.pattern)
 
 
@@ -41,7 +41,7 @@ class Segment:
     """A piece of a prompt. It is tokenised alone, so its tokens don't depend on what follows it."""
 
     text: str = ""
-    tokens: Tokens = ()
+    tokens: TokenIds = ()
 
     def __add__(self, other: "Segment") -> "Segment":
         return Segment(self.text + other.text, self.tokens + other.tokens)
@@ -62,8 +62,8 @@ class Tokenizer:
     """
 
     # An encoder's tokenizer puts these around each whole text, such as [CLS] and [SEP].
-    opening: Tokens = ()
-    closing: Tokens = ()
+    opening: TokenIds = ()
+    closing: TokenIds = ()
     _tokens_per_cut = 8  # Cutting a text in two adds fewer tokens than this to its count.
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -88,7 +88,7 @@ class Tokenizer:
         self._tokenise = self._build_tokenise()
         self._word_tokens = lru_cache(_CACHED_WORDS)(self._tokenise)
 
-    def _build_tokenise(self) -> Callable[[str], Tokens]:
+    def _build_tokenise(self) -> Callable[[str], TokenIds]:
         """Returns the function from a text to its tokens.
 
         It must not refer to this object. That cycle would keep the tokenizer of a replaced task in memory.
@@ -134,8 +134,8 @@ class Tokenizer:
     def abridge(self, text: str, room: int) -> str | None:
         """Returns None if a text may fit in `room` tokens. Otherwise returns it without the middle that can't matter.
 
-        Tokenising takes about a second and 300 MB for each megabyte, so this counts a piece at a time, and stops
-        once it is past the room. What it returns is still too long, and begins and ends as the text does.
+        Tokenising takes about a second and 300 MB for each megabyte, so this counts a piece at a time, and stops once
+        the count exceeds `room`. The result is still too long, and has the same start and end as the text.
         """
         if len(text) <= max(_PIECE, room):
             return None
@@ -152,7 +152,7 @@ class Tokenizer:
                 return text[:head_end] + text[max(head_end, tail_start) :]
         return None
 
-    def last_text(self, tokens: Tokens) -> tuple[int, str]:
+    def last_text(self, tokens: TokenIds) -> tuple[int, str]:
         """Returns the index after the last special token, and the text from there on."""
         start = len(tokens)
         while start > 0 and tokens[start - 1] not in self._special_ids:
@@ -195,7 +195,7 @@ class Tokenizer:
         return segment
 
 
-def _tokenise(tokenizer: tokenizers.Tokenizer, shared_ints: list[int], text: str) -> Tokens:
+def _tokenise(tokenizer: tokenizers.Tokenizer, shared_ints: list[int], text: str) -> TokenIds:
     # Only the batch calls release the GIL. A long text needs that, or Kafka's heartbeats would stop. For a short
     # one, handing the GIL over costs more than the tokenising.
     if len(text) < _PIECE:
@@ -206,7 +206,7 @@ def _tokenise(tokenizer: tokenizers.Tokenizer, shared_ints: list[int], text: str
 
 
 def _splits_as_gpt2(pre_tokenizer: Any) -> bool:
-    """Returns whether a pre-tokenizer cuts a text by GPT-2's pattern, after nothing but setting its digits apart."""
+    """Returns whether a pre-tokenizer splits by GPT-2's pattern, with at most a split of digits before that."""
     if pre_tokenizer is None:
         return False
     steps = [step for step in pre_tokenizer.get("pretokenizers", [pre_tokenizer]) if step["type"] != "Digits"]

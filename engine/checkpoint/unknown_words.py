@@ -1,7 +1,7 @@
 """Deals with text that an encoder's vocabulary lacks: emoji, full-width letters and other scripts.
 
-WordPiece gives a whole word the unknown token if one character is unknown. Such a word is respelled, so that what the
-model knows of it is read. Every other word keeps its tokens.
+WordPiece gives a whole word the unknown token if one character is unknown. Such a word is respelled, so that the model
+reads the parts that it knows. Every other word keeps its tokens.
 """
 
 import string

@@ -80,6 +80,7 @@ def _triton(device: str, precision: str, gpu: int) -> Ops:
         raise ValueError(f"Triton is already imported, in its other mode. Start with TRITON_INTERPRET={mode}.")
     os.environ["TRITON_INTERPRET"] = mode
 
+    # These imports are deferred, because torch and Triton are optional and slow to import.
     from riparian.kernels.gpu.backend import TritonOps
     from riparian.kernels.gpu.devices import Cuda
     from riparian.kernels.gpu.interpreter import Interpreter

@@ -30,11 +30,11 @@ from riparian.kernels.protocol import (
     Tensor,
 )
 
-# An arithmetic that promises the same bits on every machine must give results with this digest.
 _EMPTY_STATE, _CARRIED_STATE = 0, 1  # A recurrent layer is checked with two states, of which the first stays zero.
+# These arithmetics give the same bits on every machine, so their results must have these digests.
 _DIGESTS = {"cpu-1": "2f88e9cc552fd286", "cpu-int8-1": "54241b292b021472"}
 _ENCODER_DIGESTS = {"cpu-1": "e3b121820f3f18c2", "cpu-int8-1": "a400ffa65cad4927"}
-# Any other may be this far from the CPU's float32 results, as a share of the largest of them.
+# Any other back end may differ this much from the CPU's float32 results, relative to the largest result.
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 0.04, "int8": 0.08}
 
 # These are the shapes of the made-up layers.
@@ -44,7 +44,7 @@ _DELTA_HEADS = DeltaHeads(key=1, value=2, key_size=64, value_size=32)
 _ROUTER = Router(experts=5, chosen=2, normalises=True, has_shared=True)
 _PAGES = 40
 _WIDE = 4096  # An MLP of this size takes a GPU's widest tiles.
-_LONG = 530  # A step with this many rows is more than a GPU replays from a graph.
+_LONG = 530  # A GPU replays no CUDA graph for a step with this many rows.
 _LARGE = 1024  # From this width on, `_large_layer` takes the tiles of a large model, which in int8 follow the batch.
 _ENCODER_HEADS = Heads(query=4, kv=4, size=32)
 _TEXT_LENGTHS = (15, 1, 150, 33, 7)
@@ -61,7 +61,7 @@ def fault(ops: Ops, config: Config | None = None) -> str | None:
         return _digest_fault(ops) or encoder_fault(ops)
     heads = _HEADS if config is None else config.heads
     layers = _layers_to_check(heads, config)
-    if ops.precision != "float32":  # In that, large matmuls have the tiles of small ones.
+    if ops.precision != "float32":  # In float32, large matmuls use the same tiles as small ones.
         layers.append(_large_layer)
     for load_layer in layers:
         if found := _layer_fault(ops, heads, load_layer):
@@ -94,17 +94,17 @@ def integer_noise(seed: int, *shape: int) -> Floats:
 
 
 def _digest_fault(ops: Ops) -> str | None:
-    """Runs every kind of layer, and compares the bits of the results with those that are promised."""
+    """Runs every kind of layer, and compares the digest of the results with the expected one."""
     layers = [_dense_layer(ops, _HEADS, _WIDTH), _recurrent_layer(ops, _DELTA_HEADS), _experts_layer(ops, _ROUTER)]
     results = [_LayerRunner(ops, _HEADS, layer).run(step_ends=[37], first_slot=5) for layer in layers]
     return _bits_fault(results, _DIGESTS[ops.arithmetic])
 
 
-def _bits_fault(results: list[Floats], promised_digest: str) -> str | None:
+def _bits_fault(results: list[Floats], expected_digest: str) -> str | None:
     hasher = hashlib.sha256()
     for rows in results:
         hasher.update(rows.astype("<f4").tobytes())
-    if hasher.hexdigest()[:16] != promised_digest:
+    if hasher.hexdigest()[:16] != expected_digest:
         return "this build computes other bits than it must"
     return None
 

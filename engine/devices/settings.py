@@ -1,4 +1,4 @@
-"""The settings that change speed and memory, and no answer on a given device."""
+"""The settings for speed and memory. On a given device, none of them changes an answer."""
 
 from dataclasses import dataclass
 

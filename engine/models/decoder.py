@@ -49,7 +49,7 @@ class Decoder:
 
         A negative token stands for a part of a frame, and its embedding is `features[~token]`.
         """
-        rotary = self._rotary.rows(step.places if len(step.places) else step.positions)
+        rotary = self._rotary.rows(step.mrope_positions if len(step.mrope_positions) else step.positions)
         return layers(step, rotary, self._embed(step.tokens, features))
 
     def _embed(self, tokens: Ints, features: Sequence[Floats]) -> Stored:

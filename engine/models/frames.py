@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from riparian.engine.checkpoint.tokenizer import Segment, Tokenizer, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds, Tokenizer
 from riparian.engine.models.vision.protocol import Tower, Vision
 from riparian.kernels.protocol import Floats, Ints
 from riparian.kernels.resize import Pixels, resize
@@ -65,28 +65,30 @@ def _token(frame: Frame, row: int) -> FrameToken:
     return token
 
 
-def frame_tokens(frame: Frame) -> Tokens:
+def frame_tokens(frame: Frame) -> TokenIds:
     return tuple(_token(frame, row) for row in range(frame.rows * frame.columns))
 
 
-def places_of(tokens: Tokens) -> Ints:
+def mrope_positions_of(tokens: TokenIds) -> Ints:
     """Returns the multimodal rotary position of each token, and of the one that will follow.
 
     A position is a time, a row and a column. Text advances all three, while a frame's tokens share one time.
     """
-    places = np.arange(len(tokens) + 1, dtype=np.int32)[:, None].repeat(3, axis=1)
+    mrope_positions = np.arange(len(tokens) + 1, dtype=np.int32)[:, None].repeat(3, axis=1)
     if min(tokens, default=0) >= 0:
-        return places
+        return mrope_positions
     for start, token in enumerate(tokens):
         if isinstance(token, FrameToken) and token.row == 0:
             frame = token.frame
             count = frame.rows * frame.columns
             offsets = np.indices((1, frame.rows, frame.columns), np.int32).reshape(3, -1).T
-            frame_places = places[start : start + count]  # It is shorter if the tokens end within the frame.
-            frame_places[:] = frame_places[0] + offsets[: len(frame_places)]
-            # What follows goes on from the frame's longer side, and not from its number of tokens.
-            places[start + count :] -= count - max(frame.rows, frame.columns)
-    return places
+            frame_positions = mrope_positions[
+                start : start + count
+            ]  # It is shorter if the tokens end within the frame.
+            frame_positions[:] = frame_positions[0] + offsets[: len(frame_positions)]
+            # The next position advances by the frame's longer side, and not by its number of tokens.
+            mrope_positions[start + count :] -= count - max(frame.rows, frame.columns)
+    return mrope_positions
 
 
 def frame_of(segment: Segment) -> Frame | None:

@@ -8,7 +8,7 @@ from riparian.engine.models.families import bert, idefics3, llama, qwen2, qwen3,
 from riparian.engine.models.families.traits import DecoderFamily, EncoderFamily, VisionFamily
 
 Family: TypeAlias = DecoderFamily | VisionFamily | EncoderFamily
-Kind = TypeVar("Kind", bound=Family)
+_FamilyType = TypeVar("_FamilyType", bound=Family)
 
 _ALL: list[Family] = [
     llama.LLAMA,
@@ -28,7 +28,7 @@ _ALL: list[Family] = [
 FAMILIES: dict[str, Family] = {family.model_type: family for family in _ALL}
 
 
-def find_family(model_type: Any, kind: type[Kind]) -> Kind:
+def find_family(model_type: Any, kind: type[_FamilyType]) -> _FamilyType:
     """Returns the family with this `model_type`. Raises ValueError if there is none of the given kind."""
     family = FAMILIES.get(model_type)
     if not isinstance(family, kind):

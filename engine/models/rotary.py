@@ -22,7 +22,7 @@ class Rope(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     high_freq_factor: _Positive = 4.0
     original_max_position_embeddings: int = 8192
     partial_rotary_factor: _Positive = 1.0
-    mrope_section: tuple[int, int, int] | None = None  # So many frequencies go by time, by row and by column.
+    mrope_section: tuple[int, int, int] | None = None  # how many frequencies encode the time, the row and the column
 
 
 def frequencies(rope: Rope, rotary_dim: int) -> Floats:

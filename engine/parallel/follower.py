@@ -26,7 +26,7 @@ from riparian.schemas.task import ModelSpec
 
 def _follow(connection: Connection, inbox: "SimpleQueue[Any]") -> None:
     """Does what the first rank says, in the order that `messages.py` describes."""
-    from riparian.kernels.collectives import Group
+    from riparian.kernels.collectives import RankGroup  # It imports torch, which is optional and slow.
 
     orders: Orders = inbox.get()
     shard = orders.shard
@@ -38,7 +38,7 @@ def _follow(connection: Connection, inbox: "SimpleQueue[Any]") -> None:
     connection.send(ops.arithmetic)
 
     inbox.get()  # This waits for JOIN_GROUP.
-    ops.group = Group(orders.meeting_file, shard.rank, shard.ranks, is_cuda=orders.settings.device == "cuda")
+    ops.group = RankGroup(orders.meeting_file, shard.rank, shard.ranks, is_cuda=orders.settings.device == "cuda")
     ops.group.meet()
 
     pages, states = inbox.get()

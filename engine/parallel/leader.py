@@ -1,4 +1,4 @@
-"""The first rank. It has the rest of the engine, starts the other ranks, and hands each step to them."""
+"""The first rank. It runs the rest of the engine, starts the other ranks, and sends each step to them."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ def load_parallel(
         raise checkpoint.error(f"--tensor-parallel {ranks} is more ranks than its {limit.ranks} {limit.reason}")
     if not find_spec("torch"):
         raise RiparianError("--tensor-parallel needs torch. Install Riparian with its gpu extra: pip install '.[gpu]'")
-    from riparian.kernels.collectives import gpu_count
+    from riparian.kernels.collectives import gpu_count  # It imports torch, which is optional and slow.
 
     threads = max(1, (settings.threads or usable_cores()) // ranks)
     settings = dataclasses.replace(settings, device=choose_device(settings), threads=threads)
@@ -102,7 +102,7 @@ class _Followers:
                 process.wait()
 
     def _reported_failure(self) -> str | None:
-        # Once the ranks have started, one has something to say only when it fails.
+        # After its start, a rank sends a message only when it fails.
         readable = wait(self.connections, timeout=0)
         for rank, connection in enumerate(self.connections, 1):
             if connection in readable:
@@ -119,26 +119,28 @@ def _receive(connection: Connection) -> object:
 
 
 class _LeaderStack(Stack):
-    """The first rank's shard of the layers. It has the other ranks do whatever it does."""
+    """The first rank's shard of the layers. It forwards each call to the other ranks."""
 
     def __init__(
         self, settings: Settings, folder: str, ops: Ops, config: Config, weights: Weights, read_layers: Sequence[int]
     ) -> None:
-        from riparian.kernels.collectives import Group
+        from riparian.kernels.collectives import RankGroup  # It imports torch, which is optional and slow.
 
         self._followers = _Followers()
         shard = Shard(0, settings.tensor_parallel)
         weakref.finalize(self, self._followers.end, "ranks were stopped")
         self._sharded_ops = ShardedOps(ops, shard)
-        with tempfile.TemporaryDirectory(prefix="riparian-") as meeting_place, self._ending_ranks_on_error():
-            meeting_file = os.path.join(meeting_place, "ranks")
+        with tempfile.TemporaryDirectory(prefix="riparian-") as meeting_folder, self._ending_ranks_on_error():
+            meeting_file = os.path.join(meeting_folder, "ranks")
             for rank in range(1, shard.ranks):
                 orders = Orders(Shard(rank, shard.ranks), settings, folder, ops.precision, read_layers, meeting_file)
                 self._followers.start(orders)
             super().__init__(cast(Ops, self._sharded_ops), config, ShardedWeights(weights, config, shard), read_layers)
             self._followers.wait_until_ready(ops.arithmetic)
             self._followers.broadcast(JOIN_GROUP)
-            self._sharded_ops.group = Group(meeting_file, shard.rank, shard.ranks, is_cuda=settings.device == "cuda")
+            self._sharded_ops.group = RankGroup(
+                meeting_file, shard.rank, shard.ranks, is_cuda=settings.device == "cuda"
+            )
             self._sharded_ops.group.meet()
 
     @property

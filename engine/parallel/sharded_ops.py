@@ -14,12 +14,12 @@ from riparian.kernels.protocol import (
     DeltaHeads,
     DeltaNet,
     DeltaWeights,
+    ExpertRouting,
     Heads,
     Linear,
     Ops,
     Pages,
     Plan,
-    Routing,
     States,
     Stepper,
     Stored,
@@ -27,7 +27,7 @@ from riparian.kernels.protocol import (
 )
 
 if TYPE_CHECKING:
-    from riparian.kernels.collectives import Group
+    from riparian.kernels.collectives import RankGroup
 
 
 class _Matrix(NamedTuple):
@@ -47,7 +47,7 @@ class _ByHeads(NamedTuple):
 class ShardedOps:
     """Wraps a back end. Operations that sharding doesn't change go straight to it."""
 
-    group: "Group"  # It is set once every rank has its weights.
+    group: "RankGroup"  # It is set once every rank has its weights.
 
     def __init__(self, ops: Ops, shard: Shard) -> None:
         self._ops = ops
@@ -110,7 +110,7 @@ class ShardedOps:
             return x._replace(local=self._ops.take_reads(x.local, plan))
         return self._ops.take_reads(x, plan)
 
-    def gated_experts(self, x: Tensor, experts: _Matrix, routing: Routing) -> Tensor:
+    def gated_experts(self, x: Tensor, experts: _Matrix, routing: ExpertRouting) -> Tensor:
         return self._ops.gated_experts(x, experts.local, routing)
 
     def linear(self, x: Tensor, linear: _Matrix, add: Tensor | None = None) -> Tensor:
@@ -119,7 +119,7 @@ class ShardedOps:
         whole = self._gather(x, linear.inputs)
         return self._add_and_gather(add, lambda columns: self._ops.linear(whole, linear.local, columns))
 
-    def mix_experts(self, hidden: Tensor, experts: _Matrix, routing: Routing, add: Tensor) -> Tensor:
+    def mix_experts(self, hidden: Tensor, experts: _Matrix, routing: ExpertRouting, add: Tensor) -> Tensor:
         whole = self._gather(hidden, experts.inputs)
         return self._add_and_gather(add, lambda columns: self._ops.mix_experts(whole, experts.local, routing, columns))
 

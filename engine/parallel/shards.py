@@ -10,7 +10,7 @@ from riparian.kernels.protocol import Stored
 
 
 class Shard(NamedTuple):
-    """One rank's place among all ranks.
+    """One rank's index, and the number of ranks.
 
     Its methods share out `size` rows or columns that come in `units` equal pieces, such as heads, which stay whole.
     """
@@ -35,7 +35,7 @@ class Shard(NamedTuple):
 
 class RankLimit(NamedTuple):
     ranks: int
-    reason: str  # It names what the model has only that many of.
+    reason: str  # It names the part of the model that sets the limit.
 
 
 def most_ranks(config: Config) -> RankLimit:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.models.decoder import Decoder
-from riparian.engine.models.frames import FrameToken, places_of
+from riparian.engine.models.frames import FrameToken, mrope_positions_of
 from riparian.engine.runtime.budget import Budget
 from riparian.engine.runtime.cache import Cache, Node, Slots, pages_for
 from riparian.engine.runtime.forest import Branches, Forest, TrunkEnd
@@ -20,19 +20,19 @@ from riparian.kernels.protocol import Floats, Step, Stepper, Tensor
 class Request(NamedTuple):
     """A trunk, which the KV cache keeps, and the branches that are read after it."""
 
-    trunk: Tokens
+    trunk: TokenIds
     branches: Branches
-    # A trunk that a later request will need. It is computed now if the cache seems able to keep it, which is when it
-    # still had all of `trunk` but the last `fresh_tokens`.
-    ahead: Tokens = ()
+    # `ahead` is a trunk that a later request will need. It is computed now only if the cache seems able to keep it.
+    # That is so if the cache still held all of `trunk` except the last `fresh_tokens`.
+    ahead: TokenIds = ()
     fresh_tokens: int = 0
-    # Recurrent layers keep their state after the root, and where the key's next request will go on.
+    # Recurrent layers save their state after the root, and at the position where the key's next request resumes.
     root_length: int = 0
     resume_at: int = 0
 
 
 class Result(NamedTuple):
-    """Where a request's hidden states are, and the work that was done for it and for no request before it."""
+    """Where a request's hidden states are, and the work done for it. Shared work counts for the first request."""
 
     first_read: int  # the row of its branches' first read, among the batch's hidden states
     computed_tokens: int
@@ -47,7 +47,7 @@ class Resources(NamedTuple):
     cache: Cache
     budget: Budget
 
-    def can_keep(self, trunk: Tokens) -> bool:
+    def can_keep(self, trunk: TokenIds) -> bool:
         """Returns whether the cache has room for this trunk, and for another like it."""
         if self.model.config.has_recurrent_layers and self.cache.states.budget < 3:
             return False
@@ -71,11 +71,11 @@ class ForestBatch:
         self._is_recurrent = resources.model.config.has_recurrent_layers
         self._forest = Forest(step_tokens)
         self._first_reads: dict[tuple[Node, Branches], int] = {}  # so that equal requests run once
-        self._finished_branches: list[Slots] = []  # whose slots are free after the next step
+        self._finished_branches: list[Slots] = []  # Their slots are freed after the next step.
         self._frame_rows: list[Floats] = []  # the embeddings of this batch's frame tokens
         self._encoded_frames = 0
         self._hidden: list[list[Tensor]] = []  # by step, then by read layer
-        self.running_rows = 0  # of the step that is in the model now, or that failed there
+        self.running_rows = 0  # the rows of the step that is running, or that has failed
 
     def add(self, request: Request) -> Result:
         encoded_before = self._encoded_frames
@@ -99,7 +99,7 @@ class ForestBatch:
             return [nothing] * len(self._model.read_layers)
         return [ops.join(steps) for steps in zip(*self._hidden, strict=True)]
 
-    def _add_trunk(self, trunk: Tokens, root_length: int, resume_at: int) -> tuple[Node, int]:
+    def _add_trunk(self, trunk: TokenIds, root_length: int, resume_at: int) -> tuple[Node, int]:
         """Returns the node at which the trunk ends, and how many of its tokens must run."""
         cache = self._cache
         cached = cache.match(trunk)
@@ -122,21 +122,21 @@ class ForestBatch:
         return node, len(new_tokens)
 
     def _add_branches(self, node: Node, request: Request) -> int:
-        """Hangs the request's branches from the node at which its trunk ends, and returns their rows."""
+        """Attaches the request's branches to the node at which its trunk ends, and returns their rows."""
         branches = request.branches
         self._make_room(node, branches.size)
         self._first_reads[node, branches] = self._forest.reads
         slots = self._cache.allocate(branches.size)
         trunk_end = None
         if self._is_recurrent:
-            trunk_end = TrunkEnd(self._cache.states[node], int(places_of(request.trunk)[-1, 0]))
+            trunk_end = TrunkEnd(self._cache.states[node], int(mrope_positions_of(request.trunk)[-1, 0]))
         rows_before = self._forest.rows
         self._run(self._forest.add_branches(branches, node.path, slots, trunk_end))
         self._finished_branches.append(slots)
         return self._forest.rows - rows_before
 
     def _make_room(self, keep: Node, tokens: int) -> None:
-        """Evicts nodes, though none on the way to `keep`, if that is needed before this many tokens are added."""
+        """Evicts nodes until there is room for this many tokens. It never evicts `keep` or its ancestors."""
         cache, budget = self._cache, self._resources.budget
         most_pages = cache.capacity - pages_for(tokens)
         if cache.used > min(budget.pages + budget.working, most_pages):

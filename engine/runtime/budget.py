@@ -22,10 +22,10 @@ class Budget(NamedTuple):
     """The sizes of an engine's cache."""
 
     page_bytes: int  # A page takes this much, on the device and on the host together.
-    pages: int  # So many pages are kept between batches.
-    working: int  # A batch may hold so many more pages, before it takes one more request of any size.
-    capacity: int  # So many pages exist.
-    states: int  # So many recurrent states are kept between batches.
+    pages: int  # the pages that are kept between batches
+    working: int  # the extra pages that a batch may hold before it takes one more request of any size
+    capacity: int  # the pages that exist
+    states: int  # the recurrent states that are kept between batches
 
 
 class _Memory(NamedTuple):

@@ -9,8 +9,8 @@ from itertools import compress, count
 from operator import ne
 from typing import TypeAlias
 
-from riparian.engine.checkpoint.tokenizer import Tokens
-from riparian.engine.runtime.states import States
+from riparian.engine.checkpoint.tokenizer import TokenIds
+from riparian.engine.runtime.states import StateAllocator
 from riparian.kernels.protocol import PAGE
 
 Slots: TypeAlias = "array[int]"
@@ -21,7 +21,7 @@ def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE)
 
 
-def common_length(first: Tokens, second: Tokens) -> int:
+def common_length(first: TokenIds, second: TokenIds) -> int:
     """Returns the length of the longest prefix that two runs of tokens share."""
     differing_indices = compress(count(), map(ne, first, second))  # These iterators keep the loop in C.
     return next(differing_indices, min(len(first), len(second)))
@@ -30,13 +30,14 @@ def common_length(first: Tokens, second: Tokens) -> int:
 class Node:
     """A run of tokens. `path` has the slot of every position from the root through its last token.
 
-    One child may go on in the free slots of its parent's last page, so a chain of short events wastes nothing and a
-    split copies nothing. A page belongs to the node that has its first slot, and that node outlives the others on it.
+    One child may continue in the free slots of its parent's last page. So a chain of short events wastes no slots, and
+    a split copies nothing. A page belongs to the node that has its first slot. That node outlives the others on the
+    page.
     """
 
     __slots__ = ("children", "parent", "path", "tail_taken", "tokens")
 
-    def __init__(self, parent: "Node | None", tokens: Tokens, path: Slots) -> None:
+    def __init__(self, parent: "Node | None", tokens: TokenIds, path: Slots) -> None:
         self.parent = parent
         self.tokens = tokens
         self.path = path
@@ -54,7 +55,7 @@ class Cache:
 
     def __init__(self, capacity: int, states: int = 0) -> None:
         self.capacity = capacity
-        self.states = States(states)
+        self.states = StateAllocator(states)
         # A page is known by its first slot. This has the slots of every page that was ever used.
         self._page_slots: dict[int, Slots] = {}
         # The least recently used node comes first, and a parent comes after its children.
@@ -100,7 +101,7 @@ class Cache:
             first_page_start = -slots[0] % PAGE
             self._free_pages.extend(reversed(slots[first_page_start::PAGE]))
 
-    def match(self, tokens: Tokens) -> Node:
+    def match(self, tokens: TokenIds) -> Node:
         """Returns the node at which the longest cached prefix of `tokens` ends. It splits a node if need be."""
         node = self.root
         depth = 0
@@ -132,7 +133,7 @@ class Cache:
         self.touch(upper)
         return upper
 
-    def extend(self, parent: Node, tokens: Tokens) -> Node:
+    def extend(self, parent: Node, tokens: TokenIds) -> Node:
         """Returns a new child of `parent`. The caller must fill its slots before anything attends to them."""
         tail = array("i")
         if parent.path and not parent.tail_taken:

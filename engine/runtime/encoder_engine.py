@@ -1,11 +1,11 @@
-"""A loaded encoder. Nothing before an event can be reused, so it has no forest and no KV cache."""
+"""A loaded encoder. It can reuse no prefix of an event, so it has no forest and no KV cache."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from cachetools import LRUCache
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.encoders.protocol import Encoder, EncoderConfig
 from riparian.engine.models.frames import Frame
@@ -18,7 +18,7 @@ _CAPTIONS_PER_STEP = 16  # Each step loads the text tower again, so fewer would 
 
 
 class EncoderEngine:
-    failure = None  # it has no other processes, which could die
+    failure = None  # An encoder runs in one process, so it has no rank that could fail.
 
     def __init__(self, encoder: Encoder, config: EncoderConfig, ops: Ops, settings: Settings) -> None:
         self._encoder = encoder
@@ -26,7 +26,7 @@ class EncoderEngine:
         self._ops = ops
         self._step_tokens = settings.max_batch_tokens
         self._heartbeat = Heartbeat()
-        self._option_vectors: LRUCache[Tokens, Floats] = LRUCache(_REMEMBERED_OPTIONS)
+        self._option_vectors: LRUCache[TokenIds, Floats] = LRUCache(_REMEMBERED_OPTIONS)
         self.precision = ops.precision
         self.arithmetic = ops.arithmetic
         self.read_layers = (config.num_hidden_layers,)
@@ -35,12 +35,12 @@ class EncoderEngine:
     def stats(self) -> EngineStats:
         return EngineStats(weight_bytes=self._ops.weight_bytes, silent_seconds=self._heartbeat.silent_seconds())
 
-    def encode_texts(self, texts: Sequence[Tokens]) -> Floats:
+    def encode_texts(self, texts: Sequence[TokenIds]) -> Floats:
         """Returns each text's vector. Texts are packed end to end into steps, and none is cut in two."""
         with self._heartbeat.in_use():
             return self._encode_in_steps(texts)
 
-    def _encode_in_steps(self, texts: Sequence[Tokens]) -> Floats:
+    def _encode_in_steps(self, texts: Sequence[TokenIds]) -> Floats:
         vectors = []
         for step in _steps(texts, self._step_tokens):
             vectors.append(self._encoder.encode_texts(step))
@@ -54,8 +54,8 @@ class EncoderEngine:
             vector: Floats = frame.features(self._encoder.tower)[0]
         return vector
 
-    def encode_options(self, texts: Sequence[Tokens]) -> Floats:
-        """Returns each option's vector. They are remembered, since a model of frames must load its text tower again."""
+    def encode_options(self, texts: Sequence[TokenIds]) -> Floats:
+        """Returns each option's vector. The vectors are cached, since SigLIP loads its text tower for each call."""
         with self._heartbeat.in_use():
             vectors = {text: self._option_vectors[text] for text in texts if text in self._option_vectors}
             if missing := [text for text in dict.fromkeys(texts) if text not in vectors]:
@@ -65,7 +65,7 @@ class EncoderEngine:
                     vectors[text] = self._option_vectors[text] = row.copy()  # A view would keep all the rows alive.
         return np.array([vectors[text] for text in texts], np.float32)
 
-    def first_step_of_options(self, texts: Sequence[Tokens]) -> Sequence[Tokens]:
+    def first_step_of_options(self, texts: Sequence[TokenIds]) -> Sequence[TokenIds]:
         """Returns as many of the first options as `encode_options` encodes in one step."""
         if self._config.frame_side is not None:
             return texts[:_CAPTIONS_PER_STEP]
@@ -88,12 +88,12 @@ class EncoderEngine:
             self.encode_frame(Frame(np.zeros((side, side, 3), np.uint8), "0", side))
 
     def reset(self) -> None:
-        """Forgets all that an interrupted batch may have left half done. Nobody else may be using the engine."""
+        """Discards what an interrupted batch left behind. No other thread may be using the engine."""
         self._heartbeat = Heartbeat()
         self._option_vectors = LRUCache(_REMEMBERED_OPTIONS)
 
 
-def _steps(texts: Sequence[Tokens], step_tokens: int) -> Iterator[Sequence[Tokens]]:
+def _steps(texts: Sequence[TokenIds], step_tokens: int) -> Iterator[Sequence[TokenIds]]:
     start = 0
     tokens = 0
     for index, text in enumerate(texts):

@@ -1,4 +1,4 @@
-"""A loaded decoder with its KV cache. It runs one batch at a time, and is all that the rest of the project sees."""
+"""A loaded decoder with its KV cache. It runs one batch at a time, and is the entry point of this package."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.decoder import Decoder
 from riparian.engine.runtime.batch import ForestBatch, Request, Resources, Result
@@ -30,12 +30,12 @@ class Head:
 
     layer: int
     rows: Floats
-    loaded: Linear | None = None  # from its first use on, so that making a head needn't wait for the engine
+    loaded: Linear | None = None  # It is loaded at its first use, so that making a head needn't wait for the engine.
 
 
 class EngineStats(NamedTuple):
     weight_bytes: int
-    silent_seconds: float  # how long a busy engine has finished no step
+    silent_seconds: float  # the time since a busy engine last finished a step
     cache_bytes: int = 0  # keys, values and recurrent states in use
     cache_budget_bytes: int = 0  # the most that is kept between batches
     cache_tokens: int = 0  # the same, in tokens
@@ -71,7 +71,7 @@ class Engine:
         return self._model.stack.failure
 
     def stats(self) -> EngineStats:
-        """Returns its memory and its progress. Any thread may ask at any time."""
+        """Returns the engine's memory use and progress. Any thread may call this at any time."""
         budget = self._resources.budget
         states = self.cache.states
         state_bytes = self._model.stack.state_bytes
@@ -108,8 +108,8 @@ class Engine:
             hidden, results = self._run(requests)
             return [self._model.ops.read(layer) for layer in hidden], results
 
-    def prefill(self, trunk: Tokens, root_length: int, tokens: int, limit: int) -> Result | None:
-        """Caches `tokens` more of a trunk. It does nothing if that would reach `limit`, or couldn't be kept."""
+    def prefill(self, trunk: TokenIds, root_length: int, tokens: int, limit: int) -> Result | None:
+        """Caches `tokens` more of a trunk, unless that would reach `limit` or the cache couldn't keep them."""
         if not self._resources.can_keep(trunk):
             return None
         with self._in_use():
@@ -125,7 +125,7 @@ class Engine:
         self.hidden_states([Request((0,), Branches([(0,)]))])
 
     def reset(self) -> None:
-        """Forgets all that an interrupted batch may have left half done. Nobody else may be using the engine."""
+        """Discards what an interrupted batch left behind. No other thread may be using the engine."""
         self._heartbeat = Heartbeat()
         self.cache.clear()
 
@@ -133,7 +133,7 @@ class Engine:
     def _in_use(self) -> Iterator[None]:
         with self._heartbeat.in_use():
             yield
-            if self.failure is not None:  # a GPU's queued work may have ended with garbage, and no error
+            if self.failure is not None:  # After a rank fails, a GPU's queued work may return garbage without an error.
                 raise EngineBroken(self.failure)
 
     def _run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
@@ -144,7 +144,7 @@ class Engine:
                 results = [batch.add(request) for request in requests]
                 return batch.finish(), results
             except BaseException as error:
-                self.cache.clear()  # it has nodes that were never computed
+                self.cache.clear()  # The cache has nodes that were never computed.
                 if not isinstance(error, self._model.ops.memory_errors) or batch.running_rows <= _LEAST_STEP_TOKENS:
                     raise
                 self._step_tokens = min(batch.running_rows, self._step_tokens) // 2

@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.runtime.cache import Slots, common_length
 from riparian.engine.runtime.states import CARRIED, FORKS
 from riparian.kernels.protocol import NO_STATE, Ints, Step
 
 
 class StatePlan(NamedTuple):
-    """Which recurrent states a run of tokens loads and saves, and where rotary puts each token."""
+    """Which recurrent states a run of tokens loads and saves, and each token's rotary position."""
 
-    load: int  # with NO_STATE the run goes on from the one before
-    saves: Mapping[int, int]  # by the number of tokens that each state comes after
-    places: Ints  # each token's time, row and column
+    load: int  # With NO_STATE, the run continues from the previous run's state.
+    saves: Mapping[int, int]  # maps a number of tokens to the state that is saved after them
+    mrope_positions: Ints  # each token's time, row and column
 
 
 class TrunkEnd(NamedTuple):
     """Where branches begin for a model with recurrent layers."""
 
     state: int
-    place: int  # of the next token, for rotary
+    position: int  # the rotary position of the next token
 
 
 class _Run(NamedTuple):
@@ -47,7 +47,7 @@ class _Restart(NamedTuple):
 class Branches:
     """Sequences that continue a trunk, each read at its last token. What they share is computed once."""
 
-    def __init__(self, sequences: Iterable[Tokens]) -> None:
+    def __init__(self, sequences: Iterable[TokenIds]) -> None:
         ordered = sorted(set(sequences))  # in this order a sequence shares the most with the one before it
         self.read_of = {sequence: index for index, sequence in enumerate(ordered)}
         self.runs = []
@@ -58,7 +58,7 @@ class Branches:
 
     @cached_property
     def restarts(self) -> list[_Restart]:
-        """Plans each sequence's states. A fork that is nested too deeply to get one is reached again from the last."""
+        """Plans each sequence's states. A fork that is nested too deeply gets no state, and is recomputed."""
         ordered = list(self.read_of)
         extends_previous = [index > 0 and run.shared == len(ordered[index - 1]) for index, run in enumerate(self.runs)]
         restarts = []
@@ -96,15 +96,17 @@ class Forest:
         self._step_tokens = step_tokens
         self.rows = 0  # over all steps
         self.reads = 0
-        self._carried_state = NO_STATE  # from the last row of one step to the first of the next
+        self._carried_state = NO_STATE  # It passes from the last row of one step to the first row of the next.
         self._begin_step()
 
     def _begin_step(self) -> None:
         self._tokens = array("i")
         self._slots = array("i")
         self._read_rows = array("i")
-        self._runs: list[int] = []  # three for each: its rows, its first position less its first row, its path's start
-        self._state_rows: list[Ints] = []  # five for each row: its load, its save, and its place
+        # Each run has three numbers: its rows, its first position minus its first row, and its path's start.
+        self._runs: list[int] = []
+        # Each row has five numbers: its load, its save, and its three rotary positions.
+        self._state_rows: list[Ints] = []
 
     def add_run(self, tokens: "array[int]", path: Slots, plan: StatePlan | None) -> Iterator[Step]:
         """Adds the last tokens of the sequence whose slots are `path`."""
@@ -138,8 +140,10 @@ class Forest:
             else:
                 restart = branches.restarts[index]
                 load = trunk_end.state if restart.load is None else restart.load
-                places = np.arange(len(restart.tokens), dtype=np.int32)[:, None] + (trunk_end.place + restart.start)
-                yield from self.add_run(restart.tokens, path, StatePlan(load, restart.saves, places))
+                mrope_positions = np.arange(len(restart.tokens), dtype=np.int32)[:, None] + (
+                    trunk_end.position + restart.start
+                )
+                yield from self.add_run(restart.tokens, path, StatePlan(load, restart.saves, mrope_positions))
             self._read_rows.append(len(self._tokens) - 1)
             self.reads += 1
 
@@ -168,13 +172,13 @@ class Forest:
         if saves[-1] == NO_STATE:
             saves[-1] = CARRIED
         self._carried_state = saves[-1]
-        return step._replace(loads=loads, saves=saves, places=state_rows[:, 2:])
+        return step._replace(loads=loads, saves=saves, mrope_positions=state_rows[:, 2:])
 
 
 def _state_rows(plan: StatePlan) -> Ints:
-    rows = np.full((len(plan.places), 5), NO_STATE, np.int32)
+    rows = np.full((len(plan.mrope_positions), 5), NO_STATE, np.int32)
     rows[0, 0] = plan.load
-    rows[:, 2:] = plan.places
+    rows[:, 2:] = plan.mrope_positions
     for length, state in plan.saves.items():
         rows[length - 1, 1] = state
     return rows

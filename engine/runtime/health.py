@@ -24,6 +24,6 @@ class Heartbeat:
         self._last_beat = time.monotonic()
 
     def silent_seconds(self) -> float:
-        """Returns how long a busy engine has finished no step, or 0 for an idle one."""
+        """Returns the time since a busy engine last finished a step, or 0 for an idle engine."""
         last_beat = self._last_beat
         return 0.0 if last_beat is None else time.monotonic() - last_beat

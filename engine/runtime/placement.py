@@ -1,15 +1,15 @@
 """Chooses where a model with recurrent layers keeps its state along a trunk."""
 
-from riparian.engine.checkpoint.tokenizer import Tokens
-from riparian.engine.models.frames import places_of
+from riparian.engine.checkpoint.tokenizer import TokenIds
+from riparian.engine.models.frames import mrope_positions_of
 from riparian.engine.runtime.cache import Cache, Node
 from riparian.engine.runtime.forest import StatePlan
 
-_WORTH_A_STATE = 64  # tokens since the last state, at a fork that nobody foresaw
+_WORTH_A_STATE = 64  # An unexpected fork gets a state if it is this many tokens after the last state.
 
 
-def place_states(cache: Cache, trunk: Tokens, start: Node, fork: int, root_length: int, resume_at: int) -> StatePlan:
-    """Gives a state to each node after `start` that deserves one, and returns the plan for running from `start`.
+def place_states(cache: Cache, trunk: TokenIds, start: Node, fork: int, root_length: int, resume_at: int) -> StatePlan:
+    """Chooses the nodes after `start` that get a state, and returns the plan for running from `start`.
 
     `fork` is the length of the trunk's longest cached prefix, whose keys and values are written again. States go after
     the root, which every request shares; at a fork that is far from any state; at `resume_at`, where the key's next
@@ -31,4 +31,4 @@ def place_states(cache: Cache, trunk: Tokens, start: Node, fork: int, root_lengt
             saves[length - begin] = states.assign(node, length in shared_lengths)
             if length != resume_at:
                 states.mark_evictable(node)
-    return StatePlan(load, saves, places_of(trunk)[begin:-1])
+    return StatePlan(load, saves, mrope_positions_of(trunk)[begin:-1])

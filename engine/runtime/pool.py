@@ -26,7 +26,8 @@ AnyEngine: TypeAlias = Engine | EncoderEngine
 class EnginePool:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._loaded: WeakValueDictionary[Hashable, AnyEngine] = WeakValueDictionary()  # each goes with its last task
+        # An engine is freed when the last task that uses it is.
+        self._loaded: WeakValueDictionary[Hashable, AnyEngine] = WeakValueDictionary()
         self._loading = threading.Lock()
 
     def open(

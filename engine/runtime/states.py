@@ -13,11 +13,11 @@ EMPTY = 0  # This is the state before any token.
 CARRIED = 1  # This carries the state from the last row of one step to the first row of the next.
 FORKS = (2, 3, 4)  # These hold the states at the forks within one request's branches.
 _FIRST_NODE_STATE = FORKS[-1] + 1
-_WORKING = 3  # A batch may hold so many beyond the budget: a root, a window and the next window.
+_WORKING = 3  # A batch may hold this many states beyond the budget: for a root, a window and the next window.
 RESERVED = _FIRST_NODE_STATE + _WORKING
 
 
-class States:
+class StateAllocator:
     """Gives state numbers to nodes, and keeps at most `budget` of them between batches."""
 
     def __init__(self, budget: int) -> None:

@@ -11,7 +11,7 @@ from riparian.schemas.decision import Action, Answer, ChoiceAnswer, NoulAnswer, 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Actions, Choice, Noul, Question
 
-_EMPTY_STATES = ("N/A", "(none)", "...")  # from which the content-free prior is measured
+_EMPTY_STATES = ("N/A", "(none)", "...")  # The content-free prior is measured on these.
 
 
 class Answerer:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Segment, Tokenizer, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds, Tokenizer
 from riparian.engine.models.config import Config, read_config
 from riparian.engine.models.frames import Frames
 from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt, ShownInput, Wording, text_within
@@ -18,7 +18,7 @@ from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError, Unanswerable
 from riparian.schemas.task import Task
 
-# Raise it when the same task would wrap an event, or turn logits into answers, in another way.
+# Raise this version when a change wraps events differently, or turns logits into answers differently.
 _METHOD = 1
 
 
@@ -27,7 +27,7 @@ class Branch:
     """One question's end of the prompt, and the tokens of each option that could follow it."""
 
     segment: Segment
-    options: dict[str, Tokens]
+    options: dict[str, TokenIds]
     sees_window: bool
 
 
@@ -69,7 +69,8 @@ class DecoderPrompt(Prompt):
         self.task = task
         context = self.config.max_position_embeddings
         longest_question = self._word_questions()
-        self.room = context - len(self.root.tokens) - longest_question - self.unsettled_tokens  # for events
+        # The room is the number of tokens that are left for events.
+        self.room = context - len(self.root.tokens) - longest_question - self.unsettled_tokens
         least = len(self.tokenizer.text("".join(self.word_state("(none)", False))).tokens)
         if self.frames is not None:
             least += self.frames.longest
@@ -82,7 +83,7 @@ class DecoderPrompt(Prompt):
 
     @abstractmethod
     def _prepare(self, task: Task, checkpoint: Checkpoint) -> None:
-        """Does all that doesn't depend on the questions."""
+        """Sets up the parts of the prompt that don't depend on the questions."""
 
     @abstractmethod
     def _word_questions(self) -> int:
@@ -96,7 +97,7 @@ class DecoderPrompt(Prompt):
         """Returns the branches that are read first. If they are several, each has some of the options."""
         return [self.branches[question]]
 
-    def close(self, event: Tokens) -> Tokens:
+    def close(self, event: TokenIds) -> TokenIds:
         """Returns an event's tokens for when a question comes next, and not another event."""
         return event
 
@@ -104,7 +105,7 @@ class DecoderPrompt(Prompt):
         return text
 
     def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
-        """A frame comes before the text beside it."""
+        """Returns an event's segment, and whether it was truncated. A frame comes before the event's text."""
         if pixels is None:
             return text_within(self.tokenizer, self.word_state(state, False), self.room, self.task)
         if self.frames is None:
@@ -114,14 +115,14 @@ class DecoderPrompt(Prompt):
         text, truncated = text_within(self.tokenizer, self.word_state(state, True), room, self.task)
         return frame + text, truncated
 
-    def beginning(self, events: Sequence[Tokens]) -> Tokens:
+    def beginning(self, events: Sequence[TokenIds]) -> TokenIds:
         """Returns the tokens that begin a window which has more events after these."""
         tokens = list(self.root.tokens)
         for event in events:
             tokens += event
         return tuple(tokens)
 
-    def trunk(self, events: Sequence[Tokens]) -> Tokens:
+    def trunk(self, events: Sequence[TokenIds]) -> TokenIds:
         """Returns the tokens of a whole window, up to where its questions begin."""
         return self.beginning([*events[:-1], self.close(events[-1])])
 
@@ -153,4 +154,4 @@ class DecoderPrompt(Prompt):
         return self.config.hidden_size
 
     def check_unfitted(self, questions: Collection[str]) -> None:
-        """A language model can be asked any question."""
+        """Does nothing, because a language model can answer any question without a fit."""

@@ -1,4 +1,4 @@
-"""Gives one short name to everything that can change an answer."""
+"""Computes the fingerprint, a short digest of everything that can change an answer."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,11 +17,12 @@ from riparian.schemas.zones import zone_rules
 SECOND_STAGE = "escalate."  # begins the names of the second model's parts
 # These parts name rules of reading input that were corrected after the first release, whose fingerprints lack them.
 LATER_RULES = ("reading", f"{SECOND_STAGE}reading", "years", "frames")
-_FRAMES_VERSION = "2"  # Raise it when stream_worker/sources/media makes other pixels of the same video or image file.
+# Raise this version when stream_worker/sources/media gives different pixels for the same video or image.
+_FRAMES_VERSION = "2"
 
 
 def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None) -> dict[str, str]:
-    """Returns a digest of each part. They cover no path, so the same weights in another place give the same parts."""
+    """Returns a digest of each part. No part includes a path, so moving the weights changes nothing."""
     task = _with_priors(models)
     parts = {"task": _task_digest(task)}
     for prefix, (checkpoint, prompt), arithmetic in zip(("", SECOND_STAGE), models, arithmetics, strict=False):
@@ -31,7 +32,7 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts[f"{prefix}config"] = json_digest([tag, config])
         parts[f"{prefix}tokenizer"] = prompt.tokenizer.digest
         parts[f"{prefix}prompt"] = json_digest(prompt.wording())
-        parts[f"{prefix}arithmetic"] = arithmetic  # which names the precision too
+        parts[f"{prefix}arithmetic"] = arithmetic  # The arithmetic's name includes the precision.
         if prompt.reading is not None:
             parts[f"{prefix}reading"] = prompt.reading
     if (mask := task.input.masking) is not None:
@@ -57,7 +58,7 @@ def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
 
 
 def _with_priors(models: Sequence[ModelFiles]) -> Task:
-    """Returns the task with the priors that it leaves to its models written out."""
+    """Returns the task with each unset prior replaced by its model's default."""
     first = models[0].prompt
     task = replace(first.task, prior=first.prior)
     if task.escalate is not None and task.escalate.prior is None and models[1].prompt.prior != first.prior:
@@ -68,7 +69,7 @@ def _with_priors(models: Sequence[ModelFiles]) -> Task:
 def _task_digest(task: Task) -> str:
     history = task.history or (History() if task.keeps_history else None)
     if history == History(**FIRST_DEFAULTS[History]):
-        history = None  # That is what a task without the table first meant.
+        history = None  # In the first release, a task without [history] had these values.
     task = replace(task.for_answers(), fitted=None, history=history)
     return json_digest(without_unset(task.with_models(_without_path)))
 
@@ -88,7 +89,7 @@ def json_digest(value: object) -> str:
 def without_unset(value: object) -> Any:
     """Leaves out each field that has its first default.
 
-    So a key that a later release adds changes no fingerprint, and a default that it changes does.
+    So adding a key in a later release changes no fingerprint, while changing a default does.
     """
     if isinstance(value, dict):
         return {key: without_unset(item) for key, item in value.items()}

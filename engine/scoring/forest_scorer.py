@@ -8,7 +8,7 @@ from riparian.engine.runtime.batch import Request, Result
 from riparian.engine.runtime.cache import common_length
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.reads import Group, Reads
+from riparian.engine.scoring.reads import ForkGroup, Reads
 from riparian.engine.scoring.scorer import Query, Scores
 from riparian.schemas.decision import Usage
 
@@ -17,7 +17,7 @@ class _PromptSizes(NamedTuple):
     """The separate prompts that some questions would need, without any events."""
 
     prompts: int
-    window_prompts: int  # those of them that hold the earlier events too
+    window_prompts: int  # how many of those prompts include the window's earlier events
     tokens: int
 
 
@@ -55,10 +55,10 @@ class ForestScorer:
         return facts
 
     def prepare(self) -> None:
-        """A language model has nothing to compute ahead."""
+        """Does nothing, because a language model has nothing to compute ahead."""
 
     def prepare_step(self) -> None:
-        """Nor has it any step of that."""
+        """Does nothing, for the same reason as `prepare`."""
 
     def first_reading(self, query: Query) -> "Reading":
         return Reading(self, query, self.reads.groups_for(query.questions))
@@ -80,7 +80,8 @@ class ForestScorer:
         if not groups:
             return False
         request = self.request(query, groups[0])
-        if so_far.computed_tokens >= len(request.trunk):  # the cache keeps losing it, so it must run in one go
+        # The cache keeps evicting the trunk, so the trunk must run in one batch.
+        if so_far.computed_tokens >= len(request.trunk):
             return False
         limit = len(request.trunk) - self.prompt.unsettled_tokens
         result = self.engine.prefill(request.trunk, request.root_length, tokens, limit)
@@ -90,7 +91,7 @@ class ForestScorer:
         so_far.encoded_frames += result.encoded_frames
         return True
 
-    def request(self, query: Query, group: Group) -> Request:
+    def request(self, query: Query, group: ForkGroup) -> Request:
         prompt = self.prompt
         root_length = len(prompt.root.tokens)
         newest = query.events[-1].tokens
@@ -112,7 +113,7 @@ class Reading(NamedTuple):
 
     scorer: ForestScorer
     query: Query
-    groups: list[Group]
+    groups: list[ForkGroup]
 
 
 def read(readings: Sequence[Reading]) -> list[tuple[Scores | None, list[Result]]]:

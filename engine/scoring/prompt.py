@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Segment, Tokenizer, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds, Tokenizer
 from riparian.engine.models.config import Config
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.kernels.resize import Pixels
@@ -32,8 +32,8 @@ class ShownInput(NamedTuple):
 
     question: str
     text: str
-    tokens: Tokens
-    options: dict[str, Tokens]
+    tokens: TokenIds
+    options: dict[str, TokenIds]
 
 
 class Prompt(ABC):
@@ -43,13 +43,14 @@ class Prompt(ABC):
     room: int  # the most tokens of one event
     sees_frames: bool
     reads_text = True
-    reads_facts = False  # An encoder doesn't, so that equal texts still have one vector.
+    reads_facts = False  # An encoder reads no facts, so that equal texts have equal vectors.
     default_prior: Prior = "none"
     offers_none_check = False
     takes_empty_state = False
     refuses_unreadable = True  # It is turned off if no answer depends on the model.
     reading: str | None = None  # the version of the rules by which a text encoder reads an event
-    checkpoint_settings: Mapping[str, object] = {}  # beside config.json, which the fingerprint must cover too
+    # These settings are from files other than config.json, and are part of the fingerprint.
+    checkpoint_settings: Mapping[str, object] = {}
 
     @property
     def prior(self) -> Prior:
@@ -62,7 +63,7 @@ class Prompt(ABC):
         return other
 
     def taking_unreadable(self) -> Self:
-        """Returns the same prompt for parts of an event, which may be unreadable though the whole is not."""
+        """Returns a copy that accepts unreadable text. A part of a readable event may be unreadable by itself."""
         other = copy.copy(self)
         other.refuses_unreadable = False
         return other
@@ -95,7 +96,7 @@ class Prompt(ABC):
 
     @abstractmethod
     def wording(self) -> list[object]:
-        """Returns all that the fingerprint must cover of how the questions are put."""
+        """Returns the wording of the questions, for the fingerprint."""
 
     @abstractmethod
     def question_wording(self, question: str) -> object:

@@ -11,9 +11,9 @@ from riparian.kernels.protocol import Floats
 class Readout:
     """A question's probabilities are softmax(scale * scores + bias).
 
-    Without a head, the scores are those that the model gives unfitted. With one, they are its product with a language
-    model's hidden state after `layer` layers at the end of the question's branch, or with an encoder's vectors, for
-    which `layer` is the last.
+    Without a head, the scores are the unfitted model's. With a head, they are the head times the model's features. A
+    language model's features are its hidden state after `layer` layers, at the end of the question's branch. An
+    encoder's features are its vectors, and `layer` is then the last layer.
     """
 
     scale: float

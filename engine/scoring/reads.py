@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from cachetools import LRUCache
 
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.runtime.batch import Result
 from riparian.engine.runtime.engine import Engine, Head
 from riparian.engine.runtime.forest import Branches
@@ -23,34 +23,34 @@ from riparian.engine.scoring.scorer import Scores
 from riparian.kernels.elementary import log_softmax
 from riparian.kernels.protocol import Floats
 
-_GROUP_TOKENS = 1024  # a group's branches hold their pages all at once
+_GROUP_TOKENS = 1024  # This limits a group, because all its branches hold their pages at once.
 _REMEMBERED_SUBSETS = 256
 
-Calibrate: TypeAlias = Callable[[str, list[float]], list[float]]  # from a question's name and its tokens' logits
+Calibrate: TypeAlias = Callable[[str, list[float]], list[float]]  # It takes a question's name and its tokens' logits.
 
 
 class Fork(NamedTuple):
-    """A place where a question's options part ways."""
+    """A node of the options' trie that has several children."""
 
     question: str
-    layer: int  # after which it is read
-    sequence: Tokens  # from the end of the trunk to this place
-    columns: list[int]  # of that layer's head, one for each way on
-    takers: list[list[int]]  # the options that go each way
+    layer: int  # The hidden state is read after this layer.
+    sequence: TokenIds  # the tokens from the end of the trunk to this fork
+    columns: list[int]  # the column of that layer's head for each child
+    takers: list[list[int]]  # the options under each child
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class ForkGroup:
     """Forks that hang from the same trunk, and so make one request."""
 
     sees_window: bool
     branches: Branches
-    forks: list[tuple[int, Fork]]  # each with the index of its read among the branches'
+    forks: list[tuple[int, Fork]]  # Each fork comes with the index of its read among the branches' reads.
 
 
-def trie_forks(options: Sequence[Tokens]) -> dict[Tokens, dict[int, list[int]]]:
-    """Returns each prefix after which options part ways, with the next tokens and the options that take each."""
-    trie: dict[Tokens, dict[int, list[int]]] = {}
+def trie_forks(options: Sequence[TokenIds]) -> dict[TokenIds, dict[int, list[int]]]:
+    """Returns each prefix after which options diverge, with the next tokens and the options that take each."""
+    trie: dict[TokenIds, dict[int, list[int]]] = {}
     for option, tokens in enumerate(options):
         for length, token in enumerate(tokens):
             trie.setdefault(tokens[:length], {}).setdefault(token, []).append(option)
@@ -58,7 +58,7 @@ def trie_forks(options: Sequence[Tokens]) -> dict[Tokens, dict[int, list[int]]]:
 
 
 class Reads:
-    """The reads of one task. A question with a fitted head has one; any other has one at each fork of its options."""
+    """The reads of one task. A question with a fitted head has one read, and any other has one at each fork."""
 
     def __init__(
         self,
@@ -100,9 +100,9 @@ class Reads:
                 rows[readout.layer].extend(readout.head)
         self.heads = [Head(layer, np.array(own_rows, np.float32)) for layer, own_rows in rows.items()]
         self.groups = self._groups_of(prompt.branches)
-        self._groups_by_questions: LRUCache[frozenset[str], list[Group]] = LRUCache(_REMEMBERED_SUBSETS)
+        self._groups_by_questions: LRUCache[frozenset[str], list[ForkGroup]] = LRUCache(_REMEMBERED_SUBSETS)
 
-    def groups_for(self, questions: frozenset[str] | None) -> list[Group]:
+    def groups_for(self, questions: frozenset[str] | None) -> list[ForkGroup]:
         """Returns the groups that read some of the questions, or all of them."""
         if questions is None:
             return self.groups
@@ -110,12 +110,12 @@ class Reads:
             self._groups_by_questions[questions] = self._groups_of(questions)
         return self._groups_by_questions[questions]
 
-    def group_for(self, question: str, branch: Branch) -> Group | None:
+    def group_for(self, question: str, branch: Branch) -> ForkGroup | None:
         """Returns a group that reads one more branch of a question, or None if that has a single option."""
         forks = list(self._token_forks(question, branch))
         return self._group(forks) if forks else None
 
-    def scores(self, groups: list[Group], logits: Mapping[Head, Floats], results: list[Result]) -> Scores | None:
+    def scores(self, groups: list[ForkGroup], logits: Mapping[Head, Floats], results: list[Result]) -> Scores | None:
         """Returns each option's log-probability, or None if the model's arithmetic overflowed."""
         scores = {name: [0.0] * len(options) for name, options in self._options.items()}
         for group, result in zip(groups, results, strict=True):
@@ -141,7 +141,7 @@ class Reads:
             takers = [[numbers[index] for index in indexes] for indexes in ways.values()]
             yield Fork(question, self._last_layer, branch.segment.tokens + prefix, self._columns_of(ways), takers)
 
-    def _groups_of(self, questions: Collection[str]) -> list[Group]:
+    def _groups_of(self, questions: Collection[str]) -> list[ForkGroup]:
         return [self._group(forks) for forks in self._packed(questions)]
 
     def _packed(self, questions: Collection[str]) -> Iterator[list[Fork]]:
@@ -163,7 +163,7 @@ class Reads:
             if packed:
                 yield packed
 
-    def _group(self, forks: list[Fork]) -> Group:
+    def _group(self, forks: list[Fork]) -> ForkGroup:
         branches = Branches(fork.sequence for fork in forks)
         sees_window = self._prompt.branches[forks[0].question].sees_window
-        return Group(sees_window, branches, [(branches.read_of[fork.sequence], fork) for fork in forks])
+        return ForkGroup(sees_window, branches, [(branches.read_of[fork.sequence], fork) for fork in forks])

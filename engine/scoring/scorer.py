@@ -10,7 +10,7 @@ from riparian.engine.runtime.pool import AnyEngine
 from riparian.engine.scoring.prompt import Prompt
 from riparian.schemas.decision import Usage
 
-Scores: TypeAlias = dict[str, list[float]]  # by question, each option's log-probability, give or take a constant
+Scores: TypeAlias = dict[str, list[float]]  # It maps a question to each option's log-probability, up to a constant.
 
 
 class Query(NamedTuple):
@@ -25,7 +25,8 @@ class Query(NamedTuple):
 class Scored(NamedTuple):
     scores: Scores | None  # None if the model's arithmetic overflowed
     usage: Usage
-    none_probabilities: Mapping[str, float] = MappingProxyType({})  # by question, that no option fits
+    # for each question, the probability that no option fits
+    none_probabilities: Mapping[str, float] = MappingProxyType({})
 
 
 class Scorer(Protocol):
@@ -57,15 +58,15 @@ class Scorer(Protocol):
         """Returns what an event costs and how much fits, as `riparian doctor` shows it."""
 
     def prepare(self) -> None:
-        """Does the work with the model that would otherwise come with the first window."""
+        """Runs the model's one-time work now, so that the first window needn't wait for it."""
 
     def prepare_step(self) -> None:
-        """Does one step of that work, so that other events can go between the steps."""
+        """Does one step of `prepare`, so that other tasks' events can run between the steps."""
 
     def prefill(self, query: Query, tokens: int, so_far: Usage) -> bool:
-        """Computes `tokens` more of a window that lacks more than that, and adds the work to `so_far`.
+        """Computes `tokens` more of a window if more than that are uncached, and adds the work to `so_far`.
 
-        Returns whether it did. A long window that is computed in such parts lets other work go between them.
+        Returns whether it did. This is chunked prefill: other work can run between the chunks of a long window.
         """
 
 

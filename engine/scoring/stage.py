@@ -17,7 +17,7 @@ class Stage:
     """`prompt` makes segments of events, `scorer` scores a window's options, and `answerer` makes answers of scores."""
 
     def __init__(self, prompt: Prompt, engine: AnyEngine, readouts: Mapping[str, Readout]) -> None:
-        """It doesn't use the engine yet, so any thread may make one."""
+        """Doesn't use the engine, so any thread may make a stage."""
         self.prompt = prompt
         self.engine = engine
         self.readouts = readouts
@@ -35,7 +35,7 @@ class Stage:
         return isinstance(self.prompt, DecoderPrompt)
 
     def prepare(self) -> None:
-        """Encodes the options and measures the prior now, and not at the first event. So a broken model can't start."""
+        """Encodes the options and measures the prior now, so that a broken model fails at the start."""
         self.scorer.prepare()
         _ = self.answerer.priors
 
@@ -44,7 +44,7 @@ class Stage:
         self.scorer.score([Query(self.scorer, [self.prompt.sample_event()])])
 
     def asking(self, task: Task) -> "Stage":
-        """Returns the stage for other questions. One of its own keeps its fit if the model is asked it as before."""
+        """Returns a stage for other questions. A question keeps its fit if its prompt is unchanged."""
         prompt = self.prompt.asking(task)
         readouts = {name: readout for name, readout in self.readouts.items() if self.keeps(name, prompt)}
         without_head = questions_without_head(task, readouts)
@@ -58,7 +58,7 @@ class Stage:
         return Stage(prompt, self.engine, readouts)
 
     def keeps(self, question: str, prompt: Prompt) -> bool:
-        """Returns whether another prompt of this model puts one of its questions just as its own prompt does."""
+        """Returns whether another prompt of this model words the question exactly as this stage's prompt does."""
         own = self.prompt.task.questions.get(question)
         if own is None or prompt.task.questions.get(question) != own:
             return False

@@ -6,21 +6,21 @@ from pathlib import Path, PurePosixPath
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """Returns the cores of its affinity, or fewer if its cgroup, or one above that, has a quota."""
+    """Returns the cores in the process's affinity mask, or fewer if its cgroup or a parent cgroup has a quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [quota for folder in _cgroup_folders(root) if (quota := _quota_in(folder)) is not None]
     return max(1, min([cores, *quotas]))
 
 
 def _cgroup_folders(root: Path) -> Iterator[Path]:
-    """Yields the folders of its cgroup and of those above it. In a container, only the topmost may be mounted."""
+    """Yields the folders of the process's cgroup and its parents. A container may mount only the topmost."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for line in lines:
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):  # Version 2 names none.
+        if controllers and "cpu" not in controllers.split(","):  # A line of cgroup v2 names no controllers.
             continue
         own = PurePosixPath(path.lstrip("/"))
         for mount in dict.fromkeys([controllers, "cpu"] if controllers else [""]):

@@ -140,7 +140,7 @@ static inline size_t delta_state_words(const DeltaNet *op) {
 typedef struct {
     const float *logits; /* [rows][experts + shared, padded] */
     float *weights;      /* [rows][chosen + shared] */
-    int32_t *places;     /* the same: each pair's expert, and after sorting, its place among the sorted pairs */
+    int32_t *places;     /* the same: each pair's expert, and after sorting, its index among the sorted pairs */
     int32_t *sources;    /* each sorted pair's row */
     int32_t *bounds;     /* [experts + shared + 1]: where each expert's pairs begin */
     int rows, experts, chosen, normalises, shared;

@@ -12,7 +12,7 @@ from riparian.kernels.gpu import tiles
 from riparian.kernels.gpu.devices import Device
 from riparian.kernels.gpu.launch.attention import packed_attention, tree_attention
 from riparian.kernels.gpu.launch.delta_net import delta_net
-from riparian.kernels.gpu.launch.experts import Routing, mix_pairs, multiply_pairs, route
+from riparian.kernels.gpu.launch.experts import ExpertRouting, mix_pairs, multiply_pairs, route
 from riparian.kernels.gpu.launch.matmul import multiply
 from riparian.kernels.gpu.launcher import Launcher
 from riparian.kernels.gpu.ops import rows
@@ -115,13 +115,13 @@ class TritonOps(WeightLoader):
     def gelu_linear(self, x: Tensor, linear: Linear, exact: bool = False) -> Tensor:
         return multiply(self._launcher, x, linear, activation="exact_gelu" if exact else "gelu")
 
-    def route(self, logits: Tensor, router: Router) -> Routing:
+    def route(self, logits: Tensor, router: Router) -> ExpertRouting:
         return route(self._launcher, logits, router)
 
-    def gated_experts(self, x: Tensor, experts: Linear, routing: Routing) -> Tensor:
+    def gated_experts(self, x: Tensor, experts: Linear, routing: ExpertRouting) -> Tensor:
         return multiply_pairs(self._launcher, x, experts, routing, is_gated=True)
 
-    def mix_experts(self, hidden: Tensor, experts: Linear, routing: Routing, add: Tensor) -> Tensor:
+    def mix_experts(self, hidden: Tensor, experts: Linear, routing: ExpertRouting, add: Tensor) -> Tensor:
         pairs = multiply_pairs(self._launcher, hidden, experts, routing, is_gated=False)
         return mix_pairs(self._launcher, pairs, routing, add)
 

@@ -11,7 +11,7 @@ from riparian.kernels.gpu.tiles import Hardware
 
 Result = TypeVar("Result")
 
-COMPILER = "triton-" + ".".join(triton.__version__.split(".")[:2])  # It chooses the order of a reduction.
+COMPILER = "triton-" + ".".join(triton.__version__.split(".")[:2])  # The compiler chooses the order of a reduction.
 _SPARE_BYTES = 1 << 30  # This and a tenth of the rest are left for activations, graphs and the allocator.
 
 
@@ -56,7 +56,7 @@ class Cuda:
         work()  # Compiling and loading a kernel are not allowed during a capture.
         graph = torch.cuda.CUDAGraph()
         was_collecting = gc.isenabled()
-        gc.disable()  # Nor is destroying an old graph.
+        gc.disable()  # Destroying an old graph isn't allowed during a capture either.
         try:
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 result = work()

@@ -39,7 +39,7 @@ def _cast(handle: Any, target: Any) -> Any:
 def _dot(left: Any, right: Any, start: Any, *_: object) -> Any:
     """Returns `start + left @ right`, summed in the same order for every row.
 
-    The interpreter's own matmul calls BLAS, where a row's bits depend on its place in the tile.
+    The interpreter's own matmul calls BLAS, where a row's bits depend on its position in the tile.
     """
     if start.dtype.scalar == tl.int32:
         # A tile's sums of int8 products are exact in float64, so their order doesn't matter.
@@ -71,7 +71,7 @@ def _patch_language(function: Any) -> Any:
 
 def _select_program(is_reversed: bool, *index: int) -> None:
     if is_reversed:
-        index = tuple(size - 1 - place for size, place in zip(_builder.grid_dim, index, strict=True))
+        index = tuple(size - 1 - at for size, at in zip(_builder.grid_dim, index, strict=True))
     _builder.grid_idx = index
 
 

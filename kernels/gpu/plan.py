@@ -44,7 +44,7 @@ class _Run(NamedTuple):
 
 
 class Plan(NamedTuple, Generic[Array]):
-    """In a bucket every array but the last has a fixed size, so every array has a fixed place."""
+    """A step's arrays. In a bucket all but the last have a fixed size, so each has a fixed offset."""
 
     x: Array  # the embeddings
     rotary: Array
@@ -52,7 +52,7 @@ class Plan(NamedTuple, Generic[Array]):
     own_slots: Array  # where each row's key and value are stored
     runs: Array  # `Recurrence` describes this and the next three.
     sources: Array
-    history_places: Array
+    history_indices: Array
     saved_states: Array
     rows: Array  # the index of every row
     row_offsets: Array  # where each query tile's visits begin
@@ -147,7 +147,7 @@ def make_plan(
         _filled(step.slots[step.starts + step.positions], rows, -1),
         _filled(recurrence.runs, 1 + 3 * rows) if bucket else recurrence.runs,
         _filled(recurrence.sources, (CONV_WIDTH - 1) * rows),
-        _filled(recurrence.history_places, rows, -1),
+        _filled(recurrence.history_indices, rows, -1),
         _filled(recurrence.saved_states, 1 + rows) if bucket else recurrence.saved_states,
         *attention_arrays(np.arange(count, dtype=np.int32), rows),
         *attention_arrays(step.reads, bucket or len(step.reads)),

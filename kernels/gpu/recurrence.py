@@ -19,7 +19,7 @@ class Recurrence(NamedTuple):
 
     runs: Ints  # their number, and then each one's length, the state that it loads and the state that it saves
     sources: Ints  # three for each row, with the oldest first
-    history_places: Ints  # for each row, the place in `saved_states` of the state that keeps its history, or -1
+    history_indices: Ints  # for each row, the index in `saved_states` of the state that keeps its history, or -1
     saved_states: Ints  # their number, and then each state that the step saves
 
 
@@ -45,11 +45,11 @@ def plan_recurrence(loads: Ints, saves: Ints) -> Recurrence:
             histories[save] = history
             last_saves[save] = end - 1
 
-    history_places = np.full(count, -1, np.int32)
-    history_places[list(last_saves.values())] = np.arange(len(last_saves))
+    history_indices = np.full(count, -1, np.int32)
+    history_indices[list(last_saves.values())] = np.arange(len(last_saves))
     return Recurrence(
         runs=np.array([len(runs) // 3, *runs], np.int32),
         sources=sources.reshape(-1),
-        history_places=history_places,
+        history_indices=history_indices,
         saved_states=np.array([len(last_saves), *last_saves], np.int32),
     )

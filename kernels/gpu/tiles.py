@@ -18,7 +18,7 @@ class Hardware(NamedTuple):
 
     @property
     def is_hopper(self) -> bool:
-        """Returns whether tiles may be loaded by TMA, and take 227 KB of shared memory where others may have 99."""
+        """Returns whether the GPU has TMA and 227 KB of shared memory. Other GPUs may have only 99 KB."""
         return self.capability == 90
 
 
@@ -42,7 +42,7 @@ class MatmulTile(NamedTuple):
     depth: int
     stages: int
     warps: int = 4
-    parts: int = 1  # So many programs share the sum of each tile.
+    parts: int = 1  # the number of programs that share the sum of each tile (split-K)
     uses_tma: bool = False
 
     def options(self) -> dict[str, int]:
@@ -71,7 +71,7 @@ def fixed_matmul_tile(columns: int, depth: int, item_bytes: int) -> MatmulTile:
 
 
 def _large_int8_tile(hardware: Hardware, rows: int, columns: int, depth: int) -> MatmulTile:
-    """Each tile of rows pulls all the weights through the L2 cache, so tiles are as tall as the rows can fill."""
+    """Returns the tallest tile that the rows fill, because each tile of rows reads all the weights through L2."""
     leaves_half_empty = cdiv(rows, 128) in (1, 3)  # of the only or the second tile of 256 rows
     if rows <= 64:
         tile = MatmulTile(rows=64, columns=128, depth=64, stages=4)

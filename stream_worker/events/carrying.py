@@ -37,7 +37,7 @@ def named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequen
 
 
 def within_limit(fields: dict[str, Any], record: Record) -> dict[str, Any]:
-    """Returns the fields, less those that don't fit. Otherwise one huge field could cost an event its answers."""
+    """Returns the fields that fit the size limit. Otherwise one huge field could make the whole decision fail."""
     # The items of a record share the fields around them, which can be as large as the record. Each is measured once.
     too_large = {} if record.item is None or record.item.too_large is None else record.item.too_large
     if too_large:

@@ -29,7 +29,7 @@ def decode(
 ) -> tuple[Event, EventError | None]:
     """Returns the event and no error, or else an error and enough of the event for its decision to have an id and key.
 
-    `payload` is the record's own, if something has read it before.
+    `payload` is the record's payload, if the caller has already built it.
     """
     event = Event(id=record.id)
     try:
@@ -93,7 +93,7 @@ def _item_fields(item: Item, mapping: Input) -> dict[str, Any]:
 
 
 def _pattern_fields(text: str, pattern: str) -> dict[str, Any]:
-    # A dot takes line breaks too, or ".*" would silently leave out an event's stack trace.
+    # The flag lets a dot match line breaks. Otherwise ".*" would silently leave out a stack trace.
     match = compiled(f"(?s){pattern}").search(text.encode())
     if match is None:
         raise EventError("no_match", "the text doesn't match the task's [input] pattern")
@@ -136,7 +136,7 @@ def _state_in_envelope(envelope: dict[str, Any], mapping: Input) -> Any:
 
 
 def _is_left_out(content: dict[str, Any], path: str, mapping: Input) -> bool:
-    """Returns whether a path of the state is missing, and may be."""
+    """Returns whether a path of the state is both missing and optional."""
     if not mapping.optional or not any(one in mapping.optional for one in (path, *fallbacks(path))):
         return False
     return steps_to(content, path) is None
@@ -188,7 +188,7 @@ def _image(content: dict[str, Any], mapping: Input, sees_images: bool) -> bytes 
         return None
     looks_like_one = isinstance(text, str) and IMAGE_AS_TEXT.match(text)
     if mapping.state is not None and mapping.image is None and not (sees_images and looks_like_one):
-        return None  # one more of the user's own fields, such as a container's image
+        return None  # The field is ordinary data, such as the name of a container's image.
     advice = _IF_A_FIELD if mapping.image is None and not looks_like_one else ""
     if not sees_images:
         raise EventError("image_unsupported", TEXT_ONLY + advice)

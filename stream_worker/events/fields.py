@@ -20,9 +20,9 @@ def column_name(name: str) -> str:
 
 
 def steps_to(record: Any, path: str) -> Steps | None:
-    """Returns the way to a field, or None if it is missing.
+    """Returns the steps to a field, or None if it is missing.
 
-    Of a path's fallbacks, it leads to the first that has a value, or else to the first that is there.
+    With fallbacks, the steps lead to the first field that has a value, or else to the first that exists.
     """
     steps = _steps_to(record, path)
     if steps is not None or "|" not in path:  # A field's own name may have a bar.
@@ -49,7 +49,7 @@ def is_empty(value: object) -> bool:
 
 
 def _steps_to(record: Any, path: str) -> Steps | None:
-    """A name with a dot in it wins over a nested one. A path goes on into a text that holds a JSON object."""
+    """Follows one path. A name that contains a dot wins over a nested field. A path may enter a JSON string."""
     if isinstance(record, str):
         record = as_object(record)
     if isinstance(record, list):
@@ -89,7 +89,7 @@ def _steps_among_pairs(pairs: list[Any], path: str) -> Steps | None:
 
 
 def narrowed(holder: Any, steps: Steps, value: Any) -> Any:
-    """Returns a copy with `value` at the end of `steps`, in which each list on the way has only the item on the way."""
+    """Returns a copy with `value` at the end of `steps`. Each list along `steps` keeps only the chosen item."""
     if not steps:
         return value
     holder = as_object(holder)
@@ -124,7 +124,7 @@ def _without(holder: Any, steps: Steps) -> Any:
     if len(steps) > 1:
         copy[first] = _without(holder[first], steps[1:])
     elif isinstance(holder, list):
-        copy[first] = None  # the other items keep their places
+        copy[first] = None  # The other items keep their indexes.
     else:
         del copy[first]
     return copy
@@ -140,7 +140,7 @@ def scalar_text(value: object) -> str:
 
 
 def shown_name(path: str, record: Any) -> str:
-    """Returns a field's name in a state or a decision. That of "log | message" is "log", unless it is its own name."""
+    """Returns a field's name in a state or a decision. "log | message" gives "log", unless a field has that name."""
     if "|" not in path or _steps_to(record, path) is not None:
         return path
     return path.partition(" | ")[0]

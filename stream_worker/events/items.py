@@ -77,7 +77,7 @@ def by_key(record: Record, mapping: Input, may_split: bool) -> list[Keyed]:
             Keyed(replace(record, value=item.own_value(), id=item.id), event.key, own_errors)
             for item, (event, _), own_errors in zip(items, results, errors, strict=True)
         ]
-    # An item without a key would take the message's, which in a file it doesn't get.
+    # An item without a key would inherit the message's key, which doesn't happen when it is read from a file.
     return [Keyed(record, record.key if None in keys else keys[0], list(chain.from_iterable(errors)))]
 
 
@@ -96,8 +96,8 @@ def _split(whole: Any, each: str) -> list[tuple[Item, Failure | None]]:
     for value, steps, enclosing in lists:
         has_a_list = True
         if not isinstance(value, list):
-            place = ".".join(map(str, steps)) or "the record"
-            failure = Failure("invalid_field", f"{place} doesn't hold a list where [input] each expects one")
+            location = ".".join(map(str, steps)) or "the record"
+            failure = Failure("invalid_field", f"{location} doesn't hold a list where [input] each expects one")
             own_items: list[tuple[Item, Failure | None]] = [(Item(value, whole, steps, enclosing), failure)]
         else:
             own_items = [
@@ -128,12 +128,12 @@ def _is_list_of_objects(value: Any) -> bool:
 
 
 def _lists(holder: Any, paths: list[str], steps: Steps, enclosing: tuple[Any, ...]) -> Iterator[_Found]:
-    """Yields what lies at the end of `paths`, each of which but the last leads to a list of holders of the next."""
+    """Yields the lists at the end of `paths`. Each earlier path leads to a list of objects that hold the next path."""
     path, *inner_paths = paths
     own_steps = steps_to(holder, path) if path else ()
     if own_steps is None:
         # An object without the list has no items: OpenTelemetry leaves out a list that is empty.
-        # But another list of objects in its place may be its items under a wrong name, which must not vanish.
+        # But if it has another list of objects, that may be the items under a wrong name, so it is reported.
         if not isinstance(holder, dict) or (steps and any(map(_is_list_of_objects, holder.values()))):
             yield _Found(None, steps, enclosing)
         return

@@ -84,7 +84,7 @@ def _without_thread(lines: list[str]) -> list[str]:
         elif is_after_heading or _begins_unmarked_thread(text, lines[index + 1 : index + 6], has_reply=bool(own)):
             break  # Nothing marks where this quotation ends.
         elif _FORWARDED.fullmatch(text):
-            return own + lines[index:]  # What is forwarded is the matter of the message.
+            return own + lines[index:]  # A forwarded message is the content, so it is kept.
         elif _is_heading(text, lines[index + 1 : index + 4]):
             is_after_heading = True
         elif own and text.endswith(":") and _is_heading(f"{own[-1]} {text}", lines[index + 1 : index + 4]):
@@ -98,14 +98,14 @@ def _without_thread(lines: list[str]) -> list[str]:
 
 
 def _is_heading(text: str, next_lines: list[str]) -> bool:
-    """Returns whether a line says who wrote what follows. A sender may write such a line too, but with no address."""
+    """Returns whether a line introduces a quotation. A sender's own line of that form has no address."""
     if len(text) > _LONGEST_HEADING or not text.endswith(":") or _WROTE.fullmatch(text) is None:
         return False
     return _ADDRESS_OR_TIME.search(text) is not None or "".join(next_lines).lstrip().startswith(">")
 
 
 def _begins_unmarked_thread(text: str, next_lines: list[str], has_reply: bool) -> bool:
-    """Returns whether an earlier message's headers begin here. Those of a transfer may have "From" and "Date" too."""
+    """Returns whether an earlier message's headers begin here. A bank transfer may list "From" and "Date" too."""
     if _ORIGINAL.fullmatch(text):
         return True
     if not has_reply or _FROM.match(text) is None:

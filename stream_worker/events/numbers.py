@@ -17,7 +17,7 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("9") + 1)} | 
 _MINUS_SIGNS = dict.fromkeys(map(ord, "\u2212\u2013"), ord("-"))
 _GROUP_MARKS = dict.fromkeys(map(ord, "\u00a0\u202f\u2009'\u2019"), ord(" "))
 _SPELLINGS = _FULL_WIDTH | _MINUS_SIGNS | _GROUP_MARKS
-# The one mark in these may set off thousands or decimals.
+# In these numbers, the only mark may be a thousands separator or a decimal mark.
 _TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 # India groups digits in twos before the last three.
 _WHOLE = r"[0-9]*|[1-9][0-9]{{0,2}}(?P<group>[ {0}])(?:[0-9]{{2,3}}(?P=group))*[0-9]{{3}}"

@@ -52,7 +52,7 @@ class Payload:
                 raise
             if expects_json:
                 raise EventError(error.code, f"{error.message}, and the task's [input] expects JSON") from None
-            return text  # it only begins with a quotation
+            return text  # The text is no JSON string, and only begins with a quote.
         if text.count("[") + text.count("{") > MAX_JSON_DEPTH and is_too_deep(content):
             raise EventError("too_deep", TOO_DEEP)
         if not is_envelope(content):

@@ -12,14 +12,15 @@ from riparian.stream_worker.events.fields import Steps, narrowed
 
 
 class Item(NamedTuple):
-    """The place of one event in a record that holds a list of them."""
+    """The position of one event in a record that holds a list of events."""
 
     value: Any
     whole: Any  # the record's JSON
     steps: Steps
     enclosing: tuple[Any, ...]  # the objects around it, innermost first
     size: int = 0  # its share of the record's bytes
-    too_large: dict[str, Any] | None = None  # by path, values that can't be carried; a record's items share it
+    # It maps a path to a value that is too large to carry. A record's items share it.
+    too_large: dict[str, Any] | None = None
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -32,8 +33,8 @@ class Record(msgspec.Struct, kw_only=True):
     binary_key: bytes | None = None  # a Kafka key that isn't printable text, of which `key` is the escaped form
     time_ms: int | None = None
     failure: Failure | None = None  # set when the transport couldn't even read it
-    resume_after: int | None = None  # the last line that this record settles, if that isn't `source.line`
-    frame: FrameFacts | None = None  # its place in a video or a folder
+    resume_after: int | None = None  # the last line that needn't be read again after this record, if not `source.line`
+    frame: FrameFacts | None = None  # its position in a video or a folder
     created_ms: int | None = None  # by the producer's clock
     headers: Sequence[tuple[str, bytes | None]] = ()
     item: Item | None = None  # set if the event is one of several in `value`
@@ -41,7 +42,7 @@ class Record(msgspec.Struct, kw_only=True):
     has_day_numbers: bool = False  # its table's times may be a spreadsheet's days
     routed_by: Collection[str] = ()  # the fields that the routes of its topic read
     has_accepted_fields: bool = False  # it is replayed, and wasn't refused for unread fields when it was recorded
-    is_partitioned: bool = False  # its topic has several partitions, among which its `key` has chosen
+    is_partitioned: bool = False  # its topic has several partitions, and its `key` chose one
     is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it
     received: float = msgspec.field(default_factory=perf_counter)

@@ -80,19 +80,19 @@ def _parts(body: bytes, boundary: str) -> dict[str, bytes]:
         raise Refusal(422, "invalid_body", f"the multipart body can't be read ({error})") from None
 
 
-def _converted(value: object, kind: Any, *place: str) -> Any:
-    """Returns the value as a `kind`, or refuses it and names the field at fault. `place` is the path to the value."""
+def _converted(value: object, kind: Any, *field_path: str) -> Any:
+    """Returns the value as a `kind`, or refuses it and names the field at fault. `field_path` leads to the value."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         message, path = _message_and_path(error)
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
-        raise Refusal(422, "missing", "this field is required", *place, *path, missing[1])
+        raise Refusal(422, "missing", "this field is required", *field_path, *path, missing[1])
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        raise Refusal(422, "unknown_field", "there is no such field", *place, *path, unknown[1][:100])
+        raise Refusal(422, "unknown_field", "there is no such field", *field_path, *path, unknown[1][:100])
     if kind is AskedQuestion and path == ["type"]:
         message = "the type must be choice, noul or score"
-    raise Refusal(422, "invalid_field", message[:300], *place, *path)
+    raise Refusal(422, "invalid_field", message[:300], *field_path, *path)
 
 
 def _message_and_path(error: msgspec.ValidationError) -> tuple[str, list[str | int]]:

@@ -1,4 +1,4 @@
-"""Reads the facts of a call, which are plain values, from where a record would have them."""
+"""Reads a call's facts, which are plain values, from the same paths as in a record."""
 
 from typing import Any
 

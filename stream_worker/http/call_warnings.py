@@ -12,7 +12,10 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 def warnings_about(
     asked: Mapping[str, AskedQuestion], served: LoadedTask, used: LoadedTask, answers: Mapping[str, Answer]
 ) -> list[str]:
-    """`used` is the task that the call made of `served`. `asked` is empty if it left the questions to the task."""
+    """Finds a reply's warnings.
+
+    `used` is `served` with the call's questions. `asked` is empty if the call has no questions of its own.
+    """
     warnings = list(doubts_about(used.task.questions)) if asked else []
     warnings += _lost_fits(served, used)
     for name, question in asked.items():
@@ -47,7 +50,7 @@ def _cause(question: Question, own: Question) -> str:
 
 
 def _is_renamed(question: Question, own: Question, served: LoadedTask) -> bool:
-    """Returns whether a question would have had the fit of `own` under that one's name, and seems to mean it."""
+    """Returns whether a question seems to be the fitted question `own` under another name."""
     if not has_same_options(question, own):
         return False
     is_bare = isinstance(question, Noul) and not any(question.options.values())

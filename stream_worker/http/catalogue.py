@@ -40,7 +40,7 @@ def _describe(loaded_task: LoadedTask, start_date: str) -> ServedTask:
 
 
 def task_file(served: Task, asked: Task) -> str:
-    """Returns a task file with the models, the wording and the questions of `asked`, which a call made of `served`.
+    """Returns a task file with the models, wording and questions of `asked`, which is `served` changed by a call.
 
     What the served task does with its answers is left out, since it may not hold without the fit.
     """

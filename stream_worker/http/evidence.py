@@ -27,7 +27,7 @@ _FIRST_STAND_IN = 0xF0000  # the start of a private-use plane of Unicode
 class _Image(NamedTuple):
     mark: str  # the text that stands for it in the state
     data: bytes | None
-    place: tuple[str, str | int]  # the path to it in the body
+    field_path: tuple[str, str | int]  # the path to it in the body
 
     def pixels(self) -> Pixels:
         try:
@@ -35,7 +35,9 @@ class _Image(NamedTuple):
                 raise EventError("invalid_image", NO_IMAGE)
             return read_pixels(io.BytesIO(self.data))
         except EventError as error:
-            raise Refusal(413 if error.code == "too_large" else 422, error.code, error.message, *self.place) from None
+            raise Refusal(
+                413 if error.code == "too_large" else 422, error.code, error.message, *self.field_path
+            ) from None
 
 
 def _images(call: Call, parts: dict[str, bytes]) -> list[_Image]:
@@ -55,7 +57,7 @@ def _refuse_images_in_questions(call: Call, images: list[_Image]) -> None:
     texts = [text for asked in (call.questions or {}).values() for text in _texts([asked.instructions, asked.criteria])]
     for image in images:
         if any(image.mark in text for text in texts):
-            raise Refusal(422, "unsupported", "an image can be in the state, but not in a question", *image.place)
+            raise Refusal(422, "unsupported", "an image can be in the state, but not in a question", *image.field_path)
 
 
 def _texts(content: object) -> Iterator[str]:
@@ -76,7 +78,7 @@ def evidence(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Maskin
     state = call.state.strip() if isinstance(call.state, str) else call.state
     images = _images(call, parts)
     if images and not prompt.sees_frames:
-        raise Refusal(422, "image_unsupported", TEXT_ONLY, images[0].place[0])
+        raise Refusal(422, "image_unsupported", TEXT_ONLY, images[0].field_path[0])
     if not images and (state is None or (is_empty(state) and not prompt.takes_empty_state)):
         kind = "missing" if state is None else "empty"
         raise Refusal(422, kind, "give a state that isn't empty, or an image", "state")
@@ -86,7 +88,7 @@ def evidence(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Maskin
         if isinstance(prompt, DecoderPrompt):
             return _with_images(prompt, state, images, masked)
         if len(images) > 1:
-            raise Refusal(422, "unsupported", "the model takes one image in each call", images[1].place[0])
+            raise Refusal(422, "unsupported", "the model takes one image in each call", images[1].field_path[0])
         has_text = not is_empty(state) and state != images[0].mark
         return prompt.event(state if has_text else None, images[0].pixels())
     except EventError as error:

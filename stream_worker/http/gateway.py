@@ -17,7 +17,7 @@ from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.runner import Runner
-from riparian.stream_worker.service.served_tasks import ServedTasks
+from riparian.stream_worker.service.served_tasks import TaskSet
 
 Result = TypeVar("Result")
 
@@ -25,10 +25,10 @@ _CLIENTS_DEFAULT_MODEL = "jev-latest"  # typesafe-sdk sends this name when its u
 
 
 class Gateway:
-    """Finds a request's task, limits the requests in hand, and takes their jobs to the pipeline."""
+    """Finds a request's task, limits the requests in flight, and submits their jobs to the pipeline."""
 
     def __init__(
-        self, http_settings: HttpSettings, runner: Runner, served: Callable[[], ServedTasks], metrics: Metrics
+        self, http_settings: HttpSettings, runner: Runner, served: Callable[[], TaskSet], metrics: Metrics
     ) -> None:
         """`served` returns the current tasks, which a reload may replace at any time."""
         self.http_settings = http_settings
@@ -40,7 +40,7 @@ class Gateway:
         self._served = served
         self._metrics = metrics
         self._waiting: set[asyncio.Event] = set()
-        # The live lane's own intake thread won't do, because Kafka's records may be waiting on it for room.
+        # HTTP has its own intake thread, because backpressure on Kafka's records may block that of the live lane.
         self._intake = ThreadPoolExecutor(1, "riparian-http-intake")
 
     def tasks(self, caller: Caller) -> dict[str, LoadedTask]:
@@ -52,7 +52,10 @@ class Gateway:
         return tasks
 
     def takes_any_name(self, caller: Caller) -> bool:
-        """Returns whether only one task can be meant. It never holds for a limited key, which mustn't learn that."""
+        """Returns whether any name selects the only task.
+
+        It is false for a key that is limited to some tasks, which mustn't learn how many tasks there are.
+        """
         return caller.roles.tasks is None and len(self.tasks(caller)) == 1
 
     def task(self, caller: Caller, name: str | None) -> LoadedTask:
@@ -68,7 +71,7 @@ class Gateway:
 
     @contextlib.contextmanager
     def slot(self, kind: Literal["calls", "streams"]) -> Iterator[None]:
-        """Counts a call or a stream as in hand, or refuses it if there is no room."""
+        """Counts a call or a stream as in flight, or refuses it if the limit is reached."""
         if self.is_stopping:
             raise overloaded("the server is stopping")
         if self.in_hand[kind] >= self.http_settings.max_requests:
@@ -125,6 +128,6 @@ class Gateway:
         seconds_since_decided = time.perf_counter() - job.record.received - decision.latency.total_ms / 1000
         self._metrics.observe([decision], "live", [max(0, seconds_since_decided)])
         self._metrics.observe_state(job)
-        # The answers to callers' own questions are left out, because they would make endless labels.
+        # Answers to callers' own questions aren't counted, because the metric's labels would have no bound.
         if job.loaded_task in self._served().loaded_tasks.values():
             self._metrics.observe_answers([decision])

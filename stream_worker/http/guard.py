@@ -39,7 +39,7 @@ def _check_origin(request: web.Request, http_settings: HttpSettings) -> None:
     host = request.headers.get("Host", "localhost").lower()
     if origin is not None and origin.lower().partition("://")[2] != host:
         raise Refusal(403, "foreign_origin", "pages from other origins may not use this server")
-    # A page can make its own name point at this machine, and is then of the same origin. But it has no key.
+    # With DNS rebinding, a foreign page has the same origin as this server. Only an API key keeps it out.
     if not http_settings.has_keys and (origin is not None or not http_settings.allow_no_keys):
         with contextlib.suppress(ValueError):
             if is_address(urlsplit(f"//{host}").hostname or ""):

@@ -24,7 +24,7 @@ def check_facts_need_no_history(task: Task) -> None:
 
 
 def check_fits_need_no_window(served: LoadedTask, asked: LoadedTask) -> None:
-    """`asked` is the task that a call has made of `served`."""
+    """Refuses a call that would use a fit to windows. `asked` is `served` with the call's questions."""
     for name in fitted_to_windows(served):
         if asked.task.questions.get(name) == served.task.questions[name]:
             message = f'"{name}" was fitted to a window of earlier events, {_ADVICE}, or ask only the other questions'

@@ -14,13 +14,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Caller:
-    """A caller is whoever has one key. It may use a second's worth of its rate at once."""
+    """A caller is whoever has one key. Its rate limit allows a burst of one second's worth of calls."""
 
     name: str
     rate: float | None
     roles: Roles = field(default_factory=Roles)  # They change with the file, so check them at each use.
     is_revoked: bool = False
-    _busy_until: float = 0.0  # when its calls so far would have ended, had they come at exactly its rate
+    _busy_until: float = 0.0  # the time at which its calls so far would end, if they were spaced at exactly its rate
 
     def wait(self) -> float:
         """Counts a call and returns 0, or returns the seconds until one is allowed."""
@@ -36,7 +36,7 @@ class Caller:
 
 
 class Keys:
-    """Holds the callers by their keys' digests. A server without keys has one, an admin, whom everyone shares."""
+    """Holds the callers by their keys' digests. On a server without keys, everyone is the same admin caller."""
 
     def __init__(self, http_settings: HttpSettings) -> None:
         self._http_settings = http_settings
@@ -78,7 +78,7 @@ class Keys:
         self._adopt(entries)
 
     def caller(self, key: str) -> Caller | None:
-        """Returns the key's caller. Every digest is compared, so that the time taken tells nothing."""
+        """Returns the key's caller. Every digest is compared, to prevent a timing attack."""
         digest = key_digest(key)
         found = [caller for known, caller in self._callers.items() if hmac.compare_digest(known, digest)]
         return found[0] if found else self._anyone

@@ -1,4 +1,4 @@
-"""Reads the API keys and their roles, from their file and from the environment. No error shows a word of a line."""
+"""Reads the API keys and their roles, from their file and from the environment. Errors never quote a line."""
 
 import hashlib
 import os
@@ -42,7 +42,7 @@ class ParsedKeys(NamedTuple):
 
 
 class _Line(NamedTuple):
-    place: str
+    location: str
     text: str
     may_have_roles: bool
 
@@ -54,21 +54,21 @@ def key_digest(key: str) -> bytes:
 def read_keys(file: str | None) -> ParsedKeys:
     """Returns the keys of the good lines, and a fault for each bad one. Raises RiparianError if it can't read."""
     entries: dict[bytes, KeyEntry] = {}
-    first_places: dict[bytes, str] = {}
+    first_locations: dict[bytes, str] = {}
     disputed = set()
     faults = []
-    for place, text, may_have_roles in _lines(file):
+    for location, text, may_have_roles in _lines(file):
         words = list(takewhile(lambda word: not word.startswith("#"), text.split()))
         if not words:
             continue
         try:
             digest, entry = _entry(words, may_have_roles)
         except ValueError as error:
-            faults.append(f"{place}: {error}")
+            faults.append(f"{location}: {error}")
             continue
-        first_place = first_places.setdefault(digest, place)
+        first_location = first_locations.setdefault(digest, location)
         if digest in entries and entries[digest].roles != entry.roles:
-            faults.append(f"{place}: its key has other roles in {first_place}. Keep one of the two")
+            faults.append(f"{location}: its key has other roles in {first_location}. Keep one of the two")
             disputed.add(digest)
         entries[digest] = entry
     return ParsedKeys({digest: entry for digest, entry in entries.items() if digest not in disputed}, faults)

@@ -12,10 +12,10 @@ from riparian.schemas.systemone import (
     AskedQuestion,
     Call,
     ChoiceQuestion,
-    Content,
     NoulQuestion,
     Outcomes,
     ScoreQuestion,
+    TextOrJson,
 )
 from riparian.schemas.task import Choice, Noul, NoulCriteria, Question, Score
 from riparian.stream_worker.http.refusal import Refusal
@@ -42,7 +42,7 @@ def as_asked(question: Question) -> AskedQuestion:
     return ChoiceQuestion(instructions=question.instructions, criteria={**question.options})
 
 
-def _text(content: Content | None) -> str | None:
+def _text(content: TextOrJson | None) -> str | None:
     if content is None or isinstance(content, str):
         return content
     return json.dumps(content, ensure_ascii=False)
@@ -89,8 +89,8 @@ def as_worded(questions: dict[str, Question], call: Call) -> dict[str, Question]
 def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
     """Returns the task's own question if the call means that one. It then has its cue, its actions and its fit.
 
-    A fitted choice may list its options in any order, because many JSON libraries sort keys, and an unfitted answer in
-    its place would be a much worse one.
+    A fitted choice may list its options in any order, because many JSON libraries sort keys. Without the fit, the
+    answer would be much worse.
     """
     question = _checked_question(name, asked)
     own = served.task.questions.get(name)
@@ -158,6 +158,6 @@ class QuestionCache:
         try:
             cache[key] = served.asking(questions, none_check)
         except Unanswerable as error:
-            place = [] if error.question is None else [error.question]
-            raise Refusal(422, "unanswerable", error.cause[:500], "questions", *place) from None
+            field_path = [] if error.question is None else [error.question]
+            raise Refusal(422, "unanswerable", error.cause[:500], "questions", *field_path) from None
         return cache[key]

@@ -7,13 +7,15 @@ from riparian.schemas.systemone import Problem, Problems
 
 
 class Refusal(Exception):
-    """`place` is the path to the field that is at fault, within the body."""
+    """`field_path` is the path to the field that is at fault, within the body."""
 
-    def __init__(self, status: int, kind: str, message: str, *place: str | int, headers: dict[str, str] | None = None):
+    def __init__(
+        self, status: int, kind: str, message: str, *field_path: str | int, headers: dict[str, str] | None = None
+    ):
         super().__init__(message)
         self.status = status
         self.headers = headers
-        self.problem = Problem(["body", *place] if status in (413, 422) else [], message, kind)
+        self.problem = Problem(["body", *field_path] if status in (413, 422) else [], message, kind)
 
     def response(self) -> web.Response:
         return json_response(Problems([self.problem]), self.status, self.headers)

@@ -25,7 +25,7 @@ from riparian.stream_worker.http.refusal import overloaded
 from riparian.stream_worker.http.settings import HttpSettings
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.runner import Runner
-from riparian.stream_worker.service.served_tasks import ServedTasks
+from riparian.stream_worker.service.served_tasks import TaskSet
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Server:
         _check_port(http_settings.host, http_settings.port or 0)
 
     @contextlib.asynccontextmanager
-    async def serving(self, runner: Runner, served: Callable[[], ServedTasks], metrics: Metrics) -> AsyncIterator[None]:
+    async def serving(self, runner: Runner, served: Callable[[], TaskSet], metrics: Metrics) -> AsyncIterator[None]:
         """Serves for as long as the block runs. Unless that fails, it then answers the calls that it has taken."""
         gateway = Gateway(self._http_settings, runner, served, metrics)
         app_runner = web.AppRunner(
@@ -160,7 +160,7 @@ class Server:
             self._keys.refresh()
 
     async def _drain(self, gateway: Gateway) -> None:
-        """Refuses new requests, and gives those in hand one timeout to finish."""
+        """Refuses new requests, and gives those in flight one timeout to finish."""
         gateway.is_stopping = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._http_settings.timeout):

@@ -93,7 +93,7 @@ class _Stream:
     async def _receive(self) -> None:
         """Reads ahead of the model, because a client's ping is answered only after the messages before it.
 
-        While the inbox is full it reads nothing, and so TCP holds the client back.
+        While the inbox is full it reads nothing, so TCP applies backpressure to the client.
         """
         while True:
             message = await self._socket.response.receive()
@@ -105,7 +105,8 @@ class _Stream:
                 return
 
     async def _admit(self) -> None:
-        # Jobs are local to the methods that the loops call. Here one would keep a replaced model alive while idle.
+        # This loop holds no job in a variable, because a job would keep a replaced model alive while the stream is
+        # idle.
         for number in itertools.count(1):
             await self._admit_message(await self._inbox.take(), number)
 

@@ -9,7 +9,7 @@ _ENGINE_FAILURE = Failure("engine_failure", "the engine failed on this event. An
 
 
 def may_watch(caller: Caller, decision: Decision, owner: object) -> bool:
-    """`owner` is the caller for whom the decision was made, or None for one of Kafka's."""
+    """Returns whether a caller may see a decision. `owner` is the caller who asked for it, or None for Kafka."""
     if caller.is_revoked or not caller.roles.allows_task(decision.task):
         return False
     return caller.roles.is_admin or owner is caller

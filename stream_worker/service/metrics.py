@@ -57,7 +57,7 @@ class Metrics:
         self.gaps = counter("gaps", "Times that a partition's events or state were found gone", ["cause"])
         self.restarts = counter("partition_restarts", "Times that a partition was read again after a failure")
         self.http_calls = counter("http_calls", "Calls that were answered or refused", ["route", "status"])
-        # A series that first appears at 1 shows no increase.
+        # These series start at 0, because Prometheus shows no increase for one that first appears at 1.
         for status in ("ok", "skipped", "error"):
             self._events.labels(status)
         for cause in get_args(GapCause):
@@ -122,7 +122,7 @@ class Metrics:
         self._refused.set(not accepted)
 
     def observe(self, decisions: Sequence[Decision], lane: Lane, waits: Sequence[float]) -> None:
-        """Counts delivered decisions. `waits` has the seconds from each one's making to its delivery."""
+        """Counts delivered decisions. `waits` has the seconds that each one waited for its delivery."""
         queue, compute, publish, end_to_end = self._latency[lane]
         latencies = [decision.latency for decision in decisions]
         self._batch.observe([latency.batch_events for latency in latencies])
@@ -151,7 +151,7 @@ class Metrics:
             self._events.labels(status).inc(count)
 
     def observe_state(self, job: Job) -> None:
-        """Counts the facts that a job lacked, and the state that had to go for it."""
+        """Counts the facts that a job lacked, and the state that was evicted for it."""
         for loss in job.losses:
             self.count_losses(job.loaded_task.task.name, loss)
         if job.facts is not None:
@@ -165,7 +165,7 @@ class Metrics:
         """Counts the likeliest option of each answer, and the answers that were escalated."""
         options: Tally[tuple[str, int, str, str]] = Tally()
         escalated: Tally[tuple[str, int, str]] = Tally()
-        # Known events share their answers, and each set of those is read once.
+        # Events that hit the answer cache share one answers object, so each object is read once.
         sharing: dict[int, list[Decision]] = {}
         for decision in decisions:
             sharing.setdefault(id(decision.answers), []).append(decision)

@@ -1,4 +1,4 @@
-"""Keeps the served tasks as their files say. A change that can't be used is refused, and the old tasks go on."""
+"""Reloads the served tasks when their files change. If the new tasks can't be used, the old ones stay."""
 
 import asyncio
 import logging
@@ -9,12 +9,12 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.loading import load_in_background
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.routing import Routing
-from riparian.stream_worker.service.served_tasks import RoutedTasks, ServedTasks
+from riparian.stream_worker.service.served_tasks import RoutedTasks, TaskSet
 from riparian.stream_worker.service.watched_files import WatchedFiles
 
 log = logging.getLogger(__name__)
 
-Served = TypeVar("Served", bound=ServedTasks)
+Served = TypeVar("Served", bound=TaskSet)
 
 
 class TaskReloader(Generic[Served]):
@@ -30,7 +30,7 @@ class TaskReloader(Generic[Served]):
         self._report_tasks("start", {})
 
     def _load_unchanged(self) -> Served:
-        """Loads until no file has changed meanwhile. Otherwise an old task could be served with its successor's fit."""
+        """Loads again until no file changes during the load. Otherwise an old task could get a new task's fit."""
         while True:
             # A load may fail before it reaches the file that changed, and that change must not count twice.
             self._watched.note_all_again()

@@ -26,7 +26,7 @@ from riparian.stream_worker.state.stream_state import StreamState
 class WindowOwner(NamedTuple):
     """Says whose windows an event joins, and whose triggers it moves.
 
-    Tasks of one name take over each other's keys. Tasks of other names, and shadows, have windows of their own.
+    Tasks with the same name share their keys' state. Tasks with other names, and shadows, have their own.
     """
 
     task: str
@@ -92,7 +92,7 @@ class Routing:
         return by_output
 
     def owners_of(self, input_topic: str) -> set[WindowOwner]:
-        """Returns all whose state the events of an input may join."""
+        """Returns every owner whose state the events of an input topic may change."""
         owners = set()
         for route in self.by_input[input_topic]:
             owners |= {WindowOwner(self.loaded_tasks[file].task.name, False) for file in route.deciding_task_files}

@@ -32,7 +32,7 @@ class Runner:
         self._intakes = {lane: ThreadPoolExecutor(1, f"riparian-{lane}-intake") for lane in LANES}
 
     async def intake(self, lane: Lane, admit: Callable[[], Result]) -> Result:
-        """Calls `admit` on the lane's own thread, where it may wait for room in that lane."""
+        """Calls `admit` on the lane's own thread, which blocks while the lane is full. This is backpressure."""
         return await asyncio.get_running_loop().run_in_executor(self._intakes[lane], admit)
 
     async def run(self) -> None:
@@ -72,7 +72,7 @@ class Runner:
                 raise EngineBroken(failure)
 
     def silent_seconds(self) -> float:
-        """Returns the longest time for which a busy engine has finished no chunk."""
+        """Returns the longest time since a busy engine last finished a step."""
         return max((engine.stats().silent_seconds for engine in self.engines.loaded()), default=0.0)
 
     def show(self, decisions: Sequence[Decision], owner: object = None) -> None:

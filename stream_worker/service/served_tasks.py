@@ -15,7 +15,7 @@ from riparian.stream_worker.service.watched_files import WatchedFiles
 log = logging.getLogger(__name__)
 
 
-class ServedTasks(Protocol):
+class TaskSet(Protocol):
     """Tasks that are loaded and warmed up. A reload replaces them all at once."""
 
     @property
@@ -45,10 +45,10 @@ class SingleTask:
         return list(self.loaded_tasks.values())
 
     def check_can_replace(self, old: Self) -> None:
-        """Any task can take the place of any other."""
+        """Does nothing, because any task can replace any other."""
 
     def log_changes(self, old: Self, cause: str) -> None:
-        """There is nothing but the task to change."""
+        """Does nothing, because only the task itself can change."""
 
 
 class RoutedTasks(Routing):

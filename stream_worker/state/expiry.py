@@ -1,4 +1,4 @@
-"""The rules by which a gap in a key's times begins a new window, and by which a stream's time moves on."""
+"""The rules by which a gap in a key's times begins a new window, and by which a stream's clock advances."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class KeyTimes(NamedTuple):
         return not is_straggler
 
     def next_to(self, time_ms: int | None, elapsed: Elapsed) -> "KeyTimes":
-        """Returns the times moved, both alike, so that the previous one lies at its right gap from this one."""
+        """Returns both times shifted equally, so that `time_ms` minus the previous time is the true gap."""
         if self.latest_ms is None or self.previous_ms is None:
             return self
         shift = shift_ms(elapsed, self.previous_ms, time_ms)
@@ -50,7 +50,7 @@ NO_TIMES = KeyTimes()
 
 
 class StreamClock(NamedTuple):
-    """How far a stream's times have got, in milliseconds. It goes by the events of all keys, and never runs back."""
+    """A stream's event-time watermark, in milliseconds. It follows the events of all keys, and never goes back."""
 
     now_ms: int | None = None  # the latest time that two events in a row have reached, so one wrong time moves nothing
     previous_ms: int | None = None

@@ -1,4 +1,4 @@
-"""Counts and logs the keys whose state had to go while it was still of use."""
+"""Counts and logs the keys whose state was dropped while it was still needed."""
 
 import logging
 from collections import Counter
@@ -33,12 +33,12 @@ class Losses:
 
     def __init__(self, task_name: str) -> None:
         self._task_name = task_name
-        self.counts: Counter[Loss] = Counter()
+        self._counts: Counter[Loss] = Counter()
 
     def add(self, losses: Iterable[Loss]) -> None:
         for loss in losses:
-            self.counts[loss] += 1
-            count = self.counts[loss]
+            self._counts[loss] += 1
+            count = self._counts[loss]
             if str(count).rstrip("0") == "1":
                 keys = "1 key" if count == 1 else f"{count:,} keys"
                 message = "task %s has forgotten the %s of %s so far, because %s"

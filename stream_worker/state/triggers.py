@@ -1,4 +1,4 @@
-"""Fires and clears triggers. They go by probabilities, counts and the events' own times, and never by the clock."""
+"""Fires and clears triggers. They depend on probabilities, counts and event time, and never on the wall clock."""
 
 from collections import OrderedDict
 from typing import NamedTuple
@@ -9,12 +9,12 @@ from riparian.schemas.decision import Decision, probabilities_of
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
-from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed, shift_ms
+from riparian.stream_worker.events.elapsed import DAY_MS, Elapsed, exact_elapsed, shift_ms
 from riparian.stream_worker.state.losses import Loss
 
-_DAY_MS = 86_400_000
-# So many calm events in a row, all from before the last alarm, show that its time was wrong and not theirs.
-_TO_DOUBT_A_DISTANT_ALARM = 2  # that is more than a day after them
+# A calm event is one under `clear_below`. If this many in a row are older than the last alarm, then the alarm's time is
+# taken to be wrong.
+_TO_DOUBT_A_DISTANT_ALARM = 2  # The alarm is more than a day after the calm events.
 _TO_DOUBT_ONE_ALARM = 5
 _TO_DOUBT_TWO_ALARMS = 1000
 
@@ -28,13 +28,17 @@ def step(
         if probability >= trigger.clear_below:
             return replace(off, is_on=True, alarm_ms=_alarm_times(state, time_ms)), None
         calming, is_calm = _after_calm_event(trigger, state, time_ms)
-        return (off, "cleared") if is_calm else (calming, None)
+        if is_calm:
+            return off, "cleared"
+        return calming, None
 
     if probability <= trigger.above:
         return off, None
     streak = 1 if state.is_on else state.streak + 1  # It is on only if an edit has just removed `clear_below`.
     if trigger.clear_below is None:
-        return replace(off, streak=min(streak, trigger.after - 1)), "fired" if streak >= trigger.after else None
+        if streak < trigger.after:
+            return replace(off, streak=streak), None
+        return replace(off, streak=trigger.after - 1), "fired"  # The next event above the threshold fires it again.
     alarmed = replace(off, alarm_ms=_alarm_times(state, time_ms))
     if streak < trigger.after:
         return replace(alarmed, streak=streak), None
@@ -44,7 +48,7 @@ def step(
 def _step_by_elapsed_times(
     trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None, elapsed: Elapsed
 ) -> tuple[TriggerState, Change | None]:
-    """Steps with each of the state's times at its right gap from the event's, and then puts them back as they were."""
+    """Calls `step` with the stored times shifted to their true gaps from the event, and then shifts them back."""
     if elapsed is exact_elapsed:
         return step(trigger, state, probability, time_ms)
     stored = [one for one in (*state.alarm_ms, state.since_ms, state.late_since_ms) if one is not None]
@@ -68,8 +72,8 @@ def _alarm_times(state: TriggerState, time_ms: int | None) -> tuple[int, ...]:
 def _after_calm_event(trigger: Trigger, state: TriggerState, time_ms: int | None) -> tuple[TriggerState, bool]:
     """Returns the state of a trigger that is on after an event under `clear_below`, and whether that clears it.
 
-    An event from before the last alarm is late, and says nothing about the time after it. But that alarm's time may be
-    the wrong one. So a long row of late events counts by itself.
+    An event from before the last alarm is late, and says nothing about the time after the alarm. But the alarm's own
+    time may be wrong. So a long streak of late events can clear the trigger too.
     """
     # A state of the first release has no alarm times, and its streak began after the last alarm.
     alarm_ms = state.alarm_ms or (() if state.since_ms is None else (state.since_ms,))
@@ -81,9 +85,9 @@ def _after_calm_event(trigger: Trigger, state: TriggerState, time_ms: int | None
     if sum(alarm > time_ms for alarm in alarm_ms) > 1:
         needed = _TO_DOUBT_TWO_ALARMS
     else:
-        needed = _TO_DOUBT_A_DISTANT_ALARM if alarm_ms[-1] - time_ms > _DAY_MS else _TO_DOUBT_ONE_ALARM
+        needed = _TO_DOUBT_A_DISTANT_ALARM if alarm_ms[-1] - time_ms > DAY_MS else _TO_DOUBT_ONE_ALARM
     streak = state.late_streak + 1
-    # A very late event in the row mustn't make the calm seem longer than it is.
+    # A very late event in the streak mustn't make the calm period seem longer than it is.
     is_very_late = needed == _TO_DOUBT_TWO_ALARMS and streak < needed
     since_ms = state.late_since_ms if is_very_late else _earliest(state.late_since_ms, time_ms)
     state = replace(state, late_streak=streak, late_since_ms=since_ms)
@@ -107,9 +111,9 @@ class Move(NamedTuple):
     """What one decision did to the triggers of its stream."""
 
     changes: dict[str, Change]
-    before: TriggerStates  # of its key
+    before: TriggerStates  # the states of the decision's key
     after: TriggerStates
-    forgotten_keys: tuple[str | None, ...] = ()  # to make room
+    forgotten_keys: tuple[str | None, ...] = ()  # the keys that were evicted to make room
     losses: tuple[Loss, ...] = ()
 
 
@@ -123,7 +127,7 @@ class Triggers:
     def advance(
         self, task: Task, decision: Decision, time_ms: int | None, elapsed: Elapsed = exact_elapsed
     ) -> Move | None:
-        """Moves the triggers by a key's next decision. Returns None if the decision is nothing to them."""
+        """Advances the triggers by a key's next decision. Returns None if the decision doesn't affect them."""
         key = decision.key
         if decision.answers is None or not task.triggers or self._has_counted(decision):
             return None
@@ -154,22 +158,22 @@ class Triggers:
         return Move(changes, before, after, tuple(forgotten_keys), tuple(losses))
 
     def _has_counted(self, decision: Decision) -> bool:
-        """Returns whether a stored state includes this event. Without transactions, an event may come again."""
-        place = self._restored_at.get(decision.key)
-        if place is None:
+        """Returns whether the restored state already includes this event. At-least-once delivery may repeat one."""
+        position = self._restored_at.get(decision.key)
+        if position is None:
             return False
-        if (decision.source.offset or 0, decision.source.item or 0) <= place:
+        if (decision.source.offset or 0, decision.source.item or 0) <= position:
             return True
         del self._restored_at[decision.key]
         return False
 
-    def restore(self, key: str | None, states: TriggerStates, place: tuple[int, int] | None = None) -> None:
-        """Sets a key's states as of the event at this offset and item. Keys come in the order last seen."""
+    def restore(self, key: str | None, states: TriggerStates, position: tuple[int, int] | None = None) -> None:
+        """Sets a key's states as of the event at this offset and item. Restore the least recently seen key first."""
         self._by_key.pop(key, None)
         if states:
             self._by_key[key] = states
-        if place is not None:
-            self._restored_at[key] = place
+        if position is not None:
+            self._restored_at[key] = position
 
     def clear(self) -> list[str | None]:
         """Forgets every key, and returns them."""

@@ -10,14 +10,14 @@ import numpy as np
 
 from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.checkpoint.weights import Weights
 from riparian.engine.models.encoders.sentence_transformers import Pooling
 from riparian.kernels.protocol import MAX_HEAD_SIZE, Floats, Heads, Ints, Linear, Norm, Ops, Stored, Tensor
 
 Positive: TypeAlias = Annotated[int, msgspec.Meta(gt=0)]
 
-# A checkpoint that was saved with a head has one of the later prefixes before the names of the encoder's tensors.
+# In a checkpoint that was saved with a head, the encoder's tensors have the prefix "bert." or "roberta.".
 _TENSOR_PREFIXES = ("", "bert.", "roberta.")
 # No vector depends on the pooler, the heads for pretraining, or the stored ranges of numbers.
 _UNUSED_TENSORS = r"^(bert\.|roberta\.)?(pooler\.|embeddings\.(position|token_type)_ids$)|^(cls|lm_head)\."
@@ -112,7 +112,7 @@ class Bert:
         self._layers = [loader.layer(f"encoder.layer.{index}") for index in range(config.num_hidden_layers)]
         weights.check_all_taken(unused=_UNUSED_TENSORS)
 
-    def encode_texts(self, texts: Sequence[Tokens]) -> Floats:
+    def encode_texts(self, texts: Sequence[TokenIds]) -> Floats:
         ops = self._ops
         config = self._config
         if not texts:
@@ -129,7 +129,7 @@ class Bert:
         pooled_counts = lengths if config.pooling == "mean" else np.ones_like(lengths)
         return _unit_rows(ops.read(ops.mean_rows(x, starts, pooled_counts)))
 
-    def _embed(self, texts: Sequence[Tokens], starts: Ints, lengths: Ints) -> Floats:
+    def _embed(self, texts: Sequence[TokenIds], starts: Ints, lengths: Ints) -> Floats:
         """Returns a row for each token: the sum of its word's embedding and its position's."""
         tokens = np.fromiter(chain.from_iterable(texts), np.intp)
         positions = np.arange(len(tokens)) - starts.repeat(lengths)
@@ -171,7 +171,7 @@ class _Loader:
         return sums
 
     def norm(self, name: str) -> Norm:
-        # Checkpoints that came from TensorFlow have kept its names.
+        # Checkpoints that were converted from TensorFlow call a norm's weights gamma and beta.
         has_old_names = f"{self._prefix}{name}.gamma" in self._weights
         weight_name, bias_name = ("gamma", "beta") if has_old_names else ("weight", "bias")
         weight = self._take(f"{name}.{weight_name}", self._config.hidden_size)

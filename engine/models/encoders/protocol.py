@@ -5,13 +5,13 @@ from typing import Protocol
 
 from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.models.vision.protocol import Tower
 from riparian.kernels.protocol import Floats, Ops
 
 
 class Encoder(Protocol):
-    """Its vectors are float32 and of length 1. A vector's bits don't depend on what else is encoded with it."""
+    """An encoder returns float32 vectors of length 1. A vector's bits don't depend on the rest of its batch."""
 
     @property
     def tower(self) -> Tower | None:
@@ -21,7 +21,7 @@ class Encoder(Protocol):
     def logit_scale(self) -> float | None:
         """The factor from a cosine to a logit, if the model has learnt one."""
 
-    def encode_texts(self, texts: Sequence[Tokens]) -> Floats:
+    def encode_texts(self, texts: Sequence[TokenIds]) -> Floats:
         """Returns a row for each text, whose tokens include those that the tokenizer puts around it."""
 
 
@@ -39,7 +39,7 @@ class EncoderConfig(Protocol):
 
     @property
     def vector_settings(self) -> tuple[object, ...]:
-        """The settings that give the same weights other vectors, so that a fitted head holds only under them."""
+        """The settings that change the vectors of the same weights. A fitted head is valid only with the same ones."""
 
     @property
     def longest_input(self) -> int:

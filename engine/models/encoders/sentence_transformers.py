@@ -47,7 +47,7 @@ class _Module(msgspec.Struct):
 
     @property
     def name(self) -> str:
-        """Returns the class's name if it is the library's own, whose place varies by version, or else its full path."""
+        """Returns the class's full path. The library's own classes move between versions, so they give only a name."""
         if self.type.startswith("sentence_transformers."):
             return self.type.rpartition(".")[2]
         return self.type
@@ -122,7 +122,7 @@ def _check_transformer_settings(settings: _TransformerSettings) -> None:
 
 
 def _longest_input(settings: _TransformerSettings) -> int | None:
-    """Returns the limit in tokens. That of a call to the tokenizer wins, then the tokenizer's, then the module's."""
+    """Returns the limit in tokens: that of the tokenizer's call, or else the tokenizer's, or else the module's."""
     calls = settings.processing_kwargs or {}
     text_limit = _limit_in("processing_kwargs.text", calls.get("text"), "max_length")
     common_limit = _limit_in("processing_kwargs.common", calls.get("common"), "max_length")
@@ -153,7 +153,7 @@ def _check_arguments(table: str, arguments: dict[str, Any]) -> None:
 def _find_pooling_folder(checkpoint: Checkpoint) -> str | None:
     """Returns the Pooling module's folder, or None if the checkpoint has no modules."""
     if checkpoint.read("modules.json") is None:
-        # A copy that lost this one file must not change from the first token's row to the mean.
+        # A copy of the model may lack modules.json. Its pooling must not silently change from CLS to the mean.
         return None if checkpoint.read("1_Pooling/config.json") is None else "1_Pooling"
     modules: list[_Module] = checkpoint.json("modules.json", list[_Module])
     names = [module.name for module in modules]

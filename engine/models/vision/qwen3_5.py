@@ -76,7 +76,7 @@ class Qwen35(msgspec.Struct, frozen=True, kw_only=True):
             grow = math.sqrt(least * side**2 / (height * width))
             rows = math.ceil(height * grow / side)
             columns = math.ceil(width * grow / side)
-        # Rounding up, or a sliver that is one token thick, can still give too many. The longer side then gives way.
+        # Rounding up, or a frame that is one token thick, can still give too many tokens. The longer side then shrinks.
         if rows > columns:
             columns = min(columns, most)
             rows = min(rows, most // columns)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Segment, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
 from riparian.engine.scoring.prompt import Wording
 from riparian.schemas.errors import RiparianError, Unanswerable
@@ -21,8 +21,8 @@ class PlainPrompt(DecoderPrompt):
             raise RiparianError(f"task {task.name}: none_check needs a checkpoint with a decision_config.json")
         vision = self.config.vision
         self._is_bare = vision is not None and vision.likes_bare_questions
-        # A model that wasn't trained to decide favours some options whatever it reads, and the prior takes that out.
-        # It is measured on texts, and makes the answers of a model that is meant for frames worse.
+        # A model that wasn't trained to decide favours some options whatever it reads, and the prior removes that bias.
+        # The prior is measured on texts, so it makes a vision model's answers worse.
         self.default_prior = "none" if self._is_bare else "content-free"
         default_system = "" if self._is_bare else _SYSTEM
         system = default_system if task.system is None else task.system
@@ -57,8 +57,8 @@ class PlainPrompt(DecoderPrompt):
             return Wording('Message: "', state, '"\n')
         return Wording("Message: ", json.dumps(state, ensure_ascii=False), "\n")
 
-    def _option_tokens(self, name: str, question: Question, space: str) -> dict[str, Tokens]:
-        """Returns each option's tokens. One that begins another is closed by the end-of-turn token."""
+    def _option_tokens(self, name: str, question: Question, space: str) -> dict[str, TokenIds]:
+        """Returns each option's tokens. An option that is a prefix of another ends with the end-of-turn token."""
 
         def refusal(cause: str) -> Unanswerable:
             return Unanswerable(self.task.name, cause, question=name)
@@ -70,7 +70,7 @@ class PlainPrompt(DecoderPrompt):
             words = ascii_uppercase[: len(words)]
         sequences = [self.tokenizer.text(space + word).tokens for word in words]
         beginnings = {tokens[:length] for tokens in sequences for length in range(len(tokens))}
-        owners: dict[Tokens, str] = {}
+        owners: dict[TokenIds, str] = {}
         for option, tokens in zip(question.options, sequences, strict=True):
             if tokens in beginnings:
                 if self._turn.end_of_turn is None:
@@ -108,7 +108,7 @@ def _cues(task: Task, is_bare: bool) -> dict[str, str]:
         cues[name] = default if question.cue is None else question.cue.rstrip(" ")
     if task.layout == "evidence-first":
         return cues
-    # The cue is all that tells one question's branch from another's, so one that isn't unique repeats its question.
+    # Only the cue tells the questions' branches apart. So a cue that isn't unique also repeats its question.
     uses = Counter(cues.values())
     return {
         name: cue if uses[cue] == 1 else f"{task.questions[name].instructions} {cue}".rstrip(" ")

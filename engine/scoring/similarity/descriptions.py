@@ -4,7 +4,7 @@ import re
 
 from riparian.schemas.task import Noul, Question, Score
 
-# Words that affirm, deny or grade. An encoder tells topics apart, and these hardly at all.
+# These words affirm, deny or grade. An encoder tells topics apart, but hardly tells these words apart.
 _YES_OR_NO = re.compile(r"yes|no|true|false")
 _DENIAL = re.compile(r"not|no|non")
 _VERDICT = re.compile(
@@ -17,7 +17,7 @@ _OR_FIT = "or run `riparian fit` on labelled events."
 
 
 def undescribed(question: Question) -> str | None:
-    """Returns why comparing an event with this question's options would give answers without meaning, if it would."""
+    """Returns why an unfitted encoder can't answer this question, or None if it can."""
     words = {option: re.findall(r"\w+", (about or option).casefold()) for option, about in question.options.items()}
     if isinstance(question, Score):
         bare = [level for level in words if len(words[level]) < 2] or _alike_without(_VERDICT, words)
@@ -44,7 +44,7 @@ def undescribed(question: Question) -> str | None:
 def _bare_verdicts(words: dict[str, list[str]]) -> list[str]:
     """Returns the options that are only a yes or a no, or all of them if none is more than a verdict.
 
-    One other verdict may be an option like any other, as "sim" is for a phone company.
+    A single other verdict word may be an ordinary option. "sim" is Portuguese for yes, and also a phone's card.
     """
     verdicts = [option for option, own in words.items() if own and all(map(_VERDICT.fullmatch, own))]
     if len(verdicts) == len(words) > 1:

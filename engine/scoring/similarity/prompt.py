@@ -9,7 +9,7 @@ import numpy as np
 
 from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Segment, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.checkpoint.unknown_words import respelled
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.models.frames import FrameStore, frame_tokens
@@ -23,9 +23,9 @@ from riparian.schemas.task import Task
 
 log = logging.getLogger(__name__)
 
-# Raise it when the same task would compare events with options in another way. It is part of the fingerprint.
+# Raise this version when a change compares events with options differently. It is part of the fingerprint.
 _METHOD = "similarity-1"
-# Raise it when a text encoder would read an event in another way. The fingerprint then changes, and fits still open.
+# Raise this version when a text encoder reads events differently. The fingerprint changes, but fits still load.
 _READING = "fields-1"
 _FRAMES_ONLY = "the event has text, and the model reads only frames. Send the image alone, or use a vision model."
 
@@ -65,7 +65,7 @@ class SimilarityPrompt(Prompt):
 
     def _set_task(self, task: Task) -> None:
         self.task = task
-        self.options: dict[str, dict[str, Tokens]] = {}  # by question, the tokens of what stands for each option
+        self.options: dict[str, dict[str, TokenIds]] = {}  # by question, the tokens of what stands for each option
         for name, question in task.questions.items():
             self.options[name] = {}
             for option, description in question.options.items():
@@ -86,13 +86,13 @@ class SimilarityPrompt(Prompt):
     def sees_window(self, question: str) -> bool:
         return self.task.window is not None and self.task.questions[question].scope == "window"
 
-    def text_tokens(self, text: str) -> Tokens:
+    def text_tokens(self, text: str) -> TokenIds:
         """Returns the model's input for a text of the task's own, whatever its length."""
         tokens = self._tokens_as_written(text)
         readable = self._respelled(text, tokens)
         return tokens if readable == text else self._tokens_as_written(readable)
 
-    def _tokens_as_written(self, text: str) -> Tokens:
+    def _tokens_as_written(self, text: str) -> TokenIds:
         return self.tokenizer.opening + self.tokenizer.text(self._prefix + text).tokens + self.tokenizer.closing
 
     def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
@@ -117,7 +117,7 @@ class SimilarityPrompt(Prompt):
     def _within_room(self, text: str) -> tuple[Segment, bool]:
         return text_within(self.tokenizer, Wording(self._prefix, text, ""), self.room, self.task)
 
-    def _respelled(self, text: str, tokens: Tokens) -> str:
+    def _respelled(self, text: str, tokens: TokenIds) -> str:
         unknown = self.tokenizer.unknown_token
         if text.isascii() or self.sees_frames or (unknown is not None and unknown not in tokens):
             return text
@@ -155,7 +155,7 @@ class SimilarityPrompt(Prompt):
         for name in questions:
             if (cause := undescribed(self.task.questions[name])) is not None:
                 raise Unanswerable(self.task.name, cause, question=name)
-            first_options: dict[Tokens, str] = {}
+            first_options: dict[TokenIds, str] = {}
             for option, tokens in self.options[name].items():
                 first = first_options.setdefault(tokens, option)
                 if first != option:

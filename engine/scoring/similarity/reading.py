@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from riparian.engine.checkpoint.encoder_tokenizer import EncoderTokenizer
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.checkpoint.unknown_words import is_mostly_unknown
 from riparian.schemas.errors import EventError
 
@@ -52,12 +52,12 @@ def _parts(value: object, with_names: bool) -> Iterator[str]:
         yield json.dumps(value)
 
 
-def check_readable(tokenizer: EncoderTokenizer, state: object, text: str, tokens: Tokens) -> None:
+def check_readable(tokenizer: EncoderTokenizer, state: object, text: str, tokens: TokenIds) -> None:
     """Raises EventError if an answer would say nothing about the state. `text` and `tokens` are what is read of it."""
     has_unknown = tokenizer.unknown_token in tokens
     if not has_unknown and text.isascii() and text.isprintable():
         return
-    # The fields' names are the same in every event, so that the model knows them is of no use.
+    # Only the values are checked. The fields' names are the same in every event, so they tell the model nothing.
     values = state_text(state, len(text), with_names=False)[: len(text)]
     if values.strip() and not any(map(_is_visible, values)):
         raise EventError("unreadable", _INVISIBLE)

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from riparian.engine.checkpoint.tokenizer import Segment, Tokens
+from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.models.frames import FrameToken
 from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Head
@@ -45,11 +45,11 @@ class SimilarityScorer:
         self._unfitted = [name for name in prompt.options if name not in self._fitted_heads]
         self.takes_prior = [] if prompt.sees_frames else self._unfitted  # a prior is measured on texts
         options = (text for name in self._unfitted for text in prompt.options[name].values())
-        self._waiting_options = list(dict.fromkeys(options))  # those that aren't encoded yet
-        self._option_vectors: dict[Tokens, Floats] = {}  # of the others, until they are in the head
+        self._waiting_options = list(dict.fromkeys(options))  # the options that aren't encoded yet
+        self._option_vectors: dict[TokenIds, Floats] = {}  # the encoded options, until the head is built
         self.is_prepared = not self._waiting_options
         self._reads_window = any(map(prompt.sees_window, prompt.options))
-        self._columns: dict[str, slice] = {}  # of each question's options, in the product
+        self._columns: dict[str, slice] = {}  # each question's columns in the product
         start = 0
         for name, own_options in prompt.options.items():
             self._columns[name] = slice(start, start + len(own_options))
@@ -73,7 +73,7 @@ class SimilarityScorer:
     def prepare_step(self) -> None:
         self._encode_options(self.engine.first_step_of_options(self._waiting_options))
 
-    def _encode_options(self, first_waiting: Sequence[Tokens]) -> None:
+    def _encode_options(self, first_waiting: Sequence[TokenIds]) -> None:
         self._option_vectors.update(zip(first_waiting, self.engine.encode_options(first_waiting), strict=True))
         self._waiting_options = self._waiting_options[len(first_waiting) :]
         self.is_prepared = not self._waiting_options
@@ -170,7 +170,7 @@ class SimilarityScorer:
 def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:
     """Gives a vector to each event that the queries read, and returns the work that was done for each query."""
     usages = []
-    waiting: dict[Tokens, list[KeptVector]] = {}  # equal texts of one batch are encoded once
+    waiting: dict[TokenIds, list[KeptVector]] = {}  # equal texts of one batch are encoded once
     for query in queries:
         scorer = cast(SimilarityScorer, query.scorer)
         usage = Usage(0, 0)
@@ -192,7 +192,7 @@ def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:
     if waiting:
         engine = cast(SimilarityScorer, queries[0].scorer).engine
         for row, kept_vectors in zip(engine.encode_texts(list(waiting)), waiting.values(), strict=True):
-            vector = row.copy()  # or one event in a window would keep its whole batch's vectors alive
+            vector = row.copy()  # A view would let one event in a window keep its whole batch's vectors alive.
             for kept in kept_vectors:
                 kept.value = vector
     return usages

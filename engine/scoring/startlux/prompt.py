@@ -7,7 +7,7 @@ from functools import lru_cache
 from string import ascii_uppercase
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
 from riparian.engine.scoring.prompt import Wording
 from riparian.engine.scoring.startlux import rounds
@@ -20,7 +20,7 @@ NONE_OPTION = "None of the above"
 _SYSTEM = "Apply the criterion to the evidence. Choose exactly one listed option. Answer with its letter only."
 _BEFORE = f"<|im_start|>system\n{_SYSTEM}<|im_end|>\n<|im_start|>user\nEvidence:\n"
 _AFTER = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
-_NUMBERED_FROM = 8  # items of an array
+_NUMBERED_FROM = 8  # An array with at least this many items has them numbered.
 _GENERIC_NAME = re.compile(r"\(?([a-z]|\d{1,3})[).]?|opt(ion)?[_ ]?\d{1,3}", re.IGNORECASE)  # "B", "(2)", "option_3"
 _SAMPLES = ("It is late.", '{"a": [1]}', "the card", "(7)", "é")
 
@@ -129,7 +129,7 @@ class StartLuxPrompt(DecoderPrompt):
             text = json.dumps(_numbered(state), ensure_ascii=False)
         return Wording("\n\n" if follows_frame else "", text, "\n")
 
-    def close(self, event: Tokens) -> Tokens:
+    def close(self, event: TokenIds) -> TokenIds:
         start, text = self.tokenizer.last_text(event)
         return event[:start] + self._with_blank_line(text)
 

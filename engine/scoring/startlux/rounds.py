@@ -7,7 +7,7 @@ from riparian.kernels.elementary import log, log_softmax
 
 
 def heats(count: int, most: int) -> list[range]:
-    """Splits options into as few and as even heats as can be, the larger ones first."""
+    """Splits options into the fewest heats of at most `most`, with nearly equal sizes and the larger ones first."""
     return even_ranges(count, -(-count // most))
 
 
@@ -22,7 +22,10 @@ def finalists(scores: Sequence[float], heats: Sequence[Sequence[int]], keep: int
 
 
 def combined(scores: Sequence[float], final: dict[int, float], residual: float) -> list[float]:
-    """Returns all options' log-probabilities. Those that missed the final share `residual`, as their heats had it."""
+    """Returns all options' log-probabilities.
+
+    The options that missed the final share `residual`, in proportion to their probabilities in the heats.
+    """
     missed = {option: score for option, score in enumerate(scores) if option not in final}
     result = [0.0] * len(scores)
     for logits, share in [(final, 1 - residual), (missed, residual)]:

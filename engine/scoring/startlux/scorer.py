@@ -6,7 +6,7 @@ from typing import cast
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.scoring.forest_scorer import ForestScorer, Reading, read
 from riparian.engine.scoring.readout import Readout
-from riparian.engine.scoring.reads import Group, Reads
+from riparian.engine.scoring.reads import ForkGroup, Reads
 from riparian.engine.scoring.scorer import Query, Scored, Scores
 from riparian.engine.scoring.startlux import rounds
 from riparian.engine.scoring.startlux.prompt import NONE_OPTION, StartLuxPrompt
@@ -26,7 +26,7 @@ class StartLuxScorer(ForestScorer):
         super().__init__(prompt, engine, reads)
         self._wide = [question for question in wide if question in reads.by_tokens]
         self._none_checked = prompt.none_checked & reads.by_tokens
-        # In a wide choice a prior would undo the rounds, and bring back what they left out.
+        # A choice with several rounds takes no prior, which could bring back the options that the heats eliminated.
         self.takes_prior = reads.by_tokens.difference(wide)
 
     @staticmethod
@@ -51,7 +51,7 @@ class StartLuxScorer(ForestScorer):
             for scorer, query, (scores, results) in zip(scorers, queries, outputs, strict=True)
         ]
 
-    def _final_groups(self, scores: Scores, questions: frozenset[str] | None) -> list[Group]:
+    def _final_groups(self, scores: Scores, questions: frozenset[str] | None) -> list[ForkGroup]:
         """Returns the last round of each question that has more options than there are letters."""
         prompt = self.prompt
         groups = []
@@ -67,7 +67,7 @@ class StartLuxScorer(ForestScorer):
                 groups.append(group)
         return groups
 
-    def _combined(self, first_scores: Scores, groups: list[Group], final_scores: Scores) -> Scores:
+    def _combined(self, first_scores: Scores, groups: list[ForkGroup], final_scores: Scores) -> Scores:
         scores = dict(first_scores)
         residual = self.prompt.decision_config.wide_choice.residual
         for group in groups:

@@ -54,21 +54,21 @@ static TARGET void store_keys_int16(const void *args, int unit, void *scratch) {
     EACH_ROW(cell.item, walk->queries) {
         const float *key = op->qkv + (size_t)walk->rows[row] * op->qkv_stride + (op->heads + kv_head) * size;
         Int16Page page = int16_page(op, walk->slots[row], kv_head);
-        int lane = walk->slots[row] % STRIP;
+        int page_slot = walk->slots[row] % STRIP;
         _Alignas(64) int16_t rounded[MAX_HEAD];
         float key_scale = quantize_head(op, key, row, rounded);
-        for (int i = 0; i < size / 2; i++) memcpy(page.keys + i * STRIP + lane, rounded + 2 * i, 4);
+        for (int i = 0; i < size / 2; i++) memcpy(page.keys + i * STRIP + page_slot, rounded + 2 * i, 4);
 
         _Alignas(64) float value[MAX_HEAD];
         copy_head(key + op->kv_heads * size, size, value);
         float value_scale = quantize_int16(value, padded, VALUE_LIMIT, rounded);
         /* Each int16 is stored alone, because another thread may be storing the other slot of the pair. */
         for (int i = 0; i < padded; i++)
-            memcpy((int16_t *)(page.values + lane / 2 * padded + i) + lane % 2, rounded + i, 2);
-        page.key_scales[lane] = key_scale;
+            memcpy((int16_t *)(page.values + page_slot / 2 * padded + i) + page_slot % 2, rounded + i, 2);
+        page.key_scales[page_slot] = key_scale;
         /* A key that isn't finite turns its value's scale into NaN, which then reaches every query that attends to
          * it. */
-        page.value_scales[lane] = value_scale + (key_scale - key_scale);
+        page.value_scales[page_slot] = value_scale + (key_scale - key_scale);
     }
 }
 
@@ -102,8 +102,8 @@ INLINE float describe_columns(const QueryTile *queries, const Columns *columns) 
     return largest_magnitude(largest);
 }
 
-/* Stores scores that still lack the queries' own scales, and keeps each row's largest, lane by lane, in
- * `row_maxima`. */
+/* Stores scores that still lack the queries' own scales. `row_maxima` keeps each row's largest score in each SIMD
+ * lane. */
 INLINE void score_tile_int16(const QueryTile *queries, const Columns *columns, int rows, int strips, int row, int span,
                              vec *row_maxima, Prefetch prefetch) {
     const float *keys[TILE_STRIPS];

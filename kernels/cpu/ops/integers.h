@@ -1,6 +1,6 @@
 /* These functions convert between floats and small integers, with the same result at every vector width. */
 
-/* Adding it to a float of magnitude under 2^22 rounds that to the nearest integer, which is then the sum's low bits. */
+/* Adding this to a float of magnitude under 2^22 rounds the float to an integer, which is then the sum's low bits. */
 #define ROUNDER 12582912.0f
 #define ROUNDER_BITS 0x4b400000
 
@@ -11,7 +11,7 @@ INLINE vec v_float(vec integers) { return __builtin_convertvector((ivec)integers
 
 INLINE void v_store_shorts(int16_t *to, ivec v) { *(shorts *)to = __builtin_convertvector(v, shorts); }
 
-/* Magnitudes compare as their bits do, and there a NaN is the largest of all, so it can't get lost. */
+/* Magnitudes are compared by their bits. In that order a NaN is the largest, so the maximum never drops a NaN. */
 INLINE ivec v_larger_magnitude(ivec largest, vec x) { return v_max_int(largest, (ivec)x & 0x7fffffff); }
 
 INLINE float largest_magnitude(ivec largest) {

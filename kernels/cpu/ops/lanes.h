@@ -1,4 +1,4 @@
-/* These are lane-wise functions, and reductions whose order is the same at every vector width. */
+/* These are functions on each SIMD lane, and reductions whose order is the same at every vector width. */
 
 /* Returns e^x, for x no larger than 80. Below -80 it stays at e^-80, which keeps subnormal numbers out of the sums. */
 INLINE vec v_exp(vec x) {
@@ -51,7 +51,7 @@ INLINE vec v_erf_gelu(vec x) {
 
 typedef float quad __attribute__((vector_size(16)));
 
-/* Element i of a long sum goes to lane i % 16; this is the one tree that adds the 16 lanes. */
+/* Element i of a long sum goes to SIMD lane i % 16. This function adds the 16 partial sums in a fixed order. */
 INLINE float sum_lanes(const vec lanes[STRIP_VECS]) {
     quad q[4];
     memcpy(q, lanes, sizeof q);

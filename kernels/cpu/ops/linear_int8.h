@@ -47,7 +47,7 @@ INLINE RowScale quantize_row(const float *x, int stride, float *rotated, int8_t 
 
 /* Returns where in its strip a column's word `k` lies. A word has four consecutive inputs. Words are packed like float32
  * weights, or two together for an instruction set that multiplies eight inputs at once. */
-INLINE int packed_place(int column, int k) {
+INLINE int packed_offset(int column, int k) {
 #if defined(PAIRED_WORDS)
     return (k / 2 * STRIP + column) * 2 + k % 2;
 #else
@@ -66,7 +66,7 @@ static TARGET void pack_int8(const void *args, int strip, void *scratch) {
         for (int k = 0; k < op->stride / 4; k++) {
             uint32_t word;
             memcpy(&word, row + 4 * k, 4);
-            packed[packed_place(column % STRIP, k)] = word ^ (WEIGHT_OFFSET * 0x01010101u);
+            packed[packed_offset(column % STRIP, k)] = word ^ (WEIGHT_OFFSET * 0x01010101u);
         }
     }
 }

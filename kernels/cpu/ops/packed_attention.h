@@ -1,7 +1,7 @@
 /* This kernel computes float32 attention within each of several sequences that lie end to end.
  *
- * Each query has a lane of its own, so the softmax needs no sum across lanes, and keys and values are read where they
- * lie. A score is one chain of multiply-adds over the head's dimensions, and the softmax's sum and each output are one
+ * Each query has its own SIMD lane, so the softmax needs no horizontal sum, and keys and values are read without a
+ * copy. A score is one chain of multiply-adds over the head's dimensions, and the softmax's sum and each output are one
  * chain over the keys in order. So no bit depends on the vector width or on the other sequences. */
 
 /* A block is one head of up to PACKED_QUERIES consecutive queries of one sequence. */
@@ -29,7 +29,7 @@ INLINE void transpose(vec square[LANES]) {
     }
 }
 
-/* Gives each query a lane. The lanes that are left over in the last strip repeat the last query. */
+/* Gives each query a SIMD lane. The spare SIMD lanes of the last strip repeat the last query. */
 INLINE void transpose_queries(const QueryBlock *block) {
     vec scale = v_set(1.0f / __builtin_sqrtf((float)block->head_size));
     for (int query = 0; query < round_up(block->query_count, STRIP); query += LANES)
@@ -69,7 +69,7 @@ static TARGET __attribute__((noinline)) void score_keys(const QueryBlock *block)
         }
 }
 
-/* Replaces each query's scores with e^(score - largest), and notes the inverse of their sum. */
+/* Replaces each query's scores with e^(score - largest), and stores the inverse of their sum. */
 INLINE void exponentiate_lanes(const QueryBlock *block) {
     size_t end = (size_t)block->key_count * PACKED_QUERIES;
     for (int query = 0; query < block->query_count; query += LANES) {

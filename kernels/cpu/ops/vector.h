@@ -24,7 +24,7 @@ INLINE ivec v_lane_numbers(void) {
     return (ivec)v_load((const float *)numbers);
 }
 
-/* Lane i gets lane i ^ distance. */
+/* SIMD lane i gets the value of SIMD lane i ^ distance. */
 INLINE vec v_swap(vec v, int distance) {
 #if defined(__clang__)
     vec swapped;
@@ -35,5 +35,5 @@ INLINE vec v_swap(vec v, int distance) {
 #endif
 }
 
-/* Returns `yes` in the lanes where `mask`, the result of a comparison, is set, and `no` in the others. */
+/* Returns `yes` in the SIMD lanes where `mask`, the result of a comparison, is set, and `no` in the others. */
 INLINE vec v_select(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }

@@ -64,7 +64,7 @@ def _convolve(
     launcher.launch(
         kernels.convolve,
         (cdiv(count, tiles.HEAD_ROWS), cdiv(heads.channels, heads.key_size)),
-        *(qkv.data, net.weights, plan.sources, plan.history_places, histories, new_histories, mixed),
+        *(qkv.data, net.weights, plan.sources, plan.history_indices, histories, new_histories, mixed),
         *(count, stride, heads.channels, heads.state_size, heads.key, 1 / math.sqrt(heads.key_size)),
         KEY=heads.key_size,
         ROWS=tiles.HEAD_ROWS,

@@ -14,12 +14,12 @@ from riparian.kernels.protocol import Router
 
 
 @dataclass(frozen=True, slots=True)
-class Routing:
+class ExpertRouting:
     weights: torch.Tensor  # [rows, experts of one row]
     members: torch.Tensor  # each expert's pairs, as `list_pairs` writes them
 
 
-def route(launcher: Launcher, logits: Tensor, router: Router) -> Routing:
+def route(launcher: Launcher, logits: Tensor, router: Router) -> ExpertRouting:
     count = len(logits.data)
     experts_per_row = router.chosen + int(router.has_shared)
     choices = launcher.empty(count, experts_per_row, dtype=torch.int32)
@@ -38,10 +38,10 @@ def route(launcher: Launcher, logits: Tensor, router: Router) -> Routing:
     )
     arguments = (choices, members, count, count * experts_per_row)
     launcher.launch(experts.list_pairs, (len(members),), *arguments, CHUNK=tiles.PAIRS)
-    return Routing(weights, members)
+    return ExpertRouting(weights, members)
 
 
-def multiply_pairs(launcher: Launcher, x: Tensor, layer: Linear, routing: Routing, is_gated: bool) -> Tensor:
+def multiply_pairs(launcher: Launcher, x: Tensor, layer: Linear, routing: ExpertRouting, is_gated: bool) -> Tensor:
     """Returns a row for each pair. The gated matmul reads a row for each token, and the other one for each pair."""
     values, scales = launcher.prepare(x, layer.weights.dtype)
     count, experts_per_row = routing.weights.shape
@@ -62,7 +62,7 @@ def multiply_pairs(launcher: Launcher, x: Tensor, layer: Linear, routing: Routin
     return Tensor(out, layer.width)
 
 
-def mix_pairs(launcher: Launcher, pairs: Tensor, routing: Routing, add: Tensor) -> Tensor:
+def mix_pairs(launcher: Launcher, pairs: Tensor, routing: ExpertRouting, add: Tensor) -> Tensor:
     """Returns `add` plus each row's pairs, times their weights."""
     residual = launcher.float32(add)
     out = torch.empty_like(residual)

@@ -54,7 +54,7 @@ def rotate_and_store(
         key = x.to(pages.dtype.element_ty).to(tl.float32)
         value = tl.load(qkv + kv_heads * SIZE + dimension, dimension < SIZE, 0.0)
         value = value.to(pages.dtype.element_ty).to(tl.float32)
-        # Rows that may not see a value still multiply it by zero. So it is kept finite, and its key carries the fault.
+        # Masked rows still multiply this value by zero, so it must be finite. A NaN is moved to its key.
         nan_or_zero = tl.sum(key * 0 + value * 0, 1, keep_dims=True)
         slot = tl.load(own_slots + row).to(tl.int64)
         address = pages + (slot * 2 * kv_heads + head - heads) * PADDED + dimension
@@ -66,10 +66,10 @@ def rotate_and_store(
 @triton.jit
 def _queries_of_tile(count: int, heads_per_kv: int, QUERIES: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Returns the token and the head of each of this program's queries, and whether it is one and not padding."""
-    lane = tl.arange(0, QUERIES)
-    token = tl.program_id(0) * (QUERIES // heads_per_kv) + lane // heads_per_kv
-    head = tl.program_id(1) * heads_per_kv + lane % heads_per_kv
-    return token, head, (lane // heads_per_kv < QUERIES // heads_per_kv) & (token < count)
+    query_index = tl.arange(0, QUERIES)
+    token = tl.program_id(0) * (QUERIES // heads_per_kv) + query_index // heads_per_kv
+    head = tl.program_id(1) * heads_per_kv + query_index % heads_per_kv
+    return token, head, (query_index // heads_per_kv < QUERIES // heads_per_kv) & (token < count)
 
 
 @triton.jit(do_not_specialize=["count", "heads", "kv_heads"])
@@ -124,7 +124,7 @@ def attend(
                 weights.to(values.dtype), values, weighted_values * rescale[:, None], input_precision="ieee"
             )
             running_max = new_max
-    # These are found again, from what the compiler can't tell is equal, so that they take no registers in the loop.
+    # These are recomputed in a form that the compiler can't merge, so that they take no registers in the loop.
     token, head, is_query = _queries_of_tile(count, heads // tl.num_programs(1), QUERIES)
     out += (token.to(tl.int64) * stride + head * SIZE)[:, None] + dimension[None, :]
     tl.store(out, weighted_values * (1 / weight_sum)[:, None], is_query[:, None] & (dimension < SIZE)[None, :])

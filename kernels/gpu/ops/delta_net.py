@@ -28,7 +28,7 @@ def convolve(
     qkv: tl.tensor,  # [rows, stride]
     weights: tl.tensor,  # [4, channels]
     sources: tl.tensor,
-    history_places: tl.tensor,
+    history_indices: tl.tensor,
     histories: tl.tensor,  # the history in state 0
     new_histories: tl.tensor,  # [saved states, 3, channels]
     out: tl.tensor,  # [rows, stride]
@@ -54,12 +54,12 @@ def convolve(
     old = tl.load(_earlier_rows(qkv, histories, sources + 2, stride, channels, state_size) + channel, inside, 0.0)
     new = tl.load(qkv + row * stride + channel, inside, 0.0)
 
-    # Other programs may still have to read the history that this one replaces, so the new one waits elsewhere.
-    place = tl.load(history_places + row).to(tl.int64)
-    new_histories += place * 3 * channels + channel
-    tl.store(new_histories, older, is_stored & (place >= 0))
-    tl.store(new_histories + channels, old, is_stored & (place >= 0))
-    tl.store(new_histories + 2 * channels, new, is_stored & (place >= 0))
+    # Other programs may still read the old history, so the new one goes to a separate buffer.
+    saved_index = tl.load(history_indices + row).to(tl.int64)
+    new_histories += saved_index * 3 * channels + channel
+    tl.store(new_histories, older, is_stored & (saved_index >= 0))
+    tl.store(new_histories + channels, old, is_stored & (saved_index >= 0))
+    tl.store(new_histories + 2 * channels, new, is_stored & (saved_index >= 0))
 
     weights += tl.broadcast_to(channel, (ROWS, KEY))  # In the rows' shape, each thread loads the weights that it needs.
     total = oldest * tl.load(weights, inside, 0.0) + older * tl.load(weights + channels, inside, 0.0)
@@ -84,8 +84,8 @@ def save_histories(
     """Copies a chunk of each new history into its state."""
     offset = tl.program_id(0) * CHUNK + tl.arange(0, CHUNK)
     inside = offset < history_size
-    for place in range(tl.load(saved_states)):
-        state = tl.load(saved_states + 1 + place).to(tl.int64)
+    for saved_index in range(tl.load(saved_states)):
+        state = tl.load(saved_states + 1 + saved_index).to(tl.int64)
         tl.store(histories + state * state_size + offset, tl.load(new_histories + offset, inside), inside)
         new_histories += history_size
 

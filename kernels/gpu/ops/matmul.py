@@ -62,11 +62,11 @@ def _store(
     out: tl.tensor,
     row: tl.tensor,
     is_row: tl.tensor,
-    place: tl.tensor,
+    tile_index: tl.tensor,
     columns: int,
     ACTIVATION: tl.constexpr,
 ) -> None:
-    """Applies the activation to a tile, and stores it. `place` counts the tiles of its width that lie left of it."""
+    """Applies the activation to a tile, and stores it. `tile_index` counts the tiles of this width to its left."""
     if ACTIVATION == "gated":
         gate, up = tl.split(tl.reshape(total, (total.shape[0], total.shape[1] // 2, 2)))
         total = gate * up / (1 + tl.exp(-gate))
@@ -75,11 +75,11 @@ def _store(
         total = total / (1 + tl.exp(total * (-0.07135481627 * total * total - 1.595769122)))
     elif ACTIVATION == "exact_gelu":
         total = 0.5 * total * (1 + tl.erf(total * 0.7071067812))
-    column = place * total.shape[1] + tl.arange(0, total.shape[1])[None, :]
+    column = tile_index * total.shape[1] + tl.arange(0, total.shape[1])[None, :]
     tl.store(out + row * columns + column, total, is_row)
 
 
-# Triton would otherwise compile other code for one row, or for a multiple of 16, and other code may round otherwise.
+# Triton would otherwise specialise for one row or a multiple of 16, and that code may round differently.
 @triton.jit(do_not_specialize=["rows", "slices"])
 def multiply(
     x: tl.tensor,  # [rows, depth]
@@ -129,11 +129,11 @@ def multiply(
         third_quarter, last_quarter = _halves(right)
         quarters = (first_quarter, second_quarter, third_quarter, last_quarter)
         for quarter in tl.static_range(4):
-            place = 4 * tl.program_id(1) + quarter
-            column = (place * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)).to(tl.int64)[None, :]
+            tile_index = 4 * tl.program_id(1) + quarter
+            column = (tile_index * (COLUMNS // 4) + tl.arange(0, COLUMNS // 4)).to(tl.int64)[None, :]
             scale = row_scale * tl.load(weight_scales + expert_start + column)
             total = tl.fma(quarters[quarter].to(tl.float32), scale, _start(bias, add, row, column, columns))
-            _store(total, out, row, is_row, place, columns, ACTIVATION)
+            _store(total, out, row, is_row, tile_index, columns, ACTIVATION)
     else:
         total = _start(bias, add, row, column, columns)
         for index in range(slices):

@@ -1,7 +1,7 @@
 """This kernel computes an encoder's attention, over sequences that lie end to end with no padding.
 
 Tiles of queries and of keys are counted from the first row of their sequence, and no program reads another sequence. So
-no bit depends on the other sequences, or on a sequence's place in the batch.
+no bit depends on the other sequences, or on a sequence's position in the batch.
 """
 
 import triton

@@ -57,7 +57,7 @@ def prepare(
 
     if scales is not None:
         values = _hadamard(values)
-        # Magnitudes compare as their bits do, and there a NaN is the largest of all, so it can't get lost.
+        # Magnitudes are compared by their bits. In that order a NaN is the largest, so the maximum never drops one.
         magnitudes = values.to(tl.int32, bitcast=True) & 0x7FFFFFFF
         largest = tl.max(magnitudes, 1, keep_dims=True).to(tl.float32, bitcast=True)
         limit = tl.full((ROWS, 1), 127, tl.float32)

@@ -1,1 +1,4 @@
-"""The `riparian` command. Each command imports the engine only when it runs, so `--help` answers at once."""
+"""The `riparian` command.
+
+Each command imports the engine and other slow modules inside its function, so that `--help` answers at once.
+"""

@@ -32,6 +32,7 @@ app.command("eval")(quality.evaluate)
 
 def _print_version(asked: bool) -> None:
     if asked:
+        # This import is deferred, so that the program starts faster.
         from importlib.metadata import version
 
         print(f"riparian {version('riparian')}")

@@ -31,18 +31,19 @@ def _describe_frame(facts: FrameFacts) -> str:
     return description
 
 
-class Table:
+class DecisionTable:
     """Shows each answer as its likeliest option and that option's probability. A new task brings a new heading."""
 
     def __init__(self, file: TextIO, task: Task | None = None) -> None:
         """With a task, the last column shows each event. Without one, it shows the latency and the carried fields."""
+        # This import is deferred, so that the program starts faster.
         from rich.console import Console
 
         self._console = Console(file=file, width=None if file.isatty() else _PIPE_WIDTH, highlight=False)
         self._file = file
         self._shows_state = task is not None
-        self._widths: dict[str, int] = {}  # of the questions' columns
-        self._name_widths = [0, 0]  # of the id's and the key's columns, which are hidden while they are 0
+        self._widths: dict[str, int] = {}  # the widths of the questions' columns
+        self._name_widths = [0, 0]  # the widths of the id and key columns, which are hidden while they are 0
         if task is not None:
             self._set_questions({name: list(question.options) for name, question in task.questions.items()})
 
@@ -91,6 +92,7 @@ class Table:
         return marks + text
 
     def _print(self, names: list[str], cells: list[_Cell], rest: str, style: str) -> None:
+        # This import is deferred, so that the program starts faster.
         from rich.text import Text
 
         row = Text()

@@ -31,6 +31,7 @@ def doctor(
     settings: Settings,
 ) -> None:
     """Check the back end, show a task's fingerprint and token cost, and count an input's distinct states."""
+    # These imports are deferred, so that the program starts faster.
     from importlib.metadata import version
 
     from riparian.cli.census import Census
@@ -75,6 +76,7 @@ def doctor(
 
 
 def _task_facts(loaded_task: "LoadedTask") -> dict[str, str]:
+    # This import is deferred, so that the program starts faster.
     from riparian.engine.scoring.fingerprint import SECOND_STAGE
 
     task = loaded_task.task
@@ -104,16 +106,16 @@ def _model_facts(stage: "Stage", weights_digest: str) -> dict[str, str]:
     }
 
 
-class Kind(StrEnum):
+class SchemaName(StrEnum):
     task = "task"
     event = "event"
     decision = "decision"
     config = "config"
 
 
-def schema(kind: Annotated[Kind, typer.Argument(show_default=False)]) -> None:
+def schema(kind: Annotated[SchemaName, typer.Argument(show_default=False)]) -> None:
     """Print the JSON Schema of a task file, an event, a decision or a worker's config."""
-    types = {Kind.task: Task, Kind.event: Event, Kind.decision: Decision, Kind.config: Routes}
+    types = {SchemaName.task: Task, SchemaName.event: Event, SchemaName.decision: Decision, SchemaName.config: Routes}
     document = msgspec.json.schema(types[kind])
     document["$schema"] = "https://json-schema.org/draft/2020-12/schema"
     with open_output() as file:

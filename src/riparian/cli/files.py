@@ -41,13 +41,14 @@ def run(
     key: Key = None,
     record: Annotated[str | None, typer.Option(metavar="FILE", help="Keep a recording, for `replay`.")] = None,
     triggered: Annotated[
-        bool, typer.Option("--triggered", help="Only decisions that fire or clear a trigger.")
+        bool, typer.Option("--triggered", help="Write only decisions that fire or clear a trigger.")
     ] = False,
     force: Force = False,
     *,
     settings: Settings,
 ) -> None:
     """Judge the events in a file. Decisions come in input order."""
+    # These imports are deferred, so that the program starts faster.
     from riparian.cli.inputs import is_stream, open_input
     from riparian.cli.run_files import RunFiles
     from riparian.engine.fitted.fitted_file import read_fitted
@@ -78,14 +79,14 @@ def run(
                     break
                 files.add(jobs)
                 shown = _jobs_to_show(jobs, triggered, summary)
-                # The reader of a pipe may never read on, so a signal must not wait for that write.
+                # A pipe's reader may stop reading, so a signal must be able to interrupt a write to a pipe.
                 waiting = contextlib.nullcontext() if files.output.is_file else signals.interruptible()
                 with waiting, files.output.writing():
                     writer.write_jobs(shown)
         except Stopped:
             if not files.output.is_file:
                 files.output.drop_pending()
-            # A signal is the usual end of a stream. Any other run is half done, and replaces no file.
+            # A signal is the usual end of a stream. Any other interrupted run is incomplete, and replaces no file.
             if not (reads_stream and files.has_decisions):
                 files.report_cut("the run was stopped")
                 raise
@@ -110,6 +111,7 @@ def _jobs_to_show(jobs: "Sequence[Job]", triggered: bool, summary: Summary) -> "
 
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
     """Show what the model sees: a JSON line per event, question and model."""
+    # These imports are deferred, so that the program starts faster.
     from riparian.cli.inputs import open_input
     from riparian.engine.fitted.fitted_file import read_fitted, with_its_defaults
     from riparian.engine.scoring.kinds import open_models

@@ -26,25 +26,26 @@ def send(
     input_file: InputFile,
     topic: Topic,
     task_file: Annotated[
-        str | None, typer.Option("--task", metavar="TASK", help="Its [input] says where each event's key is.")
+        str | None, typer.Option("--task", metavar="TASK", help="A task whose [input] finds the keys.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Keep sending as the file grows, like tail -F.")] = False,
     position_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Where --follow keeps its place. Default: in your state folder."),
+        typer.Option(metavar="FILE", help="Where --follow saves its position. Default: in your state folder."),
     ] = None,
     from_beginning: Annotated[
-        bool, typer.Option("--from-beginning", help="With --follow, forget that place and send the whole file.")
+        bool, typer.Option("--from-beginning", help="With --follow, ignore the saved position and send it all.")
     ] = False,
-    partitions: Annotated[int, typer.Option(metavar="N", min=1, help="For a topic that doesn't exist yet.")] = 4,
+    partitions: Annotated[int, typer.Option(metavar="N", min=1, help="The partitions of a new topic.")] = 4,
     fps: Fps = None,
     realtime: Annotated[bool, typer.Option("--realtime", help="Send a video or a recording at its own pace.")] = False,
-    speed: Annotated[float | None, typer.Option(metavar="N", min=0.001, help="At this many times its pace.")] = None,
+    speed: Annotated[float | None, typer.Option(metavar="N", min=0.001, help="Send at N times its own pace.")] = None,
     key: Key = None,
     *,
     cluster: Cluster,
 ) -> None:
     """Publish a file's records, or a camera's frames, to a Kafka topic, partitioned by key."""
+    # These imports are deferred, so that the program starts faster.
     from riparian.cli.inputs import open_input
     from riparian.replay.recording.file import Recording, is_recording
     from riparian.stream_worker.apps.tools.position_file import PositionFile
@@ -97,13 +98,16 @@ def send(
 
 @with_cluster_flags
 def resend(
-    topic: Annotated[str, typer.Option("--topic", metavar="TOPIC", help="Dead letters.")],
-    to: Annotated[str | None, typer.Option(metavar="TOPIC", help="Default: where each came from.")] = None,
-    code: Annotated[list[str] | None, typer.Option("--code", metavar="CODE", help="Only these errors.")] = None,
+    topic: Annotated[str, typer.Option("--topic", metavar="TOPIC", help="The topic of dead letters.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="The topic to send to. Default: each one's source topic.")
+    ] = None,
+    code: Annotated[list[str] | None, typer.Option("--code", metavar="CODE", help="Resend only these errors.")] = None,
     *,
     cluster: Cluster,
 ) -> None:
     """Send dead letters again as events, each once."""
+    # This import is deferred, so that the program starts faster.
     from riparian.stream_worker.apps.tools import resend as dead_letters
 
     if unknown := set(code or ()) - set(get_args(ErrorCode)):
@@ -124,13 +128,14 @@ def resend(
 @with_cluster_flags
 def watch(
     topic: Topic,
-    from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Not only the latest and new ones.")] = False,
-    count: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many.")] = None,
+    from_beginning: Annotated[bool, typer.Option("--from-beginning", help="Show all older decisions too.")] = False,
+    count: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after N decisions.")] = None,
     form: FormatFlag = Format.auto,
     *,
     cluster: Cluster,
 ) -> None:
     """Show a topic's decisions as they arrive."""
+    # This import is deferred, so that the program starts faster.
     from riparian.stream_worker.apps.tools.watch import follow_decisions
 
     async def main() -> None:

@@ -1,4 +1,4 @@
-"""Formats log lines. They hold places, counts and causes, and never an event's content or a secret."""
+"""Formats log lines. They hold locations, counts and causes, and never an event's content or a secret."""
 
 import io
 import json
@@ -45,7 +45,7 @@ def start() -> None:
     log = logging.getLogger("riparian")
     log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)
-    # aiokafka logs each retry and leaves its failed futures lying about, and then raises what matters.
+    # aiokafka logs each retry and each failed future. It also raises the error that matters, so its log is noise.
     for library in ("aiokafka", "asyncio", "aiohttp"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
 

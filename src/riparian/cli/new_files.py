@@ -1,4 +1,4 @@
-"""Writes a command's files so that a failure or a crash never costs the file that was there before."""
+"""Writes a command's files atomically, so that a failure or a crash never destroys the previous file."""
 
 import contextlib
 import errno
@@ -40,10 +40,10 @@ class NewFile:
     """
 
     def __init__(self, path: str, *, is_private: bool = False, grows: bool = False, like: str | None = None) -> None:
-        """At no moment can anyone but its owner open a file that `is_private`.
+        """Opens the file. If it `is_private`, only its owner can open it at any moment.
 
-        Any other gets the permissions of the file that it replaces, or of the file `like`. One that `grows` while the
-        command runs has no draft if it replaces nothing, so that others can follow it.
+        Any other file gets the permissions of the file that it replaces, or of the file `like`. A file that `grows` and
+        replaces nothing is written without a draft, so that other programs can follow it.
         """
         self.path = path
         self.is_worth_keeping = False
@@ -62,7 +62,7 @@ class NewFile:
             else:
                 self._open_draft(mode, None if is_private else like or path)
                 if grows and is_private and os.path.getsize(path) == 0:
-                    self.commit()  # A new mode wouldn't stop those who have the empty file open from reading on.
+                    self.commit()  # A chmod wouldn't stop a process that already has the empty file open from reading.
 
     def _open_draft(self, mode: int, like: str | None) -> None:
         folder, name = os.path.split(self._target)
@@ -108,7 +108,8 @@ class NewFile:
         os.unlink(draft)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # A commit has flushed it, and without one an error is on its way already.
+        # `commit` has already flushed the file. Without a commit, another error is being raised.
+        with contextlib.suppress(OSError):
             self.file.close()
         if self._draft is None:
             return
@@ -129,8 +130,9 @@ def write_private_file(path: str, content: bytes) -> None:
 def write_task_and_fit(task_path: str, fit_path: str, fit: bytes, text_naming: Callable[[str], str]) -> None:
     """Replaces a task and its fit, so that at every moment the task names a file with its own fit.
 
-    No rename replaces two files. So the new task first takes over with a spare copy of the fit, and names the fit's
-    usual file only once that is new too. `text_naming` returns the task's text for a fit of a given name.
+    Two files can't be renamed atomically. So the new task first points at a spare copy of the new fit. It points at the
+    fit's usual file only after that file is replaced too. `text_naming` returns the task's text for a fit of a given
+    name.
     """
     spare_path = f"{fit_path.removesuffix('.safetensors')}.{secrets.token_hex(4)}.safetensors"
     steps = [(fit_path, fit, fit_path), (task_path, text_naming(os.path.basename(fit_path)).encode(), task_path)]

@@ -27,7 +27,7 @@ class Format(StrEnum):
 
 
 FormatFlag = Annotated[Format, typer.Option("--format", help="auto: a table on a terminal, else JSON Lines.")]
-PLACE = "OFFSET|PARTITION:OFFSET,...|TIME"
+POSITION_METAVAR = "OFFSET|PARTITION:OFFSET,...|TIME"
 
 TaskFile = Annotated[str, typer.Argument(metavar="TASK", help="A task file.", show_default=False)]
 InputFile = Annotated[
@@ -52,10 +52,12 @@ Fps = Annotated[
     Fraction | None,
     typer.Option(metavar="N", parser=_rate, help="Frames to take from each second of a video. Default: all."),
 ]
-Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Of events that name none, such as a camera's.")]
+Key = Annotated[
+    str | None, typer.Option("--key", metavar="KEY", help="The key for events that have none, such as a camera's.")
+]
 Topic = Annotated[str, typer.Option("--topic", metavar="TOPIC")]
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page too.")]
-AsJson = Annotated[bool, typer.Option("--json", help="JSON in place of tables.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")]
 Command = Callable[..., None]
 
@@ -106,26 +108,29 @@ with_engine_flags = with_flags(
     isa=("auto|portable|avx2|avx512|neon", "The instruction set. All give the same bits."),
     threads=("N", "Threads for the model. Default: every usable core."),
     max_batch_tokens=("N", "Tokens in one pass through the model."),
-    cache_mb=("N", "Kept between batches; 0 keeps nothing. Default: 1024, or what a GPU has free."),
+    cache_mb=("N", "The MB of KV cache kept between batches; 0 keeps none. Default: 1024, or what a GPU has free."),
     result_seconds=("N", "How long a window's answers are remembered, for when it comes again."),
-    tensor_parallel=("N", "Split the model among N processes, on a GPU each. All numbers give the same bits."),
+    tensor_parallel=("N", "Split the model among N processes, on a GPU each. Every N gives the same bits."),
 )
 with_cluster_flags = with_flags(
     "cluster",
     Cluster,
-    brokers=("HOST:PORT", "Separated by commas."),
+    brokers=("HOST:PORT", "The Kafka brokers, separated by commas."),
     tls=("", "Connect over TLS. With --sasl this is the default, unless every broker is on loopback."),
     no_tls=("", "Send the login of --sasl in clear, even beyond loopback."),
-    tls_ca=("FILE", "Authorities to trust, in place of the system's."),
+    tls_ca=("FILE", "Certificate authorities to trust, in place of the system's."),
     tls_cert=("FILE", "A client certificate."),
-    tls_key=("FILE", "Its key, unless the certificate's file holds that."),
-    sasl=("|".join(MECHANISMS), "Log in."),
-    sasl_user=("NAME", "Who. With --sasl-token-url, the client's id."),
-    sasl_password_file=("FILE", f"Or set {PASSWORD_VARIABLE}."),
+    tls_key=("FILE", "The certificate's private key, if it is in a separate file."),
+    sasl=("|".join(MECHANISMS), "Log in with this SASL mechanism."),
+    sasl_user=("NAME", "The user to log in as. With --sasl-token-url, the client's id."),
+    sasl_password_file=("FILE", f"A file with the password. Or set {PASSWORD_VARIABLE}."),
     sasl_token_file=("FILE", "A token for OAUTHBEARER, read again for each connection."),
-    sasl_token_url=("URL", "Or an OAuth endpoint that gives tokens for the user and the password."),
-    sasl_scope=("SCOPE", "To ask that endpoint for."),
-    sasl_extensions=("NAME=VALUE,...", "To send with a token, such as Confluent Cloud's logicalCluster."),
+    sasl_token_url=("URL", "An OAuth endpoint that gives tokens for the user and the password."),
+    sasl_scope=("SCOPE", "The OAuth scope to ask --sasl-token-url for."),
+    sasl_extensions=(
+        "NAME=VALUE,...",
+        "SASL extensions to send with a token, such as Confluent Cloud's logicalCluster.",
+    ),
 )
 
 
@@ -137,13 +142,13 @@ def with_http_flags(shows_prefix: bool, about_port: str) -> Callable[[Command], 
         shows_prefix,
         port=("N", about_port),
         host=("HOST", "Where HTTP listens. Beyond loopback it needs API keys."),
-        keys_file=("FILE", f"API keys, one on each line, followed while it runs. Or set {KEYS_VARIABLE}."),
+        keys_file=("FILE", f"API keys, one on each line, reloaded when the file changes. Or set {KEYS_VARIABLE}."),
         allow_no_keys=("", "Let anyone who can reach the host call it."),
         tls_cert=("FILE", "Serve HTTPS with this certificate."),
-        tls_key=("FILE", "Its key, unless the certificate's file holds that."),
-        rate=("N", "Calls, or events of a stream, a second for each API key. Default: any."),
-        max_requests=("N", "Calls at a time, and as many streams. More get 529."),
-        max_connections=("N", "Open connections. More get 529."),
-        max_body_mb=("N", "Of a body, before and after decompression, and of a stream's message."),
-        timeout=("SECONDS", "For a call from start to end, and for an idle connection."),
+        tls_key=("FILE", "The certificate's private key, if it is in a separate file."),
+        rate=("N", "The most calls or stream events a second for each API key. Default: no limit."),
+        max_requests=("N", "The most calls at a time, and as many streams. More get 529."),
+        max_connections=("N", "The most open connections. More get 529."),
+        max_body_mb=("N", "The size limit of a body, compressed or not, and of a stream's message."),
+        timeout=("SECONDS", "The time limit for a call from start to end, and for an idle connection."),
     )

@@ -1,4 +1,4 @@
-"""Opens the places that a command's results go to, and writes decisions there."""
+"""Opens a command's output, and writes decisions to it."""
 
 import contextlib
 import io
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
-from riparian.cli.display import Table
+from riparian.cli.display import DecisionTable
 from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming
 from riparian.cli.options import Format
 from riparian.schemas.decision import Decision
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def open_output() -> Iterator[TextIO]:
     """Opens standard output, as UTF-8 whatever the locale. A closed pipe ends the block, but not the command."""
-    with contextlib.closing(Output(None)) as output, output.writing() as file:
+    with contextlib.closing(OutputFile(None)) as output, output.writing() as file:
         yield file
 
 
-class Output:
+class OutputFile:
     """The file that the flag -o names, or else standard output. It takes text, as UTF-8 whatever the locale."""
 
     def __init__(self, path: str | None) -> None:
@@ -59,7 +59,7 @@ class Output:
                 self.has_reader = False
 
     def drop_pending(self) -> None:
-        """Sends what is still buffered nowhere. Otherwise it would fail or wait again when the file is closed."""
+        """Discards buffered output. Otherwise flushing it would fail or block again when the file is closed."""
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), self.file.fileno())
 
@@ -81,7 +81,7 @@ class DecisionWriter:
 
     def __init__(self, file: TextIO, form: Format, task: Task | None = None) -> None:
         self._file = file
-        self._table = Table(file, task) if form.is_table(file) else None
+        self._table = DecisionTable(file, task) if form.is_table(file) else None
 
     def write(self, decision: Decision, state: object = None) -> None:
         if self._table is None:

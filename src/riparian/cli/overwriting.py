@@ -66,6 +66,7 @@ def files_of_inputs(*paths: str) -> Iterator[str]:
     for path in paths:
         yield path
         if os.path.isdir(path):
+            # This import is deferred, so that the program starts faster.
             from riparian.stream_worker.events.signatures import IMAGE_SUFFIXES
 
             yield from (str(file) for file in Path(path).glob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
@@ -91,11 +92,13 @@ def files_of_recorded_tasks(recording: Recording) -> Iterator[str | None]:
 
 def files_of_model(model: ModelSpec) -> Iterator[str]:
     """Yields those of a model's files that are on this machine. It downloads nothing."""
+    # This import is deferred, so that the program starts faster.
     import huggingface_hub
 
     folder = Path(model.path)
     if not folder.is_dir():
-        with contextlib.suppress(ValueError):  # It is no name on the hub either, which loading it will say.
+        # The path is no valid name on the hub either. Loading the model reports that.
+        with contextlib.suppress(ValueError):
             config = huggingface_hub.try_to_load_from_cache(model.path, "config.json", revision=model.revision)
             if isinstance(config, str):
                 folder = Path(config).parent
@@ -123,7 +126,10 @@ def _check_writable(path: str) -> None:
 
 
 def _identity(path: str) -> _Identity | None:
-    """Returns what all paths to one file share, even before it exists. A terminal or /dev/null takes any outputs."""
+    """Returns an identity that all paths to one file share, even before it exists.
+
+    A terminal or /dev/null has none, because several outputs may go there.
+    """
     with contextlib.suppress(OSError):
         found = os.stat(path)
         return None if stat.S_ISCHR(found.st_mode) else (found.st_dev, found.st_ino, "")

@@ -10,8 +10,16 @@ import typer
 
 from riparian.cli.display import printable
 from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
-from riparian.cli.options import PLACE, AsJson, Force, Html, with_cluster_flags, with_engine_flags, with_flags
-from riparian.cli.output import Output, open_output, write_json
+from riparian.cli.options import (
+    POSITION_METAVAR,
+    AsJson,
+    Force,
+    Html,
+    with_cluster_flags,
+    with_engine_flags,
+    with_flags,
+)
+from riparian.cli.output import OutputFile, open_output, write_json
 from riparian.cli.overwriting import (
     check_may_overwrite,
     check_outputs,
@@ -55,8 +63,12 @@ def record(
     task_file: Annotated[
         str | None, typer.Argument(metavar="[TASK]", help="Only if no worker has kept it.", show_default=False)
     ] = None,
-    start: Annotated[str | None, typer.Option("--from", metavar=PLACE, help="Default: the earliest.")] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar=PLACE, help="Not included. Default: the latest.")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar=POSITION_METAVAR, help="Default: the earliest.")
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar=POSITION_METAVAR, help="Not included. Default: the latest.")
+    ] = None,
     also: Annotated[list[str] | None, typer.Option(metavar="TASK", help="Another that decided in the range.")] = None,
     decided_only: Annotated[bool, typer.Option("--decided-only", help="Leave out other routes' records.")] = False,
     force: Force = False,
@@ -191,7 +203,7 @@ def replay(
     proof = Proof()
     found = False
     comparison = Comparison((path, task_file or "replayed"), bool(html)) if task_file or html else None
-    with contextlib.closing(Output(output)) as decisions:
+    with contextlib.closing(OutputFile(output)) as decisions:
         for played in player.play():
             found = True
             if output:

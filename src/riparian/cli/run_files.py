@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from riparian.cli.new_files import NewFile, naming
-from riparian.cli.output import Output
+from riparian.cli.output import OutputFile
 from riparian.replay.recording.entries import job_entry, task_entry, tensor_checksums
 from riparian.replay.recording.file import Writer
 from riparian.stream_worker.pipeline.job import Job
@@ -42,12 +42,12 @@ class RunFiles:
     """The decisions and the recording. They replace older files only at `commit`."""
 
     def __init__(self, output: str | None, record: str | None, loaded_task: LoadedTask, is_stream: bool) -> None:
-        """The input `is_stream` if it can't be read again, as a pipe or a camera can't."""
+        """`is_stream` says that the input can't be read again, as with a pipe or a camera."""
         self._is_stream = is_stream
         self.has_decisions = False
         self.recording = None
         with contextlib.ExitStack() as stack:
-            self.output = stack.enter_context(contextlib.closing(Output(output)))
+            self.output = stack.enter_context(contextlib.closing(OutputFile(output)))
             if record:
                 new_file = stack.enter_context(contextlib.closing(NewFile(record, is_private=True, grows=True)))
                 self.recording = RunRecording(new_file, loaded_task)
@@ -74,7 +74,7 @@ class RunFiles:
         self.output.commit()
 
     def report_cut(self, cause: str) -> None:
-        """Says where a recording without an end is, if it is kept."""
+        """Logs the path of an unfinished recording, if the recording is kept."""
         new = None if self.recording is None else self.recording.new_file
         if new is not None and (new.is_worth_keeping or new.written_path == new.path):
             log.error("the recording %s is cut off, because %s", new.written_path, cause)

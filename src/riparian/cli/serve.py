@@ -15,11 +15,12 @@ _DEFAULT_PORT = 8080
 
 @with_monitor_flags
 @with_engine_flags
-@with_http_flags(False, f"Default: {_DEFAULT_PORT}. 0: any free.")
+@with_http_flags(False, f"The HTTP port. Default: {_DEFAULT_PORT}. 0 takes any free port.")
 def serve(
     task_file: TaskFile, *, http_settings: HttpSettings, settings: Settings, monitor_settings: MonitorSettings
 ) -> None:
     """Answer over HTTP and WebSocket, as decision models' clients expect."""
+    # These imports are deferred, so that the program starts faster.
     from riparian.stream_worker.apps.server import HttpService
     from riparian.stream_worker.service.signals import run_cancellably
 

@@ -32,15 +32,16 @@ class MonitorSettings(ProbeSettings):
 with_monitor_flags = with_flags(
     "monitor_settings",
     MonitorSettings,
-    metrics_port=("N", "For /metrics, /healthz and /readyz. Default: 9464. 0: any free."),
-    metrics_host=("HOST", "Where those listen."),
-    stuck_seconds=("N", "/healthz fails when the engine has finished no chunk for this long."),
+    metrics_port=("N", "The port of /metrics, /healthz and /readyz. Default: 9464. 0 takes any free port."),
+    metrics_host=("HOST", "The host of /metrics, /healthz and /readyz."),
+    stuck_seconds=("N", "/healthz fails when the engine has finished no step for this long."),
     log_format=("auto|json|text", "auto: text on a terminal, else JSON."),
 )
 
 
 def run_until_signal(main: Coroutine[Any, Any, object]) -> bool:
     """Returns whether a coroutine ran to its end before SIGTERM or Ctrl-C. A failure of Kafka exits with status 1."""
+    # These imports are deferred, so that the program starts faster.
     from aiokafka.errors import KafkaError
 
     from riparian.stream_worker.kafka.failures import describe

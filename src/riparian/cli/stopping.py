@@ -14,7 +14,7 @@ class Stopped(BaseException):
 class StopSignals:
     """Holds back a signal until the command is `interruptible`, so that it never cuts a write to a file in two.
 
-    On leaving, the signal has its usual effect. A second one has that at once.
+    When the block ends, a deferred signal has its usual effect. A second signal has that effect at once.
     """
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli.options import PLACE, with_cluster_flags, with_engine_flags, with_http_flags
+from riparian.cli.options import POSITION_METAVAR, with_cluster_flags, with_engine_flags, with_http_flags
 from riparian.cli.service import MonitorSettings, run_until_signal, with_monitor_flags
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import RiparianError
@@ -59,15 +59,20 @@ def _routes_from_flags(
 @with_cluster_flags
 def worker(
     task_file: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A task file.", show_default=False)] = None,
-    input_topic: Annotated[str | None, typer.Option("--input", metavar="TOPIC", help="Events.")] = None,
-    output_topic: Annotated[str | None, typer.Option("--output", metavar="TOPIC", help="Decisions.")] = None,
+    input_topic: Annotated[str | None, typer.Option("--input", metavar="TOPIC", help="The events' topic.")] = None,
+    output_topic: Annotated[str | None, typer.Option("--output", metavar="TOPIC", help="The decisions' topic.")] = None,
     config: Annotated[
-        str | None, typer.Option(metavar="FILE", envvar="RIPARIAN_CONFIG", help="Routes, in place of those three.")
+        str | None,
+        typer.Option(
+            metavar="FILE", envvar="RIPARIAN_CONFIG", help="A file of routes, in place of TASK, --input and --output."
+        ),
     ] = None,
     group: Annotated[
         str | None, typer.Option(metavar="NAME", help="The consumer group. Default: riparian.TASK_NAME.OUTPUT.")
     ] = None,
-    dead_letters: Annotated[str | None, typer.Option(metavar="TOPIC", help="Default: OUTPUT.dead-letters.")] = None,
+    dead_letters: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="The topic for dead letters. Default: OUTPUT.dead-letters.")
+    ] = None,
     deadline: Annotated[
         str | None, typer.Option(metavar="TIME", help="Skip events older than this, such as 5s.")
     ] = None,
@@ -79,15 +84,22 @@ def worker(
         ),
     ] = None,
     first: Annotated[
-        str | None, typer.Option("--from", metavar=PLACE, help="Backfill: decide from here, and exit at --to.")
+        str | None,
+        typer.Option("--from", metavar=POSITION_METAVAR, help="Backfill: decide from here, and exit at --to."),
     ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar=PLACE, help="Not included. Default: the latest.")] = None,
+    end: Annotated[
+        str | None,
+        typer.Option(
+            "--to", metavar=POSITION_METAVAR, help="Where a backfill ends, exclusive. Default: the latest offset."
+        ),
+    ] = None,
     triggers: Annotated[
         bool, typer.Option("--triggers", help="Let a backfill write to the triggers' topics, as a live worker does.")
     ] = False,
     delivery: Annotated[Delivery, typer.Option(envvar="RIPARIAN_DELIVERY")] = Delivery.exactly_once,
     group_timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=1, max=1800, help="A worker this silent loses its partitions.")
+        float,
+        typer.Option(metavar="SECONDS", min=1, max=1800, help="A worker silent for this long loses its partitions."),
     ] = 10,
     *,
     cluster: Cluster,
@@ -96,6 +108,7 @@ def worker(
     monitor_settings: MonitorSettings,
 ) -> None:
     """Judge the events on Kafka topics, and publish each one's decision exactly once."""
+    # These imports are deferred, so that the program starts faster.
     from riparian.stream_worker.apps.worker import KafkaService
     from riparian.stream_worker.kafka.ranges import Bounds
     from riparian.stream_worker.kafka.worker.member import WorkerFailed

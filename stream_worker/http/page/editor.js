@@ -92,10 +92,10 @@ export class Editor {
 
   #options(question, index) {
     const isScore = question.type === "score";
-    const rows = question.options.map((option, place) => {
+    const rows = question.options.map((option, position) => {
       const remove = () => {
-        question.options.splice(place, 1);
-        this.#rebuild(index, place);
+        question.options.splice(position, 1);
+        this.#rebuild(index, position);
       };
       if (isScore) {
         const level = this.#field("input", option, "name", "Level, from the lowest");

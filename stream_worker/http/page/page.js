@@ -228,8 +228,8 @@ async function attempt(action) {
 }
 
 // Returns the server's refusal of a question as a mistake in the form.
-function asMistake({ message, place, type }) {
-  const index = editor.questions.findIndex(({ name }) => name === place[1]);
+function asMistake({ message, fieldPath, type }) {
+  const index = editor.questions.findIndex(({ name }) => name === fieldPath[1]);
   if (index < 0) return new Mistake(message);
   const question = editor.questions[index];
   const blank = Object.values(question.outcomes).indexOf("");
@@ -241,7 +241,7 @@ function asMistake({ message, place, type }) {
 
 function showFailure(error) {
   if (error.status === 401) return showTrouble(error);
-  if (error instanceof CallError && error.place[0] === "questions") error = asMistake(error);
+  if (error instanceof CallError && error.fieldPath[0] === "questions") error = asMistake(error);
   if (error instanceof Mistake && error.question >= 0) {
     say("problem", `Question ${error.question + 1} has a mistake.`);
     return editor.pointAt(error.question, error.option, error.message);

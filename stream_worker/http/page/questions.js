@@ -40,7 +40,7 @@ export function questionsJson(questions) {
   return objectOf(questions.map((question) => [question.name, jsonOf(question)]));
 }
 
-// `question` and `option` are the indexes of the field to mend, as far as there is one.
+// `question` and `option` are the indexes of the field to fix, if there is one.
 export class Mistake extends Error {
   constructor(message, question, option) {
     super(message);
@@ -57,11 +57,11 @@ export function check(questions) {
     if (first < index) throw new Mistake(`Questions ${first + 1} and ${index + 1} are both named “${name}”.`, index);
     if (type === "noul") return;
     const word = type === "score" ? "level" : "option";
-    options.forEach((option, place) => {
+    options.forEach((option, row) => {
       if (!isUsed(option)) return;
-      if (!option.name.trim()) throw new Mistake(`In “${name}”, ${word} ${place + 1} has no name.`, index, place);
-      if (options.slice(0, place).some((other) => other.name === option.name)) {
-        throw new Mistake(`In “${name}”, the ${word} “${option.name}” is there twice.`, index, place);
+      if (!option.name.trim()) throw new Mistake(`In “${name}”, ${word} ${row + 1} has no name.`, index, row);
+      if (options.slice(0, row).some((other) => other.name === option.name)) {
+        throw new Mistake(`In “${name}”, the ${word} “${option.name}” is there twice.`, index, row);
       }
     });
     const count = options.filter(isUsed).length;

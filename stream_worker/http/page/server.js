@@ -6,11 +6,11 @@ const RETRY_SECONDS = 2;
 const PATIENCE_SECONDS = 120; // The server itself gives up after 30, unless it is told otherwise.
 const LONGEST_RETRY_SECONDS = 30;
 
-// `status` is 0 if no reply came. `place` is the path to the field at fault, and `type` the server's name for the fault.
+// `status` is 0 if no reply came. `fieldPath` leads to the field at fault, and `type` is the server's name for the fault.
 export class CallError extends Error {
-  constructor(message, status, place = [], type = "", retrySeconds = RETRY_SECONDS) {
+  constructor(message, status, fieldPath = [], type = "", retrySeconds = RETRY_SECONDS) {
     super(message);
-    Object.assign(this, { status, place, type, retrySeconds });
+    Object.assign(this, { status, fieldPath, type, retrySeconds });
   }
 }
 

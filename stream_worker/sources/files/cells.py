@@ -15,8 +15,8 @@ from riparian.stream_worker.sources.files.header import Header, first_rows
 
 class CellRules(NamedTuple):
     id_column: str
-    name_columns: Sequence[str]  # of ids and keys
-    doubtful_columns: Sequence[str]  # in which the point of 4.000 may set off thousands
+    name_columns: Sequence[str]  # the columns of ids and keys
+    doubtful_columns: Sequence[str]  # the columns in which the point of 4.000 may be a thousands separator
     has_day_numbers: bool  # its times may be a spreadsheet's days
 
     def with_whole_names(self, row: dict[str, str]) -> dict[str, str]:

@@ -40,10 +40,10 @@ class _OpenLine:
 
 
 def container_records(lines: Iterator[Line]) -> Iterator[Record]:
-    """Yields a record for each line that a container wrote, unless it is blank. Its two streams may take turns."""
+    """Yields a record for each line that a container wrote, unless it is blank. stdout and stderr may interleave."""
     open_lines: dict[str, _OpenLine] = {}
     last_line = 0
-    last_whole_line = 0  # after which no line was open, so that a restart may begin there
+    last_whole_line = 0  # No line was open after this one, so a restart may begin there.
 
     def settled(record: Record) -> Record:
         record.resume_after = last_whole_line if open_lines else last_line

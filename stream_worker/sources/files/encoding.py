@@ -9,11 +9,12 @@ import charset_normalizer
 log = logging.getLogger(__name__)
 
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-# These are what Windows saves text as. Offered all that it knows, the library takes short texts for code pages of DOS.
+# Windows saves text in these encodings. With all encodings allowed, the detector takes short texts for DOS code pages.
 _NARROW = ["utf_8", *(f"cp{page}" for page in range(1250, 1257)), "cp932", "cp949", "big5", "gb18030"]
 _SAMPLE_LINES = 50
 _SAMPLE_BYTES = 8192
-_LEAST_LIKENESS = 0.6  # to a language. The library's default takes a few lines of Polish for Italian.
+# The text must resemble a language this much. The library's default takes a few lines of Polish for Italian.
+_LEAST_LIKENESS = 0.6
 _ANY_MESS = 100  # The library's own limit turns down logs with colour codes, and text with many symbols.
 
 

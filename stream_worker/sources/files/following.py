@@ -20,7 +20,7 @@ from riparian.stream_worker.sources.files.streams import Bytes, unzipped
 
 
 class Position(msgspec.Struct, frozen=True, kw_only=True):
-    """A place between two records of a log: after `line` of the marked file, or after `item` on that line.
+    """A position between two records of a log: after `line` of the marked file, or after `item` on that line.
 
     It counts lines and not bytes, so it holds in every encoding and format. Numbers go on from one file to the next,
     and `lines_before` and `items_before` count those of the earlier files. `header` is the last that they had.

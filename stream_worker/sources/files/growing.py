@@ -1,4 +1,4 @@
-"""Reads the bytes of one file of a followed log, until a rotation has put another in its place."""
+"""Reads the bytes of one file of a followed log, until a rotation replaces that file."""
 
 import contextlib
 import logging

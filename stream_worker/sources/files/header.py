@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _EVENT_COLUMNS = {"id", "key", "time", "state"}
 _SAMPLE_LINES = 100
 _DATA = re.compile(r"^ *-?\d[\d.,:T-]*Z? *$|(\w+\W+){5}\w")  # This is a number, a time or a sentence.
-# A table with one column may be plain lines of text, so less is needed there to take a cell for data.
+# A table with one column may be plain lines of text, so its cells are taken for data more readily.
 _DATA_IF_ALONE = re.compile(r"^ *-?\d|(\w+\W+){2}\w|[.?!] *$")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
@@ -80,7 +80,7 @@ def _is_read(column: str, columns: list[str], mapping: Input) -> bool:
 def named_header(sample: str, mapping: Input) -> Header | None:
     """Returns the first row with the most columns that the task, or the event format, has a name for."""
     mapped = set(_mapped_columns(mapping))
-    # Bars would cut a column whose own name has one into what looks like its fallbacks.
+    # A column's own name may contain a bar, and must not then be split into fallbacks.
     barred = {column for column in mapped if "|" in column}
     best = None
     best_rank = (0, 0, 0, 0)
@@ -127,12 +127,12 @@ def find_header(sample: str, mapping: Input, name: str, fact_fields: Sequence[st
     header = named or _shaped_header(sample)
     if header is None:
         return None
-    place = f"{name}: line {header.first_line}"
-    _check_columns(header.columns, mapping, fact_fields, place, may_hold_json="{" in sample)
+    location = f"{name}: line {header.first_line}"
+    _check_columns(header.columns, mapping, fact_fields, location, may_hold_json="{" in sample)
     if named is None:
-        _refuse_data_as_header(header, place)
+        _refuse_data_as_header(header, location)
     if named is None or _has_text_above(header, sample):
-        log.warning("%s is taken as the header, with the columns %.200s", place, ", ".join(header.columns))
+        log.warning("%s is taken as the header, with the columns %.200s", location, ", ".join(header.columns))
     return header
 
 
@@ -144,7 +144,7 @@ def first_rows(sample: str, header: Header) -> list[dict[str, str]]:
 
 
 def _check_columns(
-    columns: list[str], mapping: Input, fact_fields: Sequence[str], place: str, may_hold_json: bool
+    columns: list[str], mapping: Input, fact_fields: Sequence[str], location: str, may_hold_json: bool
 ) -> None:
     """Raises RiparianError if a column that the task names is missing, or one that it reads is there twice."""
     required = [path for path in mapping.state_paths if not {path, *fallbacks(path)} & {*(mapping.optional or ())}]
@@ -152,18 +152,18 @@ def _check_columns(
         if path and not {*_columns_of(path, may_hold_json)} & {*columns}:
             nearest = difflib.get_close_matches(column_name(path), columns, n=1)
             advice = f'Did you mean "{nearest[0]}"?' if nearest else f"It has {columns!r:.200}."
-            raise RiparianError(f'{place}: the header has no column "{path}", which the task names. {advice}')
+            raise RiparianError(f'{location}: the header has no column "{path}", which the task names. {advice}')
     for column, count in Counter(columns).items():
         if count > 1 and (_is_read(column, columns, mapping) or column in map(column_name, fact_fields)):
-            raise RiparianError(f"{place}: {count} columns are named {column!r}. Rename all but one.")
+            raise RiparianError(f"{location}: {count} columns are named {column!r}. Rename all but one.")
 
 
-def _refuse_data_as_header(header: Header, place: str) -> None:
+def _refuse_data_as_header(header: Header, location: str) -> None:
     data_pattern = _DATA if len(header.cells) > 1 else _DATA_IF_ALONE
     for cell in header.cells:
         if data_pattern.search(cell):
             advice = 'Add a header row, or set [input] format = "text" if each line is an event.'
-            raise RiparianError(f"{place}: {cell!r:.60} looks like data, not a column's name. {advice}")
+            raise RiparianError(f"{location}: {cell!r:.60} looks like data, not a column's name. {advice}")
 
 
 def _has_text_above(header: Header, sample: str) -> bool:

@@ -1,8 +1,8 @@
 """Cuts a JSON array, or indented objects one after another, into records without holding the file in memory.
 
-It only counts brackets. Each item is parsed later and alone, so a fault inside one costs no other. Nor does a lost
-closing brace or, where each item starts on a new line, a lost quote; other damage to the brackets may swallow what
-follows, and that is then one error.
+It only counts brackets. Each item is parsed later and alone, so a fault inside one item affects no other. The same
+holds for a missing closing brace, and for a missing quote if each item starts on a new line. Other damage to the
+brackets may swallow the items that follow, which then give one error.
 """
 
 import json

@@ -12,7 +12,7 @@ Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 
 class Span(msgspec.Struct, frozen=True):
-    """The digest of some bytes of a file, and their place."""
+    """The digest of some bytes of a file, and their offset."""
 
     start: Count
     size: Annotated[int, msgspec.Meta(ge=0, le=SPAN_BYTES)]

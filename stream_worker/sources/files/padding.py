@@ -29,7 +29,7 @@ def nuls_are_text(start: bytes, given: str | None) -> bool:
     head = _NUL_RUN.sub(b"", start[:4096])
     if _ASCII_WITH_NULS.fullmatch(head):
         return False
-    # In UTF-16 the NULs are many, and nearly all at even places or all at odd ones.
+    # In UTF-16 the NULs are many, and nearly all at even offsets or all at odd ones.
     fewer, more = sorted((head[0::2].count(0), head[1::2].count(0)))
     return more > max(1, len(head) // 16, 8 * fewer)
 

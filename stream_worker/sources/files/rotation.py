@@ -67,7 +67,7 @@ class Rotation:
         for sibling in siblings:
             if self._holds(sibling, mark):
                 return self._open(sibling)
-        # What is written between the copy and the truncation may have been read, and yet is in no file.
+        # With copytruncate, bytes written between the copy and the truncation may have been read but are in no file.
         for sibling in sorted(siblings, key=lambda sibling: sibling.order, reverse=True):
             if sibling.path != self._real and self._holds_less(sibling, mark):
                 return self._open(sibling)
@@ -83,7 +83,7 @@ class Rotation:
     def _rotated_since(self, mark: Mark) -> _Sibling | None:
         """Returns the first file that was rotated since a short mark was made, if it has the marked content.
 
-        A few bytes, such as a header or half a date, begin the log's next file too, so they can't tell the two apart.
+        A few bytes, such as a header or half a date, may also begin the log's next file, so they identify neither file.
         """
         if not 0 < mark.size < SPAN_BYTES:
             return None
@@ -97,7 +97,7 @@ class Rotation:
         return None
 
     def _begins_log(self, sibling: _Sibling) -> bool:
-        """Returns whether the log begins as a file does, which it does if it was copied and not truncated."""
+        """Returns whether the log begins with a file's content. It does if it was copied and not truncated."""
         with contextlib.suppress(*READ_ERRORS), self._open(sibling) as file, open(self._path, "rb") as current:
             return Mark.of_start(file).is_in(current)
         return False

@@ -19,13 +19,13 @@ class _Quotes(enum.Enum):
     BROKEN = enum.auto()
 
 
-class Rows:
+class RowReader:
     """Iterates over the rows of a table, whose quoted cells may span lines.
 
-    A row that proves broken costs only its first line, and the next row starts on the line after that.
+    If a row is malformed, only its first line fails, and the next row starts on the line after that.
 
-    A row goes on to another line only within quotes, so what that line does to them doesn't depend on where the row
-    began. Lines that were read ahead for one row are therefore not examined again for the next.
+    A row continues on another line only inside quotes. So the state of the quotes after that line doesn't depend on
+    where the row began, and lines that were read ahead for one row needn't be parsed again for the next.
     """
 
     def __init__(self, lines: Iterator[Line], delimiter: str, width: int) -> None:

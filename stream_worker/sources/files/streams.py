@@ -48,7 +48,7 @@ class Bytes(io.RawIOBase):
         return start
 
     def first_lines(self, is_wide: bool) -> list[bytes]:
-        """Returns the lines of `start`, less one that may end within a character. Of UTF-16, it is only the first."""
+        """Returns the lines of `start`, without a last one that may end within a character. UTF-16 gives only one."""
         if is_wide:
             end = self.start.find(b"\n")
             unit = 4 if b"\0\0\0" in self.start[:8] else 2

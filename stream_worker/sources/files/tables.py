@@ -8,7 +8,7 @@ from riparian.stream_worker.events.names import can_be_name
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.files.cells import CellRules
 from riparian.stream_worker.sources.files.header import Header
-from riparian.stream_worker.sources.files.rows import Rows
+from riparian.stream_worker.sources.files.rows import RowReader
 from riparian.stream_worker.sources.files.text import Text
 
 
@@ -17,7 +17,7 @@ def table_records(text: Text, header: Header, rules: CellRules) -> Iterator[Reco
     columns = header.columns
     header_cells = [cell.strip() for cell in header.cells]
     lines = (line for line in text.lines() if line.number > header.last_line or line.failure)
-    for line, cells in Rows(lines, header.delimiter, len(columns)):
+    for line, cells in RowReader(lines, header.delimiter, len(columns)):
         source = Source(line=line.number)
         if line.failure or cells is None:
             unclosed = Failure("invalid_row", 'a quote is left open, or text follows a closing quote. Write " as "".')

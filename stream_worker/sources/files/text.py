@@ -36,7 +36,7 @@ class Line(msgspec.Struct, frozen=True, gc=False):
 
 def _line_break(start: str, is_table: bool) -> str:
     """Returns the character that ends a line in a text that begins with `start`."""
-    # Progress bars put lone carriage returns in logs, so there one ends a line only if nothing else does.
+    # Progress bars put lone carriage returns in logs. So in a log they end lines only if there is no line feed.
     head = start.partition("\n")[0].rstrip("\r") if is_table else start.removesuffix("\r")
     if "\r" in head and "\n" not in head:
         return "\r"
@@ -112,10 +112,10 @@ class Text:
             value = text.encode()
         except UnicodeEncodeError:
             value = text.encode(errors="surrogatepass")
-            if failure is None and (place := text.find(_BAD_BYTES)) >= 0:
+            if failure is None and (position := text.find(_BAD_BYTES)) >= 0:
                 failure = Failure(
                     "invalid_text",
-                    f"character {place + 1} is not valid {self._encoding}. "
+                    f"character {position + 1} is not valid {self._encoding}. "
                     "If the whole file is in another encoding, name it as [input] encoding in the task.",
                 )
         return Record(value=value, source=source, id=str(source.item or source.line), failure=failure)

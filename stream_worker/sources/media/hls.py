@@ -77,7 +77,7 @@ class _Fetcher:
             self._opener.add_handler(handler)
 
     def open(self, url: str, flags: int, options: Mapping[str, str]) -> Any:
-        """Returns a file with a URL's bytes. A part that is missing is passed over, and an unverified one ends all."""
+        """Returns a file with a URL's bytes. A missing part is skipped, and an unverified part ends the stream."""
         if self._has_refused:  # FFmpeg goes on to the next part, and PyAV can hold only one exception meanwhile.
             return io.BytesIO()
         is_encrypted = url.startswith(("crypto+", "crypto:"))
@@ -140,7 +140,7 @@ class _Download:
 
 
 def _tls_context() -> ssl.SSLContext:
-    """Returns a context that trusts what FFmpeg does for the first URL: the one file of authorities."""
+    """Returns a TLS context that trusts the same CA file as FFmpeg does for the first URL."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_file := ssl.get_default_verify_paths().cafile:
         with contextlib.suppress(OSError):  # It then trusts nobody, which matters only if a part has TLS.

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _SILENT_SECONDS = 10.0
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 15.0
-_CLOCK_DRIFT = 1e-3  # This is far more than any camera's.
+_CLOCK_DRIFT = 1e-3  # This is far more than any camera's clock drifts.
 _FRAGMENT_BRANDS = ("iso5", "iso6", "dash", "cmfc", "piff")
 # These formats open further URLs, to which FFmpeg doesn't pass on the options that make it verify a certificate.
 _FORMATS_WITH_PARTS = {"hls", "dash", "imf", "concat", "image2", "vobsub", "mlv"}

@@ -91,7 +91,7 @@ def test_each_row_is_given_the_three_before_it_that_taking_rows_in_order_would_g
     plan = plan_recurrence(loads, saves)
     sources = plan.sources.reshape(-1, 3).tolist()
     assert sources == expected
-    places = plan.history_places
+    places = plan.history_indices
     kept = {plan.saved_states[1 + places[row]]: [*sources[row][1:], row] for row in np.flatnonzero(places >= 0)}
     assert kept == {state: histories[state] for state in set(saves) - {NO_STATE}}
     assert plan.saved_states[0] == len(kept)

@@ -107,7 +107,7 @@ def read_config(checkpoint: Checkpoint, options: dict[str, Any]) -> SiglipConfig
     text_options = _section(options, "text_config")
     tokenizer_options = checkpoint.json("tokenizer_config.json", required=False)
     processor_options = image_processor(checkpoint)
-    # SigLIP 2 at a fixed resolution has the same model_type, and only its tokenizer gives it away.
+    # SigLIP 2 at a fixed resolution has the same model_type, and can be recognised only by its tokenizer.
     if str(tokenizer_options.get("tokenizer_class")).startswith("Gemma"):
         raise ValueError("SigLIP 2, which has Gemma's tokenizer, is not implemented")
     _refuse_unimplemented("config.json", options, _MODEL_VALUES)
@@ -140,8 +140,8 @@ def _section(options: dict[str, Any], name: str) -> dict[str, Any]:
     return {option: value for option, value in section.items() if value is not None}
 
 
-def _refuse_unimplemented(place: str, options: dict[str, Any], implemented: dict[str, list[Any]]) -> None:
+def _refuse_unimplemented(location: str, options: dict[str, Any], implemented: dict[str, list[Any]]) -> None:
     for option, values in implemented.items():
         value = options.get(option)
         if value is not None and value not in values:
-            raise ValueError(f"{place}: {option} = {value!r:.80} is not implemented")
+            raise ValueError(f"{location}: {option} = {value!r:.80} is not implemented")

@@ -8,7 +8,7 @@ import numpy as np
 
 from riparian.engine.checkpoint.digests import digest_of_files
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokens
+from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.checkpoint.weights import Weights
 from riparian.engine.models.vision.encoder import load_layer_norm, weight_and_bias
 from riparian.engine.models.vision.siglip import Transformer, TransformerShape, VisionShape, VisionTransformer, heads_of
@@ -47,7 +47,7 @@ class Siglip:
         # The logits' bias is the same for every caption, so a softmax over captions cancels it.
         weights.check_all_taken(unused=rf"^{_TEXT}\.|^logit_bias$")
 
-    def encode_texts(self, texts: Sequence[Tokens]) -> Floats:
+    def encode_texts(self, texts: Sequence[TokenIds]) -> Floats:
         """Returns a row for each caption. Each call loads the text tower and frees it, so pass all captions at once."""
         vectors = np.empty((len(texts), self._vector_size), np.float32)
         if not texts:
@@ -118,7 +118,7 @@ class _TextTower:
         self._projection = ops.load_float32_linear(matrix)
         self._bias = bias.astype(np.float32)
 
-    def encode(self, tokens: Tokens) -> Floats:
+    def encode(self, tokens: TokenIds) -> Floats:
         """Returns one row of length 1, for a caption whose last token is the end token."""
         ops = self._ops
         length = len(self._positions)

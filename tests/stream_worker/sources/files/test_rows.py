@@ -76,6 +76,6 @@ def test_reading_ahead_once_gives_the_rows_that_starting_afresh_gives(texts, del
         Line(number, "", "unreadable") if text is None else Line(number, text.replace(",", delimiter))
         for number, text in enumerate(texts)
     ]
-    with mock.patch.multiple(tables.Rows.__module__, _MAX_ROW_LINES=most_lines, MAX_RECORD_BYTES=most_size):
-        rows = list(tables.Rows(iter(lines), delimiter, 2))
+    with mock.patch.multiple(tables.RowReader.__module__, _MAX_ROW_LINES=most_lines, MAX_RECORD_BYTES=most_size):
+        rows = list(tables.RowReader(iter(lines), delimiter, 2))
     assert rows == list(rows_by_starting_afresh(lines, delimiter, 2, most_lines, most_size))
