@@ -1,4 +1,5 @@
-"""The defaults that have changed, so that a stored task keeps its answers and a fingerprint keeps its meaning.
+"""Migrates stored tasks. It lists the defaults that have changed, so that a task in a recording, in a topic or beside
+a fit keeps its answers, and a fingerprint keeps its meaning.
 
 To change a default, make the key's default None, add its old value to FIRST_DEFAULTS, raise DEFAULTS_VERSION, and write
 the old value out in `with_defaults_of`. A test compares every key's first default with what the releases had.

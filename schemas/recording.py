@@ -39,11 +39,6 @@ class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
     defaults: int = 1  # the version of the defaults with which it ran
     release: str | None = None  # that ran it
 
-    @property
-    def made_by(self) -> str:
-        """The name of the release that ran it. The first two didn't store theirs."""
-        return self.release or ("0.1.0 (2ab6674)" if self.windows_outlast_tasks else "0.1.0 (ec09cb6)")
-
 
 def stored_task(stored: KeptTask | TaskEntry) -> Task:
     """Returns a stored task, with the defaults that it ran with. Its fitted file's path is left out, and never opened.

@@ -8,21 +8,18 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.fitted import migrations
 from riparian.engine.fitted.blends import Blend
-from riparian.engine.fitted.damage import BLANK_CHECKSUM, check_checksum, check_values, with_checksum
+from riparian.engine.fitted.checksum import BLANK_CHECKSUM, check_checksum, with_checksum
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees
-from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.engine.scoring.readout import Readout
-from riparian.schemas.defaults import DEFAULTS_VERSION, FIRST_DEFAULTS, with_defaults_of
+from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.facts import History
 from riparian.schemas.task import Task
 
 VERSION = 1
@@ -119,28 +116,16 @@ def read_fitted(task: Task) -> bytes | None:
 
 
 def with_its_defaults(task: Task, data: bytes | None) -> Task:
-    """Returns the task with the defaults that its fit was made with written out.
-
-    A table that the fit knows nothing of may have been added since, and keeps today's defaults.
-    """
+    """Returns the task with the defaults that its fit was made with written out."""
     if data is None:
         return task
     try:
         _, metadata = _read(data, f"task {task.name}: its fitted file")
     except _DAMAGE:
         return task  # `decode` says what is wrong with it.
-    as_fitted = with_defaults_of(metadata.defaults, task)
-    fitted_stages = task.stages()
-    if metadata.escalate is None:
-        as_fitted = replace(as_fitted, escalate=task.escalate)
-        fitted_stages = fitted_stages[:1]
-    if as_fitted.history != task.history and not metadata.trees and all(map(_has_encoder, fitted_stages)):
-        as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
-    return as_fitted
-
-
-def _has_encoder(stage: Task) -> bool:
-    return read_encoder_config(Checkpoint(stage.model)) is not None
+    return migrations.with_fitted_defaults(
+        task, metadata.defaults, has_second_stage=metadata.escalate is not None, has_trees=bool(metadata.trees)
+    )
 
 
 def provenance(data: bytes | None, task: Task) -> Provenance:
@@ -228,9 +213,7 @@ def _wordings(models: Sequence[ModelFiles], question: str) -> list[str]:
 def _facts_wording(task: Task) -> str:
     """Returns a digest of what a task's facts mean."""
     facts = [(name, fact.op, fact.field, fact.within) for name, fact in (task.facts or {}).items()]
-    size = (task.history or History()).size
-    if size is None and not task.keeps_history:
-        size = FIRST_DEFAULTS[History]["size"]  # It means nothing here, and fits were first stored with it.
+    size = migrations.stored_history_size(task)
     return hashlib.sha256(msgspec.json.encode([facts, size, task.input.key_paths, task.input.time])).hexdigest()
 
 
@@ -266,7 +249,7 @@ def _read(data: bytes, place: str) -> tuple[_Tensors, _Metadata]:
         raise RiparianError(f"{place} is of version {version}, and this release reads only {VERSION}")
     metadata = msgspec.json.decode(text, type=_Metadata)
     if metadata.checksum is None:
-        check_values(tensors)
+        migrations.check_values(tensors)
     else:
         check_checksum(data, metadata.checksum)
     return tensors, metadata

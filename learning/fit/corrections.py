@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riparian.engine.fitted.fitted_file import ExampleDigests, Provenance
+from riparian.learning.fit import migrations
 from riparian.learning.fit.validation import equal_examples
 from riparian.learning.labels.examples import Example
 from riparian.learning.labels.recognition import EventDigests, digest_of
@@ -65,7 +66,7 @@ def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], pre
     names = list(task.questions[question].options)
     known = present.examples[question][:, 2].tolist() if question in present.examples else []
     positions = {digest: position for position, digest in enumerate(known)}
-    old_file = _old_file(examples, present) if present.is_unlisted(question) else None
+    old_file = migrations.earlier_file(examples, present) if present.is_unlisted(question) else None
 
     repeats: Counter[Hashable] = Counter()
     labels: list[_Label] = []
@@ -79,10 +80,3 @@ def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], pre
             age = (positions.get(digest, len(known)), -1 if file == old_file else file, len(labels))
             labels.append(_Label(age, row, file, option, example.event_digests, digest))
     return sorted(labels)
-
-
-def _old_file(examples: Sequence[Example], present: Provenance) -> int | None:
-    """Returns the file that labels the most of the present fit's events. A fit of 0.1.0 lists no labels."""
-    seen = set(present.seen.tolist())
-    files = Counter(label.file for example in examples if example.digest in seen for label in example.given)
-    return max(sorted(files), key=files.__getitem__, default=None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.fitted_file import ExampleDigests, Provenance
+from riparian.learning.fit import migrations
 from riparian.learning.fit.corrections import short
 from riparian.learning.labels.examples import Examples
 from riparian.schemas.errors import RiparianError
@@ -22,9 +23,7 @@ def check_refit(present: Provenance, examples: Examples, questions: Collection[s
             missing, total = _missing(present.examples[question], examples, question)
             count = f"{missing:,}"
         elif question in present.questions:
-            # A fit of 0.1.0 has digests that change with the task, so only their number can be compared.
-            total = len(present.seen)
-            missing = total - len(examples.labelled) - examples.duplicates
+            missing, total = migrations.count_missing(present, examples)
             count = f"at least {missing:,}"
         else:
             continue

@@ -1,9 +1,8 @@
 """Works out what a fit sets thresholds for: the targets that the task keeps, and the flags that replace those."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from riparian.engine.fitted.fitted_file import Provenance
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.spelling import unknown_word
 from riparian.schemas.task import Task
@@ -74,33 +73,3 @@ class TargetFlags(NamedTuple):
             elif asked.recall is not None:
                 triggers[name] = TriggerTarget("recall", asked.recall)
         return Targets(actions, triggers, self.escalate_share or (task.escalate.share if task.escalate else None))
-
-
-def check_kept_thresholds(task: Task, questions: Collection[str], targets: Targets, present: Provenance) -> None:
-    """Raises RiparianError if a threshold was chosen for the present fit's probabilities, and its target is unknown.
-
-    Only a fit of 0.1.0 can leave one, since it wrote no targets. It chose thresholds to three decimals or more, so one
-    with fewer is taken for the user's own. That one stays, and the report shows what it does to the new probabilities.
-    """
-    # A fit of 0.1.0 doesn't name a question whose plain read-out won, so any question may have such a threshold.
-    is_of_first_release = len(present.seen) > 0 and not present.examples
-    unlisted = [name for name in questions if is_of_first_release or present.is_unlisted(name)]
-    if stale := list(_chosen_without_target(task, unlisted, targets)):
-        raise RiparianError(
-            f"task {task.name}: these thresholds seem chosen for the probabilities of its present fit, and don't hold "
-            f"for a new one. Say what each is for: {'; '.join(stale)}. "
-            "To keep them as they are, take the line `fitted` out of the task."
-        )
-
-
-def _chosen_without_target(task: Task, questions: list[str], targets: Targets) -> Iterator[str]:
-    for name in questions:
-        actions = task.questions[name].actions
-        if name not in targets.actions and actions and round(actions.act, 2) != actions.act:
-            yield f'act = {actions.act} of "{name}" needs --target-precision, or `precision` in its actions'
-        below = task.escalation_thresholds().get(name, 0)
-        if targets.escalate_share is None and round(below, 2) != below:
-            yield f'below = {below} of "{name}" needs --escalate-share, or `share` in [escalate]'
-    for name, trigger in (task.triggers or {}).items():
-        if trigger.question in questions and name not in targets.triggers and round(trigger.above, 2) != trigger.above:
-            yield f"above = {trigger.above} needs --trigger {name} and a target, or `precision` or `recall` beside it"

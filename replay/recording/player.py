@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.fingerprint import SECOND_STAGE
-from riparian.replay.recording import corrections
+from riparian.replay.recording import migrations
 from riparian.replay.recording.entries import RanTask, record_of, tensor_checksums
 from riparian.replay.recording.file import Recording
 from riparian.schemas.decision import Decision, Failure, probabilities_of
@@ -29,7 +29,6 @@ from riparian.stream_worker.pipeline.task_store import kept_task_of
 from riparian.stream_worker.state.expiry import KeyTimes
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.triggers import Triggers
-from riparian.stream_worker.state.windows import Windows
 
 _SHUFFLED = 64  # events at a time
 _LONG_AGO_MS = 0  # the pipeline skips a job with this deadline, and keeps its place in the order
@@ -70,7 +69,6 @@ class Played:
     recorded: list[Decision]
     triggers: Triggers  # of its stream
     is_chosen: bool = True
-    correction: str | None = None  # that changed how this event, or an earlier one of its key, is read
 
     @property
     def outgrew_its_topic(self) -> bool:
@@ -102,10 +100,9 @@ class Player:
         self.tasks: dict[tuple[str, str], TaskEntry] = {}  # by fingerprint and edition
         self._loaded_tasks: dict[tuple[str, str], LoadedTask] = {}
         self._streams: dict[object, StreamState] = {}
-        self._windows_outlast_tasks = True
+        self._latest_task: TaskEntry | None = None
         self.undecided = 0
         self._release = version("riparian")
-        self._corrected: dict[str | None, str] = {}  # by key
 
     def _loaded_task(self, task: Task, fitted: bytes | None) -> LoadedTask:
         # Other weights are to show as a difference, and not to stop the replay.
@@ -140,7 +137,7 @@ class Player:
         for index, entry in enumerate(self._recording):
             if isinstance(entry, TaskEntry):
                 self.tasks[entry.fingerprint, entry.edition] = entry
-                self._windows_outlast_tasks = entry.windows_outlast_tasks
+                self._latest_task = entry
                 continue
             recorded = self._recording.decisions(entry)
             if not (recorded or entry.fingerprint or self._new_task):
@@ -157,7 +154,7 @@ class Player:
         loaded_task = self._new_task or self._recorded_loaded_task(entry, recorded)
         stream = (entry.source.topic, entry.source.partition, loaded_task.task.name)
         if stream not in self._streams:
-            self._streams[stream] = StreamState(Windows(self._windows_outlast_tasks))
+            self._streams[stream] = StreamState(migrations.windows_for(self._latest_task))
         state = self._streams[stream]
         is_as_recorded = bool(recorded) and not self._new_task
         # Each item was recorded as a record of its own, so only another task can find several events in one.
@@ -167,24 +164,7 @@ class Player:
                 _as_it_was_admitted(item, entry, recorded[0], loaded_task, state)
             job = Job.admit(loaded_task, item, state)
             job.triggers = None  # They are moved by `_move_triggers`, which knows what the recording says of them.
-            played = Played(job=job, index=index, entry=entry, recorded=recorded, triggers=state.triggers)
-            if is_as_recorded:
-                played.correction = self._correction(played)
-            yield played
-
-    def _correction(self, played: Played) -> str | None:
-        job = played.job
-        task = job.loaded_task.task
-        found = corrections.correction_of(job.record.value, task.input, played.recorded[0], job.window is None)
-        if job.window is not None and job.window.went_back:
-            found = corrections.EXPIRE
-        if task.window is None:
-            return found
-        if found is not None:
-            self._corrected[job.event.key] = found
-        elif played.recorded[0].window and played.recorded[0].window.last == 0:  # nothing earlier counts any more
-            self._corrected.pop(job.event.key, None)
-        return self._corrected.get(job.event.key)
+            yield Played(job=job, index=index, entry=entry, recorded=recorded, triggers=state.triggers)
 
     def _recorded_loaded_task(self, event: EventEntry, recorded: list[Decision]) -> LoadedTask:
         name = (recorded[0].fingerprint if recorded else event.fingerprint or "", event.edition)
@@ -206,8 +186,8 @@ class Player:
 
     def other_release(self, played: Played) -> str | None:
         """Returns the name of the release that made an event's recorded decision, unless it is this one."""
-        made_by = self.tasks[played.recorded[0].fingerprint, played.entry.edition].made_by
-        return None if made_by == self._release else made_by
+        release = migrations.release_of(self.tasks[played.recorded[0].fingerprint, played.entry.edition])
+        return None if release == self._release else release
 
     def changed_parts(self, played: Played) -> list[str]:
         """Returns the parts of the fingerprint of an event's recorded task that are different now."""

@@ -8,14 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import LATER_RULES
-from riparian.replay.recording import corrections
+from riparian.replay.recording import migrations
 from riparian.replay.recording.file import Recording
 from riparian.replay.recording.player import Played, Player
 from riparian.schemas.decision import Decision
-
-_CORRECTED = "if an earlier release made this decision, a correction since then"
-_RULE_PARTS = {"task", "mask", *LATER_RULES}  # of the fingerprint, which another release may have given other values
 
 
 def essence(decision: Decision) -> dict[str, Any]:
@@ -103,7 +99,7 @@ def _has_only_other_rules(played: Played, player: Player) -> bool:
 
     Its decisions still agree wherever the corrected rule makes no difference.
     """
-    return player.other_release(played) is not None and {*player.changed_parts(played)} <= _RULE_PARTS
+    return player.other_release(played) is not None and migrations.depend_on_the_release(player.changed_parts(played))
 
 
 def _has_its_pixels(played: Played) -> bool:
@@ -117,36 +113,33 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
     then = blank | then | {"pixels": played.entry.pixels or played.job.frame_digest}
     now = blank | now | {"pixels": played.job.frame_digest}
     found = list(_differences(then, now))
-    release = player.other_release(played)
-    changed = player.changed_parts(played)
-    rereads = any(part in LATER_RULES for part in changed)
-    if release is not None and [part for part in changed if part not in LATER_RULES] == ["mask"]:
-        cause = "the mask's rules were corrected, and the fingerprint has changed with them"
-        if rereads:
-            cause += f", and {corrections.READING}"
-    elif changed and not _has_only_other_rules(played, player):
-        cause = f"the fingerprint has changed, in its {' and its '.join(changed)}"
-        if {*changed} <= {"config", "prompt"}:
-            cause += f". The model's files were changed, or, {_CORRECTED}: {corrections.DOWNLOAD}"
-    elif not _has_its_pixels(played):
-        cause = "the frame decodes to other pixels: it was changed, or the image library decodes it in another way"
-    elif played.correction is not None and release is not None:
-        cause = f"{_CORRECTED}: {played.correction}"
-    elif release is not None and then["status"] != now["status"]:
-        cause = "the rules for which events are refused or skipped were corrected"
-    elif then["window"] != now["window"]:
-        cause = "its window is another: an event of its key was added or lost, or the worker's windows began again"
-    elif then.get("facts") != now.get("facts"):
-        cause = "its key's history is another: an event was changed, added or lost"
-    elif all(place.startswith("triggers") for place, _, _ in found):
-        cause = "its key's triggers were in another state: an event was added or lost, or the worker's began again"
-    elif rereads:
-        cause = f"{_CORRECTED}: {corrections.READING}"
-    elif len(found) == 1 and found[0][0].startswith("answers"):
-        cause = "only this number differs, under the same fingerprint, so probably the recorded decision was changed"
-    else:
-        cause = "the fingerprint is the same, so probably this event was changed, or a context event in its window"
-    if release is not None:
+    cause = _likely_cause(played, player, then, now, [path for path, _, _ in found])
+    if (release := player.other_release(played)) is not None:
         cause += f". The release {release} made this decision, and CHANGELOG.md lists what was corrected since"
     place, was, is_now = next((one for one in found if "probabilities" in one[0] or "noul" in one[0]), found[0])
     return f"event {recorded.id} ({recorded.source}), {place}: recorded {was}, replayed {is_now}\nlikely cause: {cause}"
+
+
+def _likely_cause(played: Played, player: Player, then: dict[str, Any], now: dict[str, Any], paths: list[str]) -> str:
+    """Returns why the recorded and the replayed decision differ at these paths."""
+    is_from_another_release = player.other_release(played) is not None
+    changed = player.changed_parts(played)
+    if changed and not _has_only_other_rules(played, player):
+        return f"the fingerprint has changed, in its {' and its '.join(changed)}"
+    if "mask" in changed:
+        return "the mask's rules were corrected, and the fingerprint has changed with them"
+    if not _has_its_pixels(played):
+        return "the frame decodes to other pixels: it was changed, or the image library decodes it in another way"
+    if is_from_another_release and then["status"] != now["status"]:
+        return "the rules for which events are refused or skipped were corrected"
+    if then["window"] != now["window"]:
+        return "its window is another: an event of its key was added or lost, or the worker's windows began again"
+    if then.get("facts") != now.get("facts"):
+        return "its key's history is another: an event was changed, added or lost"
+    if all(path.startswith("triggers") for path in paths):
+        return "its key's triggers were in another state: an event was added or lost, or the worker's began again"
+    if len(paths) == 1 and paths[0].startswith("answers") and not changed:
+        return "only this number differs, under the same fingerprint, so probably the recorded decision was changed"
+    if is_from_another_release:
+        return "the task and the model are the same, so a rule for reading events was corrected, or one was changed"
+    return "the fingerprint is the same, so probably this event was changed, or a context event in its window"

@@ -33,9 +33,6 @@ class KeyTimes(NamedTuple):
         shift = shift_ms(elapsed, self.previous_ms, time_ms)
         return KeyTimes(self.latest_ms + shift, self.previous_ms + shift, self.has_advanced)
 
-    def is_after(self, time_ms: int | None) -> bool:
-        return time_ms is not None and self.latest_ms is not None and self.latest_ms > time_ms
-
     def including(self, time_ms: int | None, begins_window: bool) -> "KeyTimes":
         """Returns the times after one more event."""
         if time_ms is None:

@@ -98,7 +98,6 @@ class WindowSnapshot:
     truncated: bool = False
     frame_digest: str | None = None  # of its own frame, even if another is shown in its place
     repeat_of: int | None = None  # the event whose frame is shown in its place
-    went_back: bool = False  # it begins a window, and is earlier than its key's latest time
 
     # These are what a transport stores, to restore the window later.
     start: int = 0  # the window's first event, before it was shortened
@@ -216,11 +215,9 @@ class Windows:
         was_idle = key not in self._active
         departed: Departed = ()
         losses: tuple[Loss, ...] = ()
-        went_back = False
         old_start = 0 if stored is None or window is None else stored.start
         if window is None:
             times = NO_TIMES if earlier is None else earlier.times
-            went_back = times.is_after(time_ms)
             departed = self.drop(key)
             if not (was_idle or is_expired):
                 losses = (Loss("window", "edit"),)
@@ -248,7 +245,6 @@ class Windows:
         snapshot.clock = clock
         snapshot.departed = departed
         snapshot.losses = losses
-        snapshot.went_back = went_back
         return snapshot
 
     def _can_continue(self, window: _KeyWindow, rule: WindowRule) -> bool:

@@ -68,18 +68,8 @@ def test_a_recording_with_a_task_change_replays(folder):
     assert riparian("replay", "task-change.rec", cwd=folder).stdout == "24 decisions agree byte for byte and 0 differ\n"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "correction"),
-    [
-        ("times", "`expire` now also begins a window"),
-        ("json-string", "a record that is a JSON string"),
-        ("nan", "NaN is now read as null"),
-        ("framed", "the JSON after a schema registry's five bytes"),
-        ("avro", "an Avro float"),
-    ],
-)
-def test_replay_names_the_correction_that_changed_a_result(folder, name, correction):
+@pytest.mark.parametrize("name", ["times", "json-string", "nan", "framed", "avro"])
+def test_a_replay_that_a_corrected_rule_changes_names_the_release(folder, name):
     report = riparian("replay", f"wrong-{name}.rec", cwd=folder, status=1).stdout
     assert "and 1 differ" in report
-    assert f"a correction since then: {correction}" in report
+    assert "The release 0.1.0 (ec09cb6) made this decision" in report

@@ -136,7 +136,8 @@ def fit(
     from riparian.learning.fit.fitted_task import fitted_task
     from riparian.learning.fit.fitting import ADVICE, Fitter
     from riparian.learning.fit.forgetting import check_overwriting
-    from riparian.learning.fit.targets import TargetFlags, check_kept_thresholds
+    from riparian.learning.fit.migrations import check_kept_thresholds
+    from riparian.learning.fit.targets import TargetFlags
     from riparian.learning.fit.thresholds import choose_thresholds
     from riparian.reports import fit_views, threshold_views
 

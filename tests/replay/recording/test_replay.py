@@ -109,11 +109,11 @@ def test_one_changed_weight_is_located_even_if_no_answer_uses_it(recorded, tmp_p
     assert f"the fingerprint has changed, in its weights ({name})" in report
 
 
-def test_another_chat_template_may_be_a_finished_download(recorded, tmp_path):
+def test_another_chat_template_is_named(recorded, tmp_path):
     model = tiny.write_llama(tmp_path / "other")
     tiny.write_tokenizer(model, tiny.CHATML.replace("assistant", "model"))
     report = riparian("replay", recorded, "--model", model, status=1).stdout
-    assert ("in its prompt" in report, "a half-finished download" in report) == (True, True)
+    assert "in its prompt" in report
 
 
 def test_one_decision_with_its_window(recorded):

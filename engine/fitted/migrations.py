@@ -1,29 +1,54 @@
-"""Finds damage in a fitted file: by its checksum, or in a file that has none, by values that no fit can learn."""
+"""Reads the fitted files of earlier releases, which have other defaults and no checksum.
 
-import hashlib
+Those files also list no examples and no targets. That matters only to a new fit: see `learning/fit/migrations.py`.
+"""
+
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-BLANK_CHECKSUM = "sha256:" + "0" * 64
+from riparian.engine.checkpoint.files import Checkpoint
+from riparian.engine.models.registry import read_encoder_config
+from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
+from riparian.schemas.facts import History
+from riparian.schemas.task import Task
 
 
-def with_checksum(data: bytes) -> bytes:
-    """Returns a file whose blank checksum is filled in. That is the SHA-256 of all its bytes while it was blank."""
-    return data.replace(BLANK_CHECKSUM.encode(), f"sha256:{hashlib.sha256(data).hexdigest()}".encode(), 1)
+def with_fitted_defaults(task: Task, version: int, has_second_stage: bool, has_trees: bool) -> Task:
+    """Returns the task with the defaults of its fit's version written out.
+
+    A table that the fit doesn't depend on may have been added since, so it keeps today's defaults.
+    """
+    as_fitted = with_defaults_of(version, task)
+    fitted_stages = task.stages()
+    if not has_second_stage:
+        as_fitted = replace(as_fitted, escalate=task.escalate)
+        fitted_stages = fitted_stages[:1]
+    if as_fitted.history != task.history and not has_trees and all(map(_has_encoder, fitted_stages)):
+        as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
+    return as_fitted
 
 
-def check_checksum(data: bytes, checksum: str) -> None:
-    """Raises ValueError unless the file is as it was written."""
-    blank = data.replace(checksum.encode(), BLANK_CHECKSUM.encode(), 1)
-    if checksum != f"sha256:{hashlib.sha256(blank).hexdigest()}":
-        raise ValueError("its checksum is wrong")
+def _has_encoder(stage: Task) -> bool:
+    return read_encoder_config(Checkpoint(stage.model)) is not None
+
+
+def stored_history_size(task: Task) -> int | None:
+    """Returns the history's size for the facts' digest. A task without a history stores the first default."""
+    size = (task.history or History()).size
+    if size is None and not task.keeps_history:
+        size = FIRST_DEFAULTS[History]["size"]
+    return size
 
 
 def check_values(tensors: Mapping[str, NDArray[Any]]) -> None:
-    """Raises ValueError if a tensor shows damage. A crash or an unfinished copy usually leaves a stretch of zeros."""
+    """Raises ValueError if a file without a checksum has values that no fit can learn.
+
+    A crash or an unfinished copy usually leaves a stretch of zeros.
+    """
     for name, tensor in tensors.items():
         kind, _, question = name.removeprefix("escalate/").partition("/")
         if kind in ("head", "bias") and not np.isfinite(tensor).all():
