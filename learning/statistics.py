@@ -1,14 +1,11 @@
 """Computes the statistics that evaluating and fitting share."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import beta, mannwhitneyu
 
-Reals: TypeAlias = NDArray[np.float64]
-Indexes: TypeAlias = NDArray[np.intp]
-Flags: TypeAlias = NDArray[np.bool_]
+from riparian.learning.arrays import Flags, Indexes, Reals
 
 CONFIDENCE = 0.9  # of a promised precision or recall
 _RANK_TEST_LEVEL = 0.01
@@ -87,3 +84,7 @@ def beats_chance(scores: Reals, is_option: Flags) -> bool:
     if is_option.all() or not is_option.any():
         return False
     return bool(mannwhitneyu(scores[is_option], scores[~is_option], alternative="greater").pvalue < _RANK_TEST_LEVEL)
+
+
+def log_loss(probabilities: Reals, truth: Indexes) -> float:
+    return float(-np.log(probabilities[np.arange(len(truth)), truth].clip(1e-12)).mean())

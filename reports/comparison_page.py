@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 
 from riparian.replay.compare.comparison import Comparison
 from riparian.replay.compare.disagreements import Disagreement, Kind
-from riparian.replay.compare.gate import Report
-from riparian.replay.compare.sides import shown_text, thumbnail
+from riparian.replay.compare.report import Report
 from riparian.reports.comparison_views import tables
 from riparian.reports.page import COLOURS, Line, Mark, Page, Picture
 from riparian.reports.tables import Table, Verdict
+from riparian.reports.thumbnails import thumbnail
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
+from riparian.stream_worker.events.excerpts import shown_text
 
 _KEYS = 6
 _QUESTIONS = 6

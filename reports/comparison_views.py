@@ -1,6 +1,6 @@
 """A comparison as tables, which a terminal and a page both show."""
 
-from riparian.replay.compare.gate import Report
+from riparian.replay.compare.report import Report
 from riparian.reports.tables import Table, Verdict, confusion_table, number
 
 _SHOWN_FINGERPRINT = 8

@@ -1,6 +1,7 @@
 """The page of an evaluation."""
 
-from riparian.learning.evaluate.evaluation import Evaluation, Quality
+from riparian.learning.evaluate.evaluation import Evaluation
+from riparian.learning.evaluate.metrics import Quality
 from riparian.reports import evaluation_views as views
 from riparian.reports.page import COLOURS, Line, Page
 from riparian.reports.tables import Table, Verdict

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from riparian.learning.evaluate.evaluation import Evaluation, Mistake, Quality, Share
+from riparian.learning.evaluate.evaluation import Evaluation
+from riparian.learning.evaluate.metrics import Mistake, Quality, Share
 from riparian.reports.tables import Table, confusion_table, number
 
 _MOST_OPTIONS = 12

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from riparian.learning import statistics
-from riparian.learning.evaluate.evaluation import option_shares
-from riparian.learning.fit.combining import Combination
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.evaluate.metrics import option_shares
+from riparian.learning.fit.cross_validation import FEWEST_FOR_FORWARD, Labels
+from riparian.learning.fit.methods.blend import Combination
+from riparian.learning.fit.methods.candidate import Candidate
 from riparian.learning.fit.question_fit import Outcome
-from riparian.learning.fit.readouts import Candidate, log_loss
-from riparian.learning.fit.validation import FEWEST_FOR_FORWARD, Labels
-from riparian.learning.statistics import Indexes, Reals
+from riparian.learning.statistics import log_loss
 from riparian.reports.evaluation_views import options_table
 from riparian.reports.tables import Table, number
 

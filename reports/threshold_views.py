@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from riparian.learning import statistics
-from riparian.learning.evaluate import evaluation
-from riparian.learning.fit.confidence_bounds import Promise, fewest_labels
+from riparian.learning.evaluate import metrics
 from riparian.learning.fit.question_fit import Outcome
-from riparian.learning.fit.targets import Targets, TriggerTarget
-from riparian.learning.fit.thresholds import Thresholds
+from riparian.learning.fit.thresholds.choice import Thresholds
+from riparian.learning.fit.thresholds.confidence_bounds import Promise, fewest_labels
+from riparian.learning.fit.thresholds.targets import Targets, TriggerTarget
 from riparian.learning.statistics import CONFIDENCE
 from riparian.reports.tables import number
 from riparian.schemas.task import Question, Task
@@ -65,7 +65,7 @@ def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> It
 def _kept_actions(outcome: Outcome, question: Question) -> str:
     assert question.actions is not None
     probabilities, truth = outcome.tested()
-    acted = evaluation.action_shares(question, probabilities, truth).get("act", evaluation.Share(0, None))
+    acted = metrics.action_shares(question, probabilities, truth).get("act", metrics.Share(0, None))
     return (
         f"it keeps act = {question.actions.act:g}, which was set before this fit. That now covers "
         f"{acted.events / len(truth):.0%} of held-out events, with a precision of {number(acted.precision)}. "
@@ -101,7 +101,7 @@ def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, wanted: Trigge
 def _on_above(subject: str, trigger: Trigger, outcome: Outcome) -> str:
     probabilities, truth = outcome.tested()
     option = outcome.options.index(trigger.watched_option)
-    found = evaluation.above(trigger.above, probabilities[:, option], truth == option)
+    found = metrics.above(trigger.above, probabilities[:, option], truth == option)
     return (
         f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
         f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."

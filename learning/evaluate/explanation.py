@@ -12,12 +12,12 @@ from riparian.engine.models.frames import frame_of
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.engine.scoring.prompt import Prompt
 from riparian.engine.scoring.scorer import Query, Scored, score
-from riparian.replay.compare.sides import shown_text
 from riparian.schemas.decision import Answer, Failure, likeliest, probabilities_of
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import is_skipped
+from riparian.stream_worker.events.excerpts import shown_text
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.escalation import Escalation

@@ -1,1 +1,1 @@
-"""The ways to fit a task to labelled events, and the choice among them."""
+"""Fits a task to labelled events. `fitter.py` leads the steps, and each way to fit is a file in `methods/`."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from riparian.engine.fitted.fitted_file import ExampleDigests, Provenance
 from riparian.learning.fit import migrations
-from riparian.learning.fit.validation import equal_examples
+from riparian.learning.fit.cross_validation import equal_examples
 from riparian.learning.labels.examples import Example
-from riparian.learning.labels.recognition import EventDigests, digest_of
+from riparian.learning.labels.identity import EventDigests, digest_of
 from riparian.schemas.task import Task
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import tomlkit
 
-from riparian.learning.fit.targets import Targets
-from riparian.learning.fit.thresholds import Thresholds
+from riparian.learning.fit.thresholds.choice import Thresholds
+from riparian.learning.fit.thresholds.targets import Targets
 from riparian.schemas.task import Actions, ModelSpec, Task
 from riparian.schemas.toml_file import read_text
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from riparian.engine.fitted.fitted_file import Provenance
-from riparian.learning.fit.targets import Targets
+from riparian.learning.fit.thresholds.targets import Targets
 from riparian.learning.labels.examples import Example, Examples
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from riparian.learning.fit.combining import Combination
-from riparian.learning.fit.readouts import Candidate
-from riparian.learning.fit.trials import Trial
-from riparian.learning.fit.validation import Labels
-from riparian.learning.statistics import Indexes, Reals
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.fit.cross_validation import Labels
+from riparian.learning.fit.methods.blend import Combination
+from riparian.learning.fit.methods.candidate import Candidate
+from riparian.learning.fit.selection import Trial
 
 
 @dataclass

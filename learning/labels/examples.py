@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from riparian.engine.checkpoint.tokenizer import Segment
-from riparian.learning.labels.recognition import EventDigests
+from riparian.learning.labels.identity import EventDigests
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.state.windows import Original

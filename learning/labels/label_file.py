@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from riparian.learning.labels.labels import LabelReader
+from riparian.learning.labels.label_reader import LabelReader
 from riparian.replay.compare.sides import Side, decision_of
 from riparian.replay.recording.file import is_recording
 from riparian.schemas.decision import Decision, likeliest

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from riparian.learning.labels.examples import Example
-from riparian.learning.labels.labels import option_index
+from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Noul, Question, Task
 from riparian.stream_worker.events.fields import column_name

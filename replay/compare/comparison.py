@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 
 from riparian.replay.compare.disagreements import Disagreement, Disagreements
-from riparian.replay.compare.gate import ChangeReport, Gate, Origin, QuestionReport, Report, SideReport
+from riparian.replay.compare.gate import Gate
 from riparian.replay.compare.origins import described, differences
-from riparian.replay.compare.sides import Item, shown_text
+from riparian.replay.compare.report import ChangeReport, Origin, QuestionReport, Report, SideReport
+from riparian.replay.compare.sides import Item
 from riparian.replay.recording.entries import RanTask
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
+from riparian.stream_worker.events.excerpts import shown_text
 
 _EXAMPLES = 5
 _DECISIONS = msgspec.json.Decoder(Decision)

@@ -1,67 +1,10 @@
-"""What a comparison finds, and the limits that decide whether it passes."""
+"""The limits that decide whether a comparison passes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import msgspec
-
+from riparian.replay.compare.report import Report
 from riparian.schemas.errors import RiparianError
-
-
-class QuestionReport(msgspec.Struct):
-    compared: int = 0
-    flipped: int = 0
-    mean_drift: float = 0  # of each answer's largest change in a probability
-    max_drift: float = 0
-    confusion: dict[str, dict[str, int]] = {}  # by A's likeliest option, then B's
-
-
-class ChangeReport(msgspec.Struct):
-    """Counts the events on which one trigger fired, or those on which it cleared."""
-
-    a: int = 0
-    b: int = 0
-    gained: int = 0  # in B alone
-    lost: int = 0  # in A alone
-    gained_ids: list[str] = []  # the first few
-    lost_ids: list[str] = []
-
-
-class Origin(msgspec.Struct, frozen=True):
-    """A task that made some of a side's decisions. A decision names no model or precision, but a recording does."""
-
-    task: str
-    version: int
-    fingerprint: str
-    model: str | None = None
-    precision: str | None = None
-
-
-class SideReport(msgspec.Struct):
-    name: str
-    decisions: int
-    repeated: int
-    missing: int  # of the other side's events
-    missing_ids: list[str]  # the first few
-    p50_ms: float | None
-    p99_ms: float | None
-    origins: list[Origin]
-
-
-class Report(msgspec.Struct, kw_only=True):
-    schema: int = 1
-    a: SideReport
-    b: SideReport
-    matched: int
-    skipped: int  # in A, so there is nothing to hold B to
-    other_status: int  # such as answered in A, and an error or skipped in B
-    other_status_ids: list[str] = []  # the first few
-    differences: list[str] = []  # between what made each side's decisions, such as "precision"
-    questions: dict[str, QuestionReport]
-    triggers: dict[str, dict[str, ChangeReport]] = {}  # by trigger, and then by "fired" or "cleared"
-    dropped_questions: list[str] = []  # that only A asks
-    added_questions: list[str] = []
-    failures: list[str] = []
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from riparian.engine.scoring.fingerprint import SECOND_STAGE
-from riparian.replay.compare.gate import Origin
+from riparian.replay.compare.report import Origin
 from riparian.replay.recording.entries import RanTask
 from riparian.stream_worker.state.digests import trigger_digest
 

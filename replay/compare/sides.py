@@ -1,7 +1,5 @@
 """What is compared: the decisions of a file or a recording, each with what its event showed."""
 
-import base64
-import io
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +9,7 @@ import msgspec
 from riparian.replay.recording.entries import RanTask, record_of
 from riparian.replay.recording.file import Recording, is_recording
 from riparian.schemas.decision import Decision
-from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
 from riparian.schemas.recording import TaskEntry
 from riparian.schemas.task import Input
@@ -19,9 +17,6 @@ from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.inputs import read_records
-
-_SHOWN_CHARACTERS = 600
-_THUMBNAIL = 240
 
 
 def _number(text: str) -> int | float:
@@ -75,23 +70,3 @@ def decision_of(record: Record, path: str) -> Decision:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = record.failure.message if record.failure else error
         raise RiparianError(f"{path}: {record.source} is no decision ({cause})") from None
-
-
-def shown_text(state: object) -> str:
-    text = "" if state is None else state if isinstance(state, str) else msgspec.json.encode(state).decode()
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
-
-
-def thumbnail(image: bytes) -> str | None:
-    """As a data URL. It is encoded anew, so that a page holds none of a user's bytes."""
-    from PIL import Image
-
-    from riparian.stream_worker.events.images import read_pixels
-
-    try:
-        picture = Image.fromarray(read_pixels(io.BytesIO(image)))
-    except EventError:
-        return None
-    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    picture.save(file := io.BytesIO(), "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -37,8 +37,8 @@ from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
+    from riparian.learning.labels.example_reader import NamedInput
     from riparian.learning.labels.label_file import LabelFile
-    from riparian.learning.labels.reading import NamedInput
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def evaluate(
     """Measure a task's answers on labelled events."""
     from riparian.engine.runtime.pool import EnginePool
     from riparian.learning.evaluate import evaluation
-    from riparian.learning.labels.reading import read_examples
+    from riparian.learning.labels.example_reader import read_examples
     from riparian.reports import evaluation_views as views
     from riparian.reports.evaluation_page import evaluation_page
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -134,11 +134,11 @@ def fit(
     """Learn from labelled events, and write a task that answers better at no more cost."""
     from riparian.engine.runtime.pool import EnginePool
     from riparian.learning.fit.fitted_task import fitted_task
-    from riparian.learning.fit.fitting import ADVICE, Fitter
+    from riparian.learning.fit.fitter import ADVICE, Fitter
     from riparian.learning.fit.forgetting import check_overwriting
     from riparian.learning.fit.migrations import check_kept_thresholds
-    from riparian.learning.fit.targets import TargetFlags
-    from riparian.learning.fit.thresholds import choose_thresholds
+    from riparian.learning.fit.thresholds.choice import choose_thresholds
+    from riparian.learning.fit.thresholds.targets import TargetFlags
     from riparian.reports import fit_views, threshold_views
 
     task = Task.load(task_file)
@@ -202,9 +202,9 @@ def _open_labelled(
 ) -> "tuple[list[NamedInput], list[LabelFile]]":
     """Opens each INPUT, and reads the files of --labels. With those, an INPUT is read just as `run` reads it."""
     from riparian.cli.inputs import open_input
+    from riparian.learning.labels.example_reader import NamedInput
     from riparian.learning.labels.examples import labelled_input
     from riparian.learning.labels.label_file import read_label_file
-    from riparian.learning.labels.reading import NamedInput
 
     if [*input_files, *label_paths].count("-") > 1:
         raise RiparianError("standard input can be only one INPUT, or one file of --labels")

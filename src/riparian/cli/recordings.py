@@ -31,7 +31,8 @@ from riparian.cli.overwriting import (
 from riparian.cli.reports import print_tables
 from riparian.cli.service import run_until_signal
 from riparian.engine.devices.settings import Settings
-from riparian.replay.compare.gate import Gate, Report
+from riparian.replay.compare.gate import Gate
+from riparian.replay.compare.report import Report
 from riparian.replay.recording.file import Recording, Writer
 from riparian.reports.tables import Table, Verdict
 from riparian.schemas.errors import RiparianError

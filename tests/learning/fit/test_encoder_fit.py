@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from scipy.special import softmax
 
 from riparian import Judge, Task
-from riparian.learning.fit.combining import combine, thresholds_for_share
-from riparian.learning.fit.encoder_head import best_encoder_head
-from riparian.learning.fit.readouts import Candidate
-from riparian.learning.fit.validation import Labels, make_folds
+from riparian.learning.fit.cross_validation import Labels, make_folds
+from riparian.learning.fit.methods.blend import combine
+from riparian.learning.fit.methods.candidate import Candidate
+from riparian.learning.fit.methods.encoder_head import best_encoder_head
+from riparian.learning.fit.thresholds.escalation import thresholds_for_share
 from riparian.reports.fit_views import worth_of_escalating
 from riparian.schemas.decision import likeliest, probabilities_of
 from support import tiny

@@ -8,10 +8,13 @@ from scipy.special import softmax
 
 from riparian.engine.scoring.answers import AnswerForm
 from riparian.learning import statistics
-from riparian.learning.evaluate.evaluation import quality
-from riparian.learning.fit import readouts, validation
+from riparian.learning.evaluate.metrics import quality
+from riparian.learning.fit import cross_validation
+from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
+from riparian.learning.fit.methods.candidate import choose
+from riparian.learning.fit.methods.layer_head import best_head
 from riparian.learning.labels.examples import Example
-from riparian.learning.labels.labels import option_index
+from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.task import Actions, Choice, Noul, Score
 
 NOUL, SCORE = Noul(instructions="?"), Score(instructions="?", criteria=["low", "very high"])
@@ -47,7 +50,7 @@ def test_an_unknown_label_is_never_guessed(question, label):
 @given(st.lists(st.integers(0, 1), min_size=12, max_size=60), st.integers(1, 4))
 def test_folds_test_each_example_once_and_never_fit_on_an_overlapping_window(labels, size):
     windows = [set(range(n - size + 1, n + 1)) for n in range(len(labels))]
-    folds = validation.make_folds(np.array(labels), [n // 5 for n in range(len(labels))], windows)
+    folds = cross_validation.make_folds(np.array(labels), [n // 5 for n in range(len(labels))], windows)
     assert sorted(row for _, test in folds for row in test) == list(range(len(labels)))
     assert not any(windows[one] & windows[other] for train, test in folds for one in train for other in test)
 
@@ -61,8 +64,8 @@ def test_a_head_is_calibrated_on_new_events_rare_options_included():
         return centres[truth] + random.normal(size=(count, 30)) + 50, truth
 
     (x, truth), (new, new_truth) = sample(400), sample(5000)
-    folds = validation.make_folds(truth, range(400), [set()] * 400)
-    readout = readouts.best_head({1: random.normal(size=x.shape), 2: x, 3: x}, truth, 4, folds).readout
+    folds = cross_validation.make_folds(truth, range(400), [set()] * 400)
+    readout = best_head({1: random.normal(size=x.shape), 2: x, 3: x}, truth, 4, folds).readout
     probabilities = softmax(readout.scale * new @ readout.head.T + readout.bias, axis=1)
     assert readout.layer == 2
     assert statistics.calibration_error(probabilities, new_truth) < 0.04
@@ -74,11 +77,11 @@ def test_the_simplest_read_out_that_is_enough_wins(distortion, winner):
     random, rows = np.random.default_rng(1), np.arange(150)
     scores = random.normal(size=(150, 2)) * 2
     truth = (random.random(150) < softmax(scores, axis=1)[:, 1]).astype(int)
-    folds = validation.make_folds(truth, rows, [set()] * 150)
-    plain = readouts.plain_candidate(rows, softmax(distortion(scores), axis=1))
-    candidates = [plain, readouts.calibrated_candidate(plain, truth, folds)]
-    candidates.append(readouts.best_head({1: random.normal(size=(150, 8))}, truth, 2, folds))
-    assert winner in readouts.choose(candidates, truth).name
+    folds = cross_validation.make_folds(truth, rows, [set()] * 150)
+    plain = plain_candidate(rows, softmax(distortion(scores), axis=1))
+    candidates = [plain, calibrated_candidate(plain, truth, folds)]
+    candidates.append(best_head({1: random.normal(size=(150, 8))}, truth, 2, folds))
+    assert winner in choose(candidates, truth).name
 
 
 def test_figures_worked_out_by_hand():

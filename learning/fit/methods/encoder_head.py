@@ -12,9 +12,12 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from riparian.engine.scoring.readout import Readout
-from riparian.learning.fit.readouts import Candidate, calibrate, log_loss, out_of_fold, thinned
-from riparian.learning.fit.validation import Folds
-from riparian.learning.statistics import Indexes, Reals
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.fit.cross_validation import Folds, out_of_fold
+from riparian.learning.fit.methods.calibration import calibrate
+from riparian.learning.fit.methods.candidate import Candidate
+from riparian.learning.fit.methods.downsampling import thinned
+from riparian.learning.statistics import log_loss
 
 _UNFITTED_SHARES = (0.0, 0.5, 1.0)
 _PENALTIES = (1.0, 0.1, 0.01)  # on the correction's squared length, for vectors whose total variance is 1

@@ -1,21 +1,18 @@
-"""Learns how a task's two stages work together, from arrays alone: their blend, and when to escalate."""
+"""Fits the weights with which an escalated answer blends the logits of a task's two models."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from scipy.stats import rankdata
 
 from riparian.engine.fitted.blends import Blend
-from riparian.learning.fit.readouts import Candidate, out_of_fold
-from riparian.learning.fit.validation import Folds
-from riparian.learning.statistics import Indexes, Reals
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.fit.cross_validation import Folds, out_of_fold
+from riparian.learning.fit.methods.candidate import Candidate
 
 _EVEN_BLEND = np.array([0.5, 0.5])  # the mean of two calibrated models' logits is seldom worse than either
 _PULL = 10.0  # towards the even blend. It is that of a normal prior with a deviation of about 0.3.
-_FEWEST_COMMON = 10
 
 
 class Combination(NamedTuple):
@@ -68,30 +65,3 @@ def _blend_weights(logits: Reals, truth: Indexes) -> Reals:
         return float(_PULL * away @ away / 2 - (targets * logs).sum()), gradient
 
     return np.asarray(minimize(loss, _EVEN_BLEND, jac=True, method="L-BFGS-B", bounds=[(0, None)] * 2).x)
-
-
-def thresholds_for_share(top_probabilities: Mapping[str, Mapping[int, float]], share: float) -> dict[str, float]:
-    """Returns a threshold for each question, so that about `share` of the events are under at least one.
-
-    `top_probabilities` are by question, and then by example. All questions escalate equally often.
-    """
-    if not top_probabilities:
-        return {}
-    common = sorted(set.intersection(*map(set, top_probabilities.values())))
-    if len(common) >= _FEWEST_COMMON:
-        table = np.array([[tops[row] for tops in top_probabilities.values()] for row in common])
-        return dict(zip(top_probabilities, _thresholds(table, share), strict=True))
-    # Nothing shows how often the questions are unsure together, so each gets an even part of the share.
-    part = share / len(top_probabilities)
-    return {name: _thresholds(np.array([list(tops.values())]).T, part)[0] for name, tops in top_probabilities.items()}
-
-
-def _thresholds(table: Reals, share: float) -> list[float]:
-    """Returns a threshold for each column, so that about `share` of the rows are under at least one."""
-    count = len(table)
-    ranks = rankdata(table, method="ordinal", axis=0)  # 1 for the least sure event
-    escalated = max(1, round(share * count))
-    last_rank = int(np.sort(ranks.min(1))[escalated - 1])
-    ascending = np.sort(table, axis=0)
-    midway = (ascending[last_rank - 1] + ascending[min(last_rank, count - 1)]) / 2
-    return [round(threshold, 9) for threshold in midway.tolist()]

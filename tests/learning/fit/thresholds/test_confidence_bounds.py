@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from riparian.learning import statistics
-from riparian.learning.fit import confidence_bounds
+from riparian.learning.fit.thresholds import confidence_bounds
 
 
 @pytest.mark.slow

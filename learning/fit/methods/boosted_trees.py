@@ -8,9 +8,11 @@ from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees, tree_logits
-from riparian.learning.fit.readouts import Candidate, calibrate, log_loss, out_of_fold
-from riparian.learning.fit.validation import Folds
-from riparian.learning.statistics import Indexes, Reals
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.fit.cross_validation import Folds, out_of_fold
+from riparian.learning.fit.methods.calibration import calibrate
+from riparian.learning.fit.methods.candidate import Candidate
+from riparian.learning.statistics import log_loss
 from riparian.schemas.errors import RiparianError
 
 MOST_OPTIONS = 8  # Each has trees of its own.

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from riparian.learning.fit import readouts, validation
+from riparian.learning.fit import cross_validation
+from riparian.learning.fit.methods.layer_head import best_head
 from riparian.learning.labels.examples import Example
 from support import tiny
 
@@ -20,7 +21,7 @@ def example(shows, label, key=None, time_ms=None):
 
 
 def planned(examples):
-    return validation.plan(TASK, "upset", examples, validation.distinct_examples(TASK, "upset", examples))
+    return cross_validation.plan(TASK, "upset", examples, cross_validation.distinct_examples(TASK, "upset", examples))
 
 
 @given(st.integers(60, 200), st.integers(0, 100))
@@ -62,7 +63,7 @@ def test_a_head_that_learns_from_a_part_of_a_common_option_keeps_the_shares():
     random = np.random.default_rng(0)
     truth = (random.random(20_000) > 0.01).astype(int)
     features = (random.normal(size=(20_000, 4)) + truth[:, None]).astype(np.float32)
-    folds, _ = validation.forward_folds(20_000)
-    head = readouts.best_head({1: features}, truth, 2, folds)
+    folds, _ = cross_validation.forward_folds(20_000)
+    head = best_head({1: features}, truth, 2, folds)
     probabilities = softmax(head.readout.scale * features @ head.readout.head.T + head.readout.bias, axis=1)
     assert probabilities[:, 0].mean() == pytest.approx(0.01, rel=0.15)

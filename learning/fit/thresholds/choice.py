@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from riparian.learning import statistics
-from riparian.learning.fit import confidence_bounds
-from riparian.learning.fit.confidence_bounds import Promise
 from riparian.learning.fit.question_fit import Outcome
-from riparian.learning.fit.targets import Targets, TriggerTarget
+from riparian.learning.fit.thresholds import confidence_bounds
+from riparian.learning.fit.thresholds.confidence_bounds import Promise
+from riparian.learning.fit.thresholds.targets import Targets, TriggerTarget
 from riparian.schemas.task import Task
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from riparian.learning.labels.flattening import flattened, plain_text
+from riparian.learning.labels.flat_fields import flattened, plain_text
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task

@@ -4,8 +4,8 @@ import pytest
 
 from riparian import RiparianError, Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.learning.labels.labels import option_index
-from riparian.learning.labels.reading import NamedInput, read_examples
+from riparian.learning.labels.example_reader import NamedInput, read_examples
+from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.task import Noul
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask

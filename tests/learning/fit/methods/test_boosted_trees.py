@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 from riparian import Judge, RiparianError, Settings, Task
 from riparian.engine.fitted.trees import tree_logits
-from riparian.learning.fit.boosting import fit_trees
+from riparian.learning.fit.methods.boosted_trees import fit_trees
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
 from support.payments import FACTS, with_frauds

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 
+from riparian.learning.labels.identity import Identified
 from riparian.learning.labels.label_file import LabelFile, joining_id, named_ids
-from riparian.learning.labels.recognition import Identified
 from riparian.schemas.errors import RiparianError
 
 log = logging.getLogger(__name__)

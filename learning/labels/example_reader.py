@@ -11,16 +11,16 @@ import msgspec
 from riparian.learning import progress
 from riparian.learning.labels import leaks
 from riparian.learning.labels.examples import Example, Examples, GivenLabel, Refusal, labelled_input
-from riparian.learning.labels.flattening import flattened
-from riparian.learning.labels.joining import Join
+from riparian.learning.labels.flat_fields import flattened
+from riparian.learning.labels.identity import Identified, Recogniser
+from riparian.learning.labels.join import Join
 from riparian.learning.labels.label_file import LabelFile
-from riparian.learning.labels.labels import LabelReader
-from riparian.learning.labels.recognition import Identified, Recogniser
-from riparian.replay.compare.sides import shown_text
+from riparian.learning.labels.label_reader import LabelReader
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.stream_worker.events.decoding import decode, is_skipped
+from riparian.stream_worker.events.excerpts import shown_text
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record

@@ -1,15 +1,15 @@
 """Decides which examples count for one question, and which of them test a fit on which others."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from riparian.engine.models.frames import frame_of
+from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.labels.examples import Example
-from riparian.learning.statistics import Indexes
 from riparian.schemas.task import Task
 
 Folds: TypeAlias = list[tuple[Indexes, Indexes]]  # each has the rows to fit on, and the rows to test on
@@ -173,3 +173,9 @@ def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set
             if len(test):
                 folds.append((kept, test))
     return folds
+
+
+def out_of_fold(folds: Folds, predict: Callable[[Indexes, Indexes], Reals]) -> Reals:
+    """Returns each example's prediction from the fold that tests it, in the examples' order."""
+    order = np.argsort(np.concatenate([test for _, test in folds]))
+    return np.concatenate([predict(train, test) for train, test in folds])[order]

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riparian.learning.statistics import CONFIDENCE, Cuts, Flags, Indexes, Reals, cuts, lower_bound
+from riparian.learning.arrays import Flags, Indexes, Reals
+from riparian.learning.statistics import CONFIDENCE, Cuts, cuts, lower_bound
 
 _MOST_WALKS = 4
 

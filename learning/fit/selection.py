@@ -16,11 +16,12 @@ from riparian.engine.scoring.similarity.scorer import SimilarityScorer
 from riparian.engine.scoring.stage import Stage
 from riparian.kernels.protocol import Floats
 from riparian.learning import progress
-from riparian.learning.evaluate.judging import BATCH_EVENTS, judge_with_stage, not_finite
-from riparian.learning.fit import readouts
-from riparian.learning.fit.encoder_head import best_encoder_head
-from riparian.learning.fit.readouts import Candidate
-from riparian.learning.fit.validation import Labels
+from riparian.learning.fit.cross_validation import Labels
+from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
+from riparian.learning.fit.methods.candidate import Candidate, choose
+from riparian.learning.fit.methods.encoder_head import best_encoder_head
+from riparian.learning.fit.methods.layer_head import best_head
+from riparian.learning.inference import BATCH_EVENTS, judge_with_stage, not_finite
 from riparian.learning.labels.examples import Example
 from riparian.schemas.errors import Unanswerable
 
@@ -62,16 +63,16 @@ def _try_encoder(
         candidates = []
         if is_described:
             probabilities = np.array([plain[row][question] for row in rows])
-            plain_readout = readouts.plain_candidate(np.arange(len(rows)), probabilities)
+            plain_readout = plain_candidate(np.arange(len(rows)), probabilities)
             candidates.append(plain_readout)
             if len(set(truth)) == len(unfitted_rows):  # or a bias for each option would silence those without a label
-                candidates.append(readouts.calibrated_candidate(plain_readout, truth, folds))
+                candidates.append(calibrated_candidate(plain_readout, truth, folds))
         else:
             unfitted_rows[:] = 0
         vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
         with progress.step(f"fitting heads for {question}"):
             candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
-        trials[question] = Trial(candidates, readouts.choose(candidates, truth, tested), is_described)
+        trials[question] = Trial(candidates, choose(candidates, truth, tested), is_described)
     return trials
 
 
@@ -92,13 +93,13 @@ def _try_language_model(stage: Stage, examples: Sequence[Example], labels: Mappi
         if plain[question]:
             sampled = np.array([index for index, row in enumerate(rows) if row in plain[question]])
             probabilities = np.array([plain[question][rows[index]] for index in sampled])
-            plain_readout = readouts.plain_candidate(sampled, probabilities)
-            candidates += [plain_readout, readouts.calibrated_candidate(plain_readout, truth, folds)]
+            plain_readout = plain_candidate(sampled, probabilities)
+            candidates += [plain_readout, calibrated_candidate(plain_readout, truth, folds)]
         by_layer = dict(zip(stage.engine.read_layers, hidden[question], strict=True))
         with progress.step(f"fitting heads for {question}"):
             options = len(stage.prompt.task.questions[question].options)
-            candidates.append(readouts.best_head(by_layer, truth, options, folds))
-        trials[question] = Trial(candidates, readouts.choose(candidates, truth, tested), reads_descriptions=False)
+            candidates.append(best_head(by_layer, truth, options, folds))
+        trials[question] = Trial(candidates, choose(candidates, truth, tested), reads_descriptions=False)
     return trials
 
 

@@ -13,14 +13,16 @@ from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.stage import questions_without_head
 from riparian.learning import progress
-from riparian.learning.fit import boosting, corrections, forgetting, validation
-from riparian.learning.fit.combining import combine, thresholds_for_share
+from riparian.learning.fit import corrections, cross_validation, forgetting
+from riparian.learning.fit.cross_validation import Labels
+from riparian.learning.fit.methods import boosted_trees
+from riparian.learning.fit.methods.blend import combine
 from riparian.learning.fit.question_fit import Outcome
-from riparian.learning.fit.trials import try_readouts
-from riparian.learning.fit.validation import Labels
+from riparian.learning.fit.selection import try_readouts
+from riparian.learning.fit.thresholds.escalation import thresholds_for_share
+from riparian.learning.labels.example_reader import NamedInput, read_examples
 from riparian.learning.labels.examples import Example, Examples, Refusal
 from riparian.learning.labels.label_file import LabelFile
-from riparian.learning.labels.reading import NamedInput, read_examples
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
@@ -107,7 +109,7 @@ class Fitter:
 
     def _plan(self, question: str) -> None:
         """Gives a question its folds, or notes why its labels can't be fitted."""
-        distinct = validation.distinct_examples(self._task, question, self.examples.labelled)
+        distinct = cross_validation.distinct_examples(self._task, question, self.examples.labelled)
         if not distinct.rows:
             return
         names = list(self._task.questions[question].options)
@@ -118,7 +120,7 @@ class Fitter:
             return
         labels = None
         if sum(count >= _FEWEST for count in counts.values()) >= 2:
-            labels = validation.plan(self._task, question, self.examples.labelled, distinct)
+            labels = cross_validation.plan(self._task, question, self.examples.labelled, distinct)
         if labels is not None:
             self.labels[question] = labels
             return
@@ -163,15 +165,17 @@ class Fitter:
                 outcomes[question].below = below
 
     def _fit_trees(self, question: str, outcome: Outcome) -> None:
-        if len(outcome.options) > boosting.MOST_OPTIONS:
-            log.warning("%s has over %d options, so no trees are tried on the facts", question, boosting.MOST_OPTIONS)
+        if len(outcome.options) > boosted_trees.MOST_OPTIONS:
+            log.warning(
+                "%s has over %d options, so no trees are tried on the facts", question, boosted_trees.MOST_OPTIONS
+            )
             return
         labels = outcome.labels
         values = [self.examples.labelled[row].facts or {} for row in labels.rows]
         facts = fact_columns(values, list(self._task.facts or ()))
         with progress.step(f"fitting trees for {question}"):
-            outcome.trees = boosting.tree_candidates(facts, outcome.models.held_out, labels.truth, labels.folds)
-        outcome.chosen_trees = boosting.choose_trees(outcome.models, outcome.trees, labels.truth, labels.tested)
+            outcome.trees = boosted_trees.tree_candidates(facts, outcome.models.held_out, labels.truth, labels.folds)
+        outcome.chosen_trees = boosted_trees.choose_trees(outcome.models, outcome.trees, labels.truth, labels.tested)
 
     def _with_earlier_fit(self, outcomes: dict[str, Outcome]) -> fitted_file.Fitted:
         earlier = self._earlier_fit

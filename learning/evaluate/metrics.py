@@ -1,0 +1,182 @@
+"""Computes one question's metrics from its probabilities and its labels. It runs no model."""
+
+import msgspec
+import numpy as np
+from sklearn import metrics
+
+from riparian.engine.scoring.answers import action_for
+from riparian.learning import statistics
+from riparian.learning.arrays import Flags, Indexes, Reals
+from riparian.learning.labels.examples import Example
+from riparian.learning.statistics import ReliabilityBin
+from riparian.schemas.facts import FactValues
+from riparian.schemas.task import Question
+
+_MISTAKES = 10
+_CURVE_POINTS = 100
+
+
+class Share(msgspec.Struct):
+    """Holds the figures of one option, of one action, or of the events above a trigger's threshold."""
+
+    events: int
+    precision: float | None
+    recall: float | None = None
+    average_precision: float | None = None
+    above: float | None = None  # a trigger's threshold
+
+
+class Mistake(msgspec.Struct):
+    id: str
+    label: str
+    answer: str
+    probability: float
+    event: str
+    facts: FactValues | None = None
+
+
+class EscalatedAnswers(msgspec.Struct):
+    """Holds what each model adds to one question of a task that escalates."""
+
+    share: float  # of the answers, those that were escalated
+    first_accuracy: float  # of the first model alone, on all events
+    sure_accuracy: float | None  # on the answers that it kept
+    unsure_accuracy: float | None  # on those that it gave up
+    escalated_accuracy: float | None  # of the task on the same
+
+
+class Quality(msgspec.Struct, kw_only=True):
+    """Holds the figures of one question."""
+
+    events: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    majority_baseline: float
+    macro_f1: float
+    macro_precision: float
+    macro_recall: float
+    auroc: float | None
+    brier: float
+    calibration_error: float
+    order_flips: float | None = None  # the share of answers that change when the options are reversed
+    options: dict[str, Share]
+    actions: dict[str, Share]
+    triggers: dict[str, Share] = {}
+    confusion: dict[str, dict[str, int]]  # by label, then answer
+    mistakes: list[Mistake]
+    reliability: list[ReliabilityBin]
+    coverage: list[tuple[float, float]]  # pairs of a coverage and the precision at it
+    escalation: EscalatedAnswers | None = None
+    warnings: list[str] = []
+
+
+def quality(question: Question, examples: list[Example], probabilities: Reals, truth: Indexes) -> Quality:
+    """Measures one question. `probabilities` has a row for each example, and `truth` its right option's index."""
+    names = list(question.options)
+    answers = probabilities.argmax(1)
+    is_right = answers == truth
+    confusion = np.zeros((len(names), len(names)), np.intp)
+    np.add.at(confusion, (truth, answers), 1)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, answers, average="macro", zero_division=0)
+    return Quality(
+        events=len(truth),
+        accuracy=float(is_right.mean()),
+        accuracy_interval=statistics.interval(int(is_right.sum()), len(truth)),
+        majority_baseline=float(confusion.sum(1).max() / len(truth)),
+        macro_f1=float(f1),
+        macro_precision=float(precision),
+        macro_recall=float(recall),
+        auroc=_macro_auroc(probabilities, truth),
+        brier=_brier_score(probabilities, truth),
+        calibration_error=statistics.calibration_error(probabilities, truth),
+        options=option_shares(names, probabilities, truth),
+        actions=action_shares(question, probabilities, truth),
+        confusion=_named_counts(names, confusion),
+        mistakes=_worst_mistakes(names, examples, probabilities, truth),
+        reliability=statistics.reliability(probabilities, truth),
+        coverage=_coverage_curve(probabilities, truth),
+    )
+
+
+def _macro_auroc(probabilities: Reals, truth: Indexes) -> float | None:
+    options = np.unique(truth)
+    if len(options) < 2:
+        return None
+    return float(np.mean([metrics.roc_auc_score(truth == option, probabilities[:, option]) for option in options]))
+
+
+def _brier_score(probabilities: Reals, truth: Indexes) -> float:
+    options = probabilities.shape[1]
+    brier = float(np.square(probabilities - np.eye(options)[truth]).sum(1).mean())
+    return brier / 2 if options == 2 else brier  # the usual binary score counts only one of the two options
+
+
+def option_shares(names: list[str], probabilities: Reals, truth: Indexes) -> dict[str, Share]:
+    """Returns each option's figures, by its name."""
+    answers = probabilities.argmax(1)
+    shares = {}
+    for option, name in enumerate(names):
+        is_labelled = truth == option
+        labelled = int(is_labelled.sum())
+        right = int((answers[is_labelled] == option).sum())
+        shares[name] = Share(
+            labelled,
+            precision=_ratio(right, int((answers == option).sum())),
+            recall=_ratio(right, labelled),
+            average_precision=statistics.average_precision(probabilities[:, option], is_labelled),
+        )
+    return shares
+
+
+def above(threshold: float, scores: Reals, is_option: Flags) -> Share:
+    """Returns the figures of the events whose probability of an option is above a threshold."""
+    flagged = int((scores > threshold).sum())
+    right = int(is_option[scores > threshold].sum())
+    return Share(flagged, precision=_ratio(right, flagged), recall=_ratio(right, int(is_option.sum())), above=threshold)
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def action_shares(question: Question, probabilities: Reals, truth: Indexes) -> dict[str, Share]:
+    if question.actions is None:
+        return {}
+    actions = np.array([action_for(question.actions, top) for top in probabilities.max(1)])
+    is_right = probabilities.argmax(1) == truth
+    shares = {}
+    for action in np.unique(actions):
+        taken = actions == action
+        shares[str(action)] = Share(int(taken.sum()), precision=float(is_right[taken].mean()))
+    return shares
+
+
+def _named_counts(names: list[str], confusion: Indexes) -> dict[str, dict[str, int]]:
+    """Returns the cells of a confusion matrix that aren't zero, by label and then by answer."""
+    counts: dict[str, dict[str, int]] = {}
+    for label, answer in np.argwhere(confusion):
+        counts.setdefault(names[label], {})[names[answer]] = int(confusion[label, answer])
+    return counts
+
+
+def _worst_mistakes(names: list[str], examples: list[Example], probabilities: Reals, truth: Indexes) -> list[Mistake]:
+    """Returns the wrong answers that gave the label the least probability."""
+    answers = probabilities.argmax(1)
+    wrong = sorted(np.flatnonzero(answers != truth), key=lambda row: probabilities[row, truth[row]])
+    return [
+        Mistake(
+            id=examples[row].id,
+            label=names[truth[row]],
+            answer=names[answers[row]],
+            probability=float(probabilities[row].max()),
+            event=examples[row].text,
+            facts=examples[row].facts,
+        )
+        for row in wrong[:_MISTAKES]
+    ]
+
+
+def _coverage_curve(probabilities: Reals, truth: Indexes) -> list[tuple[float, float]]:
+    _, covered, right = statistics.cuts(probabilities.max(1), probabilities.argmax(1) == truth)
+    sampled = np.unique(np.linspace(0, len(covered) - 1, _CURVE_POINTS).astype(int))
+    return [(float(covered[cut] / len(truth)), float(right[cut] / covered[cut])) for cut in sampled]

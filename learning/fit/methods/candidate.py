@@ -1,0 +1,32 @@
+"""What every method of fitting returns, and the choice among those."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from riparian.engine.fitted.trees import Trees
+from riparian.engine.scoring.readout import Readout
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.statistics import log_loss
+
+
+class Candidate(NamedTuple):
+    """Holds one way to answer a question, and how it did in cross-validation."""
+
+    name: str
+    readout: Readout | None  # None for the plain one, and for trees
+    rows: Indexes  # the examples that it was tried on
+    held_out: Reals  # their probabilities, each from a fit that hadn't seen it
+    trees: Trees | None = None
+
+    def on(self, rows: Indexes) -> "Candidate":
+        """Returns it as if it had been tried on no other examples than these."""
+        is_kept = np.isin(self.rows, rows)
+        return self._replace(rows=self.rows[is_kept], held_out=self.held_out[is_kept])
+
+
+def choose(candidates: Sequence[Candidate], truth: Indexes, tested: Indexes | None = None) -> Candidate:
+    """Returns the candidate with the least log loss on the `tested` ones of the first's examples, which all share."""
+    rows = candidates[0].rows if tested is None else np.intersect1d(candidates[0].rows, tested)
+    return min(candidates, key=lambda candidate: log_loss(candidate.on(rows).held_out, truth[rows]))

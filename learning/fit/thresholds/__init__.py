@@ -1,0 +1,1 @@
+"""Sets the thresholds of actions, triggers and escalation from held-out answers."""
