@@ -1,4 +1,4 @@
-"""Judges labelled examples, with one of a task's models or with both."""
+"""Runs one of a task's models, or both, on labelled examples. Fitting and evaluating share it."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from riparian.engine.scoring.scorer import Query, Scored, score
 from riparian.engine.scoring.stage import Stage
 from riparian.learning import progress
-from riparian.learning.labels.examples import Example, Refusal
+from riparian.learning.labels.examples import Example, RefusedEvent
 from riparian.schemas.decision import Answer, probabilities_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -29,7 +29,7 @@ class Judgement(NamedTuple):
 
 class Judged(NamedTuple):
     judgements: list[Judgement]
-    refusals: list[Refusal]  # of the examples that a second model had to read and could not
+    refusals: list[RefusedEvent]  # the escalated examples that the second model could not read
     first_seconds: float
     second_seconds: float
 
@@ -65,7 +65,7 @@ def judge(loaded_task: LoadedTask, examples: Sequence[Example]) -> Judged:
                     escalated[row] = questions
             except EventError as error:
                 log.error("%s: %s", example.id, error.message)
-                refusals.append(Refusal(example.id, error.message))
+                refusals.append(RefusedEvent(example.id, error.message))
                 del answers[row]
         second_scored = _score(list(queries.values()), [examples[row] for row in queries])
         for row, scored in zip(queries, second_scored, strict=True):

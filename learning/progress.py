@@ -1,4 +1,4 @@
-"""Says in the log how a long step is going, so that it shows off a terminal too."""
+"""Logs the progress of a long step. Unlike a progress bar, a log line also shows where there is no terminal."""
 
 import logging
 import threading
@@ -13,14 +13,14 @@ SECONDS_BETWEEN_LINES = 10.0
 
 
 @dataclass
-class Progress:
+class StepProgress:
     done: int = 0  # events
 
 
 @contextmanager
-def step(what: str, total: int | None = None) -> Iterator[Progress]:
+def step(what: str, total: int | None = None) -> Iterator[StepProgress]:
     """Logs a line now and then for as long as the block runs. A short step logs nothing."""
-    progress = Progress()
+    progress = StepProgress()
     began = time.monotonic()
     has_ended = threading.Event()
 

@@ -7,7 +7,7 @@ from scipy.stats import beta, mannwhitneyu
 
 from riparian.learning.arrays import Flags, Indexes, Reals
 
-CONFIDENCE = 0.9  # of a promised precision or recall
+CONFIDENCE = 0.9  # the level of the lower confidence bounds on precision and recall
 _RANK_TEST_LEVEL = 0.01
 _BINS = 10
 
@@ -47,7 +47,7 @@ def calibration_error(probabilities: Reals, truth: Indexes) -> float:
 
 
 class Cuts(NamedTuple):
-    """Lists every threshold on a score, highest first, with the events that reach it and the right ones of those."""
+    """Lists every threshold on a score, highest first, with the counts of events and of right events that reach it."""
 
     thresholds: Reals
     covered: Indexes
@@ -58,7 +58,7 @@ def cuts(scores: Reals, is_right: Flags) -> Cuts:
     order = np.argsort(-scores, kind="stable")
     descending = scores[order]
     right = np.cumsum(is_right[order].astype(np.intp))
-    ends = np.flatnonzero(np.append(descending[1:] < descending[:-1], True))  # a threshold can't part equal events
+    ends = np.flatnonzero(np.append(descending[1:] < descending[:-1], True))  # Equal scores share one threshold.
     return Cuts(descending[ends], ends + 1, right[ends])
 
 

@@ -4,21 +4,21 @@ import math
 from collections import Counter, defaultdict
 
 from riparian.replay.compare.comparison import Comparison
-from riparian.replay.compare.disagreements import Disagreement, Kind
-from riparian.replay.compare.report import Report
+from riparian.replay.compare.disagreements import Disagreement, DisagreementKind
+from riparian.replay.compare.report import ComparisonReport
 from riparian.reports.comparison_views import tables
-from riparian.reports.page import COLOURS, Line, Mark, Page, Picture
-from riparian.reports.tables import Table, Verdict
+from riparian.reports.page import COLOURS, ChartLine, Highlight, Page, Picture
+from riparian.reports.tables import ReportTable, Verdict
 from riparian.reports.thumbnails import thumbnail
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
-from riparian.stream_worker.events.excerpts import shown_text
+from riparian.stream_worker.events.excerpts import excerpt_of
 
 _KEYS = 6
 _QUESTIONS = 6
 _OPTIONS = 3
 _POINTS = 200
 
-_TITLES: dict[Kind, str] = {
+_TITLES: dict[DisagreementKind, str] = {
     "status": "Failed or skipped on one side",
     "trigger": "Triggers gained or lost",
     "flipped": "Flipped answers",
@@ -32,7 +32,7 @@ _MEASURES = {
 }
 
 
-def comparison_page(title: str, verdict: Verdict, comparison: Comparison, report: Report) -> Page:
+def comparison_page(title: str, verdict: Verdict, comparison: Comparison, report: ComparisonReport) -> Page:
     page = Page(f"Riparian: {title}")
     page.verdict(verdict)
     for table in tables(report):
@@ -65,19 +65,26 @@ def _add_disagreements(page: Page, comparison: Comparison) -> None:
         headings = ["", "id", "key", "question", "A", "B", "drift", "event"]
         if kind in ("status", "trigger"):
             headings = ["", "id", "key", "A", "B", "event"]
-        page.table(Table(f"{title}: {count}", headings, rows, lists_events=True))
+        page.table(ReportTable(f"{title}: {count}", headings, rows, lists_events=True))
 
 
 def _row(comparison: Comparison, disagreement: Disagreement) -> list[str]:
     kind, row, a, b, question, drift = disagreement
     if kind == "status":
         mark = "failed" if "error" in (a.status, b.status) else "skipped"
-        return [Mark(mark), a.id, a.key or "", _status(a), _status(b), _event(comparison, row, a)]
+        return [Highlight(mark), a.id, a.key or "", _status(a), _status(b), _event(comparison, row, a)]
     if kind == "trigger":
         is_gained = (b.triggers or {}).items() - (a.triggers or {}).items()
         mark = "gained" if is_gained else "lost"
-        return [Mark(mark), a.id, a.key or "", _outcome(a), _outcome(b), _event(comparison, row, a)]
-    mark = Mark("flipped") if kind == "flipped" else ""
+        return [
+            Highlight(mark),
+            a.id,
+            a.key or "",
+            _triggers_and_answers(a),
+            _triggers_and_answers(b),
+            _event(comparison, row, a),
+        ]
+    mark = Highlight("flipped") if kind == "flipped" else ""
     answers = [_answer(decision, question) for decision in (a, b)]
     return [mark, a.id, a.key or "", question, *answers, f"{drift:.3g}", _event(comparison, row, a)]
 
@@ -95,7 +102,7 @@ def _answer(decision: Decision, question: str) -> str:
     return f"{probability:.2f} {option}"
 
 
-def _outcome(decision: Decision) -> str:
+def _triggers_and_answers(decision: Decision) -> str:
     """Returns a decision's changes of triggers, and then its answers."""
     changes = [f"[{name} {change}]" for name, change in (decision.triggers or {}).items()]
     answers = [_answer(decision, question) for question in decision.answers or {}]
@@ -107,10 +114,10 @@ def _event(comparison: Comparison, row: int, decision: Decision) -> str:
     text, image = comparison.event(row)
     if image is not None and (picture := thumbnail(image)):
         return Picture(picture)
-    return "\n".join(part for part in (text, shown_text(decision.fields)) if part)
+    return "\n".join(part for part in (text, excerpt_of(decision.fields)) if part)
 
 
-def _add_drift(page: Page, comparison: Comparison, report: Report) -> None:
+def _add_drift(page: Page, comparison: Comparison, report: ComparisonReport) -> None:
     if not any(question.max_drift for question in report.questions.values()):
         page.text("No probability moved." if report.questions else "No answer is on both sides.")
         return
@@ -118,7 +125,7 @@ def _add_drift(page: Page, comparison: Comparison, report: Report) -> None:
     questions = sorted(report.questions, key=lambda name: report.questions[name].max_drift, reverse=True)
     lines = []
     for colour, question in zip(COLOURS, questions, strict=False):
-        lines.append(Line(question, [*_staircase(comparison.drifts[question]), (largest, 1)], colour))
+        lines.append(ChartLine(question, [*_staircase(comparison.drifts[question]), (largest, 1)], colour))
     title = "Drift" if len(lines) == len(questions) else f"Drift, of the {len(lines)} questions with the most"
     page.chart(title, ("largest change in a probability", "share within it"), lines)
 
@@ -140,11 +147,11 @@ def _add_latency(page: Page, comparison: Comparison) -> None:
     lines = []
     for side, colour in zip("ab", COLOURS, strict=False):
         latencies = comparison.latencies(side, [percentile / 100 for percentile in percentiles])
-        lines.append(Line(side.upper(), list(zip(percentiles, latencies, strict=False)), colour))
+        lines.append(ChartLine(side.upper(), list(zip(percentiles, latencies, strict=False)), colour))
     page.chart("Latency", ("percentile", "ms"), lines, top=None)
 
 
-def _add_timelines(page: Page, comparison: Comparison, report: Report) -> None:
+def _add_timelines(page: Page, comparison: Comparison, report: ComparisonReport) -> None:
     events_by_key = comparison.busiest_keys(_KEYS)
     options = {}
     for question, figures in list(report.questions.items())[:_QUESTIONS]:
@@ -170,6 +177,6 @@ def _add_timelines(page: Page, comparison: Comparison, report: Report) -> None:
         for question, shown_options in options.items():
             lines = []
             for option, colour in zip(shown_options, COLOURS, strict=False):
-                lines.append(Line(option, points[key, question, option, "a"], colour, has_dots=True))
-                lines.append(Line("", points[key, question, option, "b"], colour, is_dashed=True))
+                lines.append(ChartLine(option, points[key, question, option, "a"], colour, has_dots=True))
+                lines.append(ChartLine("", points[key, question, option, "b"], colour, is_dashed=True))
             page.chart(question if key is None else f"{key}: {question}", ("event of the key", "probability"), lines)

@@ -1,19 +1,19 @@
 """A comparison as tables, which a terminal and a page both show."""
 
-from riparian.replay.compare.report import Report
-from riparian.reports.tables import Table, Verdict, confusion_table, number
+from riparian.replay.compare.report import ComparisonReport
+from riparian.reports.tables import ReportTable, Verdict, confusion_table, number
 
 _SHOWN_FINGERPRINT = 8
 
 
-def verdict(report: Report) -> Verdict:
+def verdict(report: ComparisonReport) -> Verdict:
     summary = "the comparison is outside its limits" if report.failures else "the comparison is within its limits"
     if report.skipped:
         summary += f". Events that A skipped are left out: {report.skipped:,}"
     return Verdict(summary, report.failures)
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: ComparisonReport) -> list[ReportTable]:
     sides = [
         [
             f"{letter}: {side.name}",
@@ -38,14 +38,14 @@ def tables(report: Report) -> list[Table]:
     title += f"{report.other_status:,} of another status{_examples(report.other_status, report.other_status_ids)}"
     return [
         _origins_table(report),
-        Table(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
-        Table("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
+        ReportTable(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
+        ReportTable("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
         *([_trigger_table(report)] if report.triggers else []),
         *(confusion_table(name, ("A", "B"), one.confusion) for name, one in report.questions.items() if one.flipped),
     ]
 
 
-def _origins_table(report: Report) -> Table:
+def _origins_table(report: ComparisonReport) -> ReportTable:
     rows = []
     for letter, side in (("A", report.a), ("B", report.b)):
         for origin in side.origins:
@@ -57,7 +57,7 @@ def _origins_table(report: Report) -> Table:
         title = f"The sides differ in: {', '.join(report.differences)}"
     else:
         title = "Both sides have the same task, model and precision"
-    return Table(title, ["", "task", "version", "model", "precision", "fingerprint"], rows)
+    return ReportTable(title, ["", "task", "version", "model", "precision", "fingerprint"], rows)
 
 
 def _examples(count: int, ids: list[str]) -> str:
@@ -71,11 +71,11 @@ def _with_examples(count: int, ids: list[str]) -> str:
     return f"{count:,}{_examples(count, ids)}"
 
 
-def _trigger_table(report: Report) -> Table:
+def _trigger_table(report: ComparisonReport) -> ReportTable:
     rows = []
     for name, changes in report.triggers.items():
         for change, counts in changes.items():
             gained = _with_examples(counts.gained, counts.gained_ids)
             lost = _with_examples(counts.lost, counts.lost_ids)
             rows.append([f"{name} {change}", f"{counts.a:,}", f"{counts.b:,}", gained, lost])
-    return Table("Triggers", ["trigger", "in A", "in B", "gained", "lost"], rows)
+    return ReportTable("Triggers", ["trigger", "in A", "in B", "gained", "lost"], rows)

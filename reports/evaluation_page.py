@@ -1,10 +1,10 @@
 """The page of an evaluation."""
 
 from riparian.learning.evaluate.evaluation import Evaluation
-from riparian.learning.evaluate.metrics import Quality
+from riparian.learning.evaluate.metrics import QuestionMetrics
 from riparian.reports import evaluation_views as views
-from riparian.reports.page import COLOURS, Line, Page
-from riparian.reports.tables import Table, Verdict
+from riparian.reports.page import COLOURS, ChartLine, Page
+from riparian.reports.tables import ReportTable, Verdict
 
 _GREY = "#5c636a"
 _MEASURES = {
@@ -62,20 +62,22 @@ def _subject(evaluation: Evaluation) -> dict[str, str]:
     return subject
 
 
-def _refusals(evaluation: Evaluation) -> Table:
+def _refusals(evaluation: Evaluation) -> ReportTable:
     title = "Refused events"
     if len(evaluation.refusals) < evaluation.refused:
         title += f": the first {len(evaluation.refusals)}"
-    rows = [[refusal.place, refusal.cause] for refusal in evaluation.refusals]
-    return Table(title, ["place", "cause"], rows, lists_events=True)
+    rows = [[refusal.location, refusal.cause] for refusal in evaluation.refusals]
+    return ReportTable(title, ["place", "cause"], rows, lists_events=True)
 
 
-def _add_question(page: Page, name: str, quality: Quality) -> None:
+def _add_question(page: Page, name: str, quality: QuestionMetrics) -> None:
     page.text(name, "h2")
-    measured = Line("measured", [(given, right) for given, right, _ in quality.reliability], COLOURS[0], has_dots=True)
-    calibrated = Line("calibrated", [(0, 0), (1, 1)], _GREY, is_dashed=True)
+    measured = ChartLine(
+        "measured", [(given, right) for given, right, _ in quality.reliability], COLOURS[0], has_dots=True
+    )
+    calibrated = ChartLine("calibrated", [(0, 0), (1, 1)], _GREY, is_dashed=True)
     page.chart("Reliability", ("probability given", "share right"), [measured, calibrated])
-    coverage = Line("", quality.coverage, COLOURS[0], has_dots=True)
+    coverage = ChartLine("", quality.coverage, COLOURS[0], has_dots=True)
     page.chart("Coverage", ("share of events, surest first", "share right"), [coverage])
     for table in views.details(name, quality):
         page.table(table)

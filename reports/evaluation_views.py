@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from riparian.learning.evaluate.evaluation import Evaluation
-from riparian.learning.evaluate.metrics import Mistake, Quality, Share
-from riparian.reports.tables import Table, confusion_table, number
+from riparian.learning.evaluate.metrics import GroupMetrics, Mistake, QuestionMetrics
+from riparian.reports.tables import ReportTable, confusion_table, number
 
 _MOST_OPTIONS = 12
 
@@ -16,7 +16,7 @@ def warnings(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def overview(evaluation: Evaluation) -> Table:
+def overview(evaluation: Evaluation) -> ReportTable:
     rows = [
         [
             name,
@@ -31,10 +31,10 @@ def overview(evaluation: Evaluation) -> Table:
     title = f"{evaluation.task}: {evaluation.labelled:,} {kind} events"
     if evaluation.duplicates:
         title += f", not counting {evaluation.duplicates:,} duplicates"
-    return Table(title, headings, rows)
+    return ReportTable(title, headings, rows)
 
 
-def escalation(evaluation: Evaluation) -> Iterator[Table]:
+def escalation(evaluation: Evaluation) -> Iterator[ReportTable]:
     """Yields, for a task that escalates, what each model adds and what it costs."""
     events = evaluation.escalation
     if events is None:
@@ -46,15 +46,15 @@ def escalation(evaluation: Evaluation) -> Iterator[Table]:
         figures = (parts.first_accuracy, parts.sure_accuracy, parts.unsure_accuracy, parts.escalated_accuracy)
         rows.append([name, f"{parts.share:.0%}", *map(number, figures)])
     headings = ["question", "escalated", "first model alone", "where sure", "where unsure", "there, escalated"]
-    yield Table("each model's accuracy", headings, rows)
+    yield ReportTable("each model's accuracy", headings, rows)
     rows = [
         ["first", "100%", f"{events.first_seconds:.2f}"],
         ["second", f"{events.share:.0%}", f"{events.second_seconds:.2f}"],
     ]
-    yield Table("each model's time", ["model", "events", "seconds"], rows)
+    yield ReportTable("each model's time", ["model", "events", "seconds"], rows)
 
 
-def options_table(name: str, shares: dict[str, Share]) -> Table:
+def options_table(name: str, shares: dict[str, GroupMetrics]) -> ReportTable:
     """Returns each option's figures, beside its share of the labels, which is what guessing would score."""
     options = list(shares.items())
     title = f"{name}: options"
@@ -66,24 +66,24 @@ def options_table(name: str, shares: dict[str, Share]) -> Table:
     for option, share in options:
         figures = (share.precision, share.recall, share.average_precision, share.events / total)
         rows.append([option, f"{share.events:,}", *map(number, figures)])
-    return Table(title, ["option", "labels", "precision", "recall", "average precision", "by chance"], rows)
+    return ReportTable(title, ["option", "labels", "precision", "recall", "average precision", "by chance"], rows)
 
 
-def details(name: str, one: Quality) -> Iterator[Table]:
+def details(name: str, one: QuestionMetrics) -> Iterator[ReportTable]:
     yield options_table(name, one.options)
     if one.triggers:
         rows = [
             [trigger, number(share.above, "g"), f"{share.events:,}", number(share.precision), number(share.recall)]
             for trigger, share in one.triggers.items()
         ]
-        yield Table(f"{name}: triggers", ["trigger", "threshold", "events above it", "precision", "recall"], rows)
+        yield ReportTable(f"{name}: triggers", ["trigger", "threshold", "events above it", "precision", "recall"], rows)
     if one.actions:
         rows = [[action, f"{s.events / one.events:.0%}", number(s.precision)] for action, s in one.actions.items()]
-        yield Table(f"{name}: actions", ["action", "coverage", "precision"], rows)
+        yield ReportTable(f"{name}: actions", ["action", "coverage", "precision"], rows)
     if one.mistakes:
         yield confusion_table(f"{name}: confusion", ("label", "answer"), one.confusion)
         rows = [[m.id, m.label, f"{m.probability:.2f} {m.answer}", _shown(m)] for m in one.mistakes]
-        yield Table(f"{name}: the worst mistakes", ["id", "label", "answer", "event"], rows, lists_events=True)
+        yield ReportTable(f"{name}: the worst mistakes", ["id", "label", "answer", "event"], rows, lists_events=True)
 
 
 def _shown(mistake: Mistake) -> str:

@@ -1,15 +1,15 @@
 """Shows an explanation as a table."""
 
 from riparian.learning.evaluate.explanation import Explanation, Omission
-from riparian.reports.tables import Table, number
+from riparian.reports.tables import ReportTable, number
 from riparian.schemas.decision import likeliest
 
 
-def omissions(explanation: Explanation) -> Table:
+def omissions(explanation: Explanation) -> ReportTable:
     """Returns a table with a row for each part that was left out, the most influential first."""
     if explanation.answers is None:
         assert explanation.error is not None
-        return Table(f"{explanation.id}: {explanation.error.message}", [""], [])
+        return ReportTable(f"{explanation.id}: {explanation.error.message}", [""], [])
     answers = []
     for question, answer in explanation.answers.items():
         option, probability = likeliest(answer)
@@ -21,7 +21,7 @@ def omissions(explanation: Explanation) -> Table:
     title = explanation.id
     if not rows:
         title += " (it has no fields and no earlier events to leave out)"
-    return Table(title, ["without", *answers, "which was"], rows)
+    return ReportTable(title, ["without", *answers, "which was"], rows)
 
 
 def _largest_change(omission: Omission) -> float:

@@ -6,14 +6,14 @@ import numpy as np
 
 from riparian.learning import statistics
 from riparian.learning.arrays import Indexes, Reals
-from riparian.learning.evaluate.metrics import option_shares
-from riparian.learning.fit.cross_validation import FEWEST_FOR_FORWARD, Labels
-from riparian.learning.fit.methods.blend import Combination
+from riparian.learning.evaluate.metrics import option_metrics
+from riparian.learning.fit.cross_validation import FEWEST_FOR_FORWARD, QuestionLabels
+from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
-from riparian.learning.fit.question_fit import Outcome
+from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.statistics import log_loss
 from riparian.reports.evaluation_views import options_table
-from riparian.reports.tables import Table, number
+from riparian.reports.tables import ReportTable, number
 
 _TELLING_MISTAKES = 5
 _TELLING_EXAMPLES = 10
@@ -21,33 +21,33 @@ _NAMED_OPTIONS = 5
 _MODELS = ("first model: ", "second model: ")
 
 
-def tables(question: str, outcome: Outcome, is_model_labelled: bool) -> Iterator[Table]:
+def tables(question: str, fit: QuestionFit, is_model_labelled: bool) -> Iterator[ReportTable]:
     """Yields how each read-out did beside the majority baseline, and then the chosen one's figures for each option."""
-    probabilities, truth = outcome.tested()
-    shares = np.bincount(truth, minlength=len(outcome.options)) / len(truth)
+    probabilities, truth = fit.tested()
+    shares = np.bincount(truth, minlength=len(fit.options)) / len(truth)
     rows = [["always the commonest answer", *_figures(np.tile(shares, (len(truth), 1)), truth), ""]]
-    for name, candidate, mark in _candidates(outcome):
-        rows.append([name, *_figures(*outcome.tested(candidate)), mark])
+    for name, candidate, mark in _candidates(fit):
+        rows.append([name, *_figures(*fit.tested(candidate)), mark])
 
-    method = "tested on later events" if outcome.labels.method == "forward" else "cross-validated"
+    method = "tested on later events" if fit.labels.method == "forward" else "cross-validated"
     title = f"{question}, {method}, model-labelled" if is_model_labelled else f"{question}, {method}"
-    yield Table(title, ["read-out", "events", "accuracy", "log loss", "calibration error", ""], rows)
-    yield options_table(question, option_shares(outcome.options, probabilities, truth))
+    yield ReportTable(title, ["read-out", "events", "accuracy", "log loss", "calibration error", ""], rows)
+    yield options_table(question, option_metrics(fit.options, probabilities, truth))
 
 
-def _candidates(outcome: Outcome) -> Iterator[tuple[str, Candidate, str]]:
-    """Yields each read-out with its name and its mark."""
+def _candidates(fit: QuestionFit) -> Iterator[tuple[str, Candidate, str]]:
+    """Yields each candidate with its name, and a word that says whether it was chosen."""
     model_mark = "chosen"
-    if outcome.chosen_trees is not None and outcome.chosen_trees.trees is not None:
-        model_mark = "read by the trees" if outcome.chosen_trees.trees.reads_model else ""
-    prefixes = _MODELS if len(outcome.trials) > 1 else ("",)
-    for prefix, trial in zip(prefixes, outcome.trials, strict=True):
-        for candidate in trial.candidates:
-            yield prefix + candidate.name, candidate, model_mark if candidate is trial.chosen else ""
-    if outcome.combination is not None:
-        yield outcome.models.name, outcome.models, ""
-    for candidate in outcome.trees:
-        yield candidate.name, candidate, "chosen" if candidate is outcome.chosen_trees else ""
+    if fit.chosen_trees is not None and fit.chosen_trees.trees is not None:
+        model_mark = "read by the trees" if fit.chosen_trees.trees.reads_model else ""
+    prefixes = _MODELS if len(fit.selections) > 1 else ("",)
+    for prefix, selection in zip(prefixes, fit.selections, strict=True):
+        for candidate in selection.candidates:
+            yield prefix + candidate.name, candidate, model_mark if candidate is selection.chosen else ""
+    if fit.blend_fit is not None:
+        yield fit.models.name, fit.models, ""
+    for candidate in fit.trees:
+        yield candidate.name, candidate, "chosen" if candidate is fit.chosen_trees else ""
 
 
 def _figures(held_out: Reals, truth: Indexes) -> list[str]:
@@ -56,34 +56,34 @@ def _figures(held_out: Reals, truth: Indexes) -> list[str]:
     return [f"{len(truth):,}", *(number(figure, ".4f") for figure in figures)]
 
 
-def remarks(outcome: Outcome) -> Iterator[str]:
+def remarks(fit: QuestionFit) -> Iterator[str]:
     """Yields sentences on what the tables can't show: how far to believe them, and what follows from them."""
-    if outcome.corrected:
+    if fit.corrected:
         yield (
-            f"{outcome.corrected:,} events have a correction, and it counts: a label that the present fit was not "
+            f"{fit.corrected:,} events have a correction, and it counts: a label that the present fit was not "
             "given, or else the later one"
         )
-    yield from _on_the_examples(outcome.labels)
-    if outcome.unseen:
-        unseen = _named(outcome.unseen)
-        if outcome.trials[0].reads_descriptions and outcome.chosen_trees is None:
+    yield from _on_the_examples(fit.labels)
+    if fit.unseen:
+        unseen = _named(fit.unseen)
+        if fit.selections[0].reads_descriptions and fit.chosen_trees is None:
             yield f"no label is {unseen}, so that is told by its description alone"
         else:
             yield f"no label is {unseen}, so that will hardly be answered"
 
-    probabilities, truth = outcome.tested()
-    counts = np.bincount(truth, minlength=len(outcome.options))
+    probabilities, truth = fit.tested()
+    counts = np.bincount(truth, minlength=len(fit.options))
     scarce = [
         f"{name} ({count})"
-        for name, count in zip(outcome.options, counts, strict=True)
-        if count < _TELLING_EXAMPLES and name not in outcome.unseen
+        for name, count in zip(fit.options, counts, strict=True)
+        if count < _TELLING_EXAMPLES and name not in fit.unseen
     ]
     if scarce:
         yield f"it can't tell how well it finds {_named(scarce)}: too few different examples were tested"
     if not statistics.beats_majority(probabilities, truth):
-        yield _no_better(outcome.options, probabilities, truth)
-    if outcome.combination is not None:
-        yield worth_of_escalating(outcome.combination, outcome.below, outcome.labels)
+        yield _no_better(fit.options, probabilities, truth)
+    if fit.blend_fit is not None:
+        yield worth_of_escalating(fit.blend_fit, fit.below, fit.labels)
 
 
 def _named(names: list[str]) -> str:
@@ -91,7 +91,7 @@ def _named(names: list[str]) -> str:
     return shown if len(names) <= _NAMED_OPTIONS else f"{shown} and {len(names) - _NAMED_OPTIONS} more"
 
 
-def _on_the_examples(labels: Labels) -> Iterator[str]:
+def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
     if labels.copies:
         remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
         if labels.disagreeing:
@@ -124,20 +124,20 @@ def _no_better(options: list[str], probabilities: Reals, truth: Indexes) -> str:
     return remark
 
 
-def worth_of_escalating(combination: Combination, below: float, labels: Labels) -> str:
-    is_tested = np.isin(combination.rows, labels.tested)
-    is_escalated = combination.is_escalated(below)[is_tested]
+def worth_of_escalating(blend_fit: BlendFit, below: float, labels: QuestionLabels) -> str:
+    is_tested = np.isin(blend_fit.rows, labels.tested)
+    is_escalated = blend_fit.is_escalated(below)[is_tested]
     if not is_escalated.any():
         return f"no held-out answer is under {below:.4g}, so little will escalate. --escalate-share picks a threshold."
-    truth = labels.truth[combination.rows[is_tested]]
-    was_right = combination.first[is_tested].argmax(1) == truth
-    is_right = combination.final(below)[is_tested].argmax(1) == truth
-    mended = int((is_right & ~was_right).sum())
-    spoilt = int((was_right & ~is_right).sum())
+    truth = labels.truth[blend_fit.rows[is_tested]]
+    was_right = blend_fit.first[is_tested].argmax(1) == truth
+    is_right = blend_fit.final(below)[is_tested].argmax(1) == truth
+    fixed = int((is_right & ~was_right).sum())
+    broken = int((was_right & ~is_right).sum())
     found = (
-        f"escalating {is_escalated.mean():.0%} of {len(truth):,} held-out answers mended {mended} and spoilt {spoilt}"
+        f"escalating {is_escalated.mean():.0%} of {len(truth):,} held-out answers mended {fixed} and spoilt {broken}"
     )
-    if mended > spoilt:
+    if fixed > broken:
         return found
     if int((is_escalated & ~was_right).sum()) < _TELLING_MISTAKES:
         return f"{found}. The first model made too few mistakes to show that it pays: check with `riparian eval`."

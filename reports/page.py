@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from riparian.reports.tables import Table, Verdict
+from riparian.reports.tables import ReportTable, Verdict
 
 COLOURS = ("#1864ab", "#e8590c", "#2b8a3e", "#9c36b5", "#c92a2a", "#0b7285")
 
@@ -14,11 +14,11 @@ class Picture(str):
     """Marks a cell as the data URL of an image of our own making."""
 
 
-class Mark(str):
+class Highlight(str):
     """Marks a cell as a word that should catch the eye."""
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     name: str
     points: Sequence[tuple[float, float]]
     colour: str
@@ -36,12 +36,12 @@ class _Chart(NamedTuple):
     title: str
     x_label: str
     y_label: str
-    lines: Sequence[Line]
+    lines: Sequence[ChartLine]
     right: float  # where the x axis ends
     top: float  # where the y axis ends
 
-    def pixels(self, line: Line, left: int, top: int, width: int, height: int) -> list[tuple[float, float]]:
-        """Returns where a line's points lie in a plot of this place and size."""
+    def pixels(self, line: ChartLine, left: int, top: int, width: int, height: int) -> list[tuple[float, float]]:
+        """Returns where a line's points lie in a plot of this position and size."""
         return [
             (round(left + x / self.right * width, 1), round(top + (1 - y / self.top) * height, 1))
             for x, y in line.points
@@ -50,7 +50,7 @@ class _Chart(NamedTuple):
 
 class _Block(NamedTuple):
     macro: str  # in templates/blocks.html
-    content: _Text | Verdict | Table | Mapping[str, str] | _Chart
+    content: _Text | Verdict | ReportTable | Mapping[str, str] | _Chart
 
 
 class Page:
@@ -70,7 +70,7 @@ class Page:
         )
         templates.filters["tick"] = _tick
         templates.tests["picture"] = lambda cell: isinstance(cell, Picture)
-        templates.tests["mark"] = lambda cell: isinstance(cell, Mark)
+        templates.tests["mark"] = lambda cell: isinstance(cell, Highlight)
         return templates.get_template("page.html").render(title=self._title, page_blocks=self._blocks)
 
     def text(self, text: str, tag: str = "p", kind: str = "") -> None:
@@ -82,10 +82,10 @@ class Page:
     def terms(self, meanings: Mapping[str, str]) -> None:
         self._blocks.append(_Block("terms", meanings))
 
-    def table(self, table: Table) -> None:
+    def table(self, table: ReportTable) -> None:
         self._blocks.append(_Block("table", table))
 
-    def chart(self, title: str, axes: tuple[str, str], lines: Sequence[Line], top: float | None = 1) -> None:
+    def chart(self, title: str, axes: tuple[str, str], lines: Sequence[ChartLine], top: float | None = 1) -> None:
         """Adds a line chart whose axes begin at 0. Without a `top`, the highest point sets it."""
         points = [point for line in lines for point in line.points]
         right = max((x for x, _ in points), default=0) or 1

@@ -1,4 +1,4 @@
-"""Says what became of each threshold on a fitted question: what it promises, why it can't, or that it is kept."""
+"""Says what became of each threshold on a fitted question: it met its target, it missed it, or it was kept."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from riparian.learning import statistics
 from riparian.learning.evaluate import metrics
-from riparian.learning.fit.question_fit import Outcome
+from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.fit.thresholds.choice import Thresholds
-from riparian.learning.fit.thresholds.confidence_bounds import Promise, fewest_labels
+from riparian.learning.fit.thresholds.confidence_bounds import BoundedThreshold, fewest_labels
 from riparian.learning.fit.thresholds.targets import Targets, TriggerTarget
 from riparian.learning.statistics import CONFIDENCE
 from riparian.reports.tables import number
@@ -18,38 +18,38 @@ from riparian.schemas.triggers import Trigger
 _CONFIDENT = f"with {CONFIDENCE:.0%} confidence"
 
 
-def remarks(task: Task, question: str, outcome: Outcome, targets: Targets, thresholds: Thresholds) -> Iterator[str]:
+def remarks(task: Task, question: str, fit: QuestionFit, targets: Targets, thresholds: Thresholds) -> Iterator[str]:
     if question in targets.actions:
-        yield from _new_actions(outcome, thresholds.actions[question], targets.actions[question])
+        yield from _new_actions(fit, thresholds.actions[question], targets.actions[question])
     elif task.questions[question].actions is not None:
-        yield _kept_actions(outcome, task.questions[question])
+        yield _kept_actions(fit, task.questions[question])
 
     for name, trigger in (task.triggers or {}).items():
         if trigger.question != question:
             continue
-        if (promise := thresholds.triggers.get(name)) is not None:
-            yield from _new_trigger(name, promise, targets.triggers[name], thresholds.clear_below.get(name))
+        if (bounded := thresholds.triggers.get(name)) is not None:
+            yield from _new_trigger(name, bounded, targets.triggers[name], thresholds.clear_below.get(name))
         elif name in targets.triggers:
-            yield _unmet_trigger(name, trigger, outcome, targets.triggers[name])
-            yield _on_above(f"the trigger {name} has", trigger, outcome)
+            yield _unmet_trigger(name, trigger, fit, targets.triggers[name])
+            yield _on_above(f"the trigger {name} has", trigger, fit)
         else:
-            yield f"{_on_above(f'the trigger {name} keeps', trigger, outcome)} --trigger {name} sets it for a target."
+            yield f"{_on_above(f'the trigger {name} keeps', trigger, fit)} --trigger {name} sets it for a target."
 
-    if outcome.combination is not None and targets.escalate_share is None:
-        yield f"it still escalates under {outcome.below:g}, which was set before this fit. --escalate-share sets it."
+    if fit.blend_fit is not None and targets.escalate_share is None:
+        yield f"it still escalates under {fit.below:g}, which was set before this fit. --escalate-share sets it."
 
 
-def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> Iterator[str]:
-    probabilities, truth = outcome.tested()
-    if promise is not None:
+def _new_actions(fit: QuestionFit, bounded: BoundedThreshold | None, target: float) -> Iterator[str]:
+    probabilities, truth = fit.tested()
+    if bounded is not None:
         yield (
-            f"`act` from a probability of {promise.threshold} covered {promise.coverage:.0%} of held-out events, "
-            f"with a precision of {promise.precision:.3f}: at least {target} {_CONFIDENT}"
+            f"`act` from a probability of {bounded.threshold} covered {bounded.coverage:.0%} of held-out events, "
+            f"with a precision of {bounded.precision:.3f}: at least {target} {_CONFIDENT}"
         )
         counts = np.bincount(truth)
         if counts.max() >= target * len(truth):
             yield (
-                f'always answering "{outcome.options[counts.argmax()]}" has that precision too. '
+                f'always answering "{fit.options[counts.argmax()]}" has that precision too. '
                 "To hold the rare answers to a precision, give the task a trigger and use --trigger."
             )
     elif not statistics.beats_majority(probabilities, truth):
@@ -62,10 +62,10 @@ def _new_actions(outcome: Outcome, promise: Promise | None, target: float) -> It
         )
 
 
-def _kept_actions(outcome: Outcome, question: Question) -> str:
+def _kept_actions(fit: QuestionFit, question: Question) -> str:
     assert question.actions is not None
-    probabilities, truth = outcome.tested()
-    acted = metrics.action_shares(question, probabilities, truth).get("act", metrics.Share(0, None))
+    probabilities, truth = fit.tested()
+    acted = metrics.action_metrics(question, probabilities, truth).get("act", metrics.GroupMetrics(0, None))
     return (
         f"it keeps act = {question.actions.act:g}, which was set before this fit. That now covers "
         f"{acted.events / len(truth):.0%} of held-out events, with a precision of {number(acted.precision)}. "
@@ -73,19 +73,21 @@ def _kept_actions(outcome: Outcome, question: Question) -> str:
     )
 
 
-def _new_trigger(name: str, promise: Promise, target: TriggerTarget, clear_below: float | None) -> Iterator[str]:
+def _new_trigger(
+    name: str, bounded: BoundedThreshold, target: TriggerTarget, clear_below: float | None
+) -> Iterator[str]:
     yield (
-        f"the trigger {name} now fires above {promise.threshold}. Held-out events above that had a precision of "
-        f"{promise.precision:.3f} and a recall of {promise.recall:.3f}: a {target.measure} of at least "
+        f"the trigger {name} now fires above {bounded.threshold}. Held-out events above that had a precision of "
+        f"{bounded.precision:.3f} and a recall of {bounded.recall:.3f}: a {target.measure} of at least "
         f"{target.share} {_CONFIDENT}"
     )
     if clear_below is not None:
         yield f"the trigger {name} now clears below {clear_below}, which has the same ratio to that as before"
 
 
-def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, wanted: TriggerTarget) -> str:
-    probabilities, truth = outcome.tested()
-    option = outcome.options.index(trigger.watched_option)
+def _unmet_trigger(name: str, trigger: Trigger, fit: QuestionFit, wanted: TriggerTarget) -> str:
+    probabilities, truth = fit.tested()
+    option = fit.options.index(trigger.watched_option)
     count = int((truth == option).sum())
     measure, target = wanted
     if count < fewest_labels(target):
@@ -98,10 +100,10 @@ def _unmet_trigger(name: str, trigger: Trigger, outcome: Outcome, wanted: Trigge
     return f"no {measure} of {target} is promised for the trigger {name}: {reason}"
 
 
-def _on_above(subject: str, trigger: Trigger, outcome: Outcome) -> str:
-    probabilities, truth = outcome.tested()
-    option = outcome.options.index(trigger.watched_option)
-    found = metrics.above(trigger.above, probabilities[:, option], truth == option)
+def _on_above(subject: str, trigger: Trigger, fit: QuestionFit) -> str:
+    probabilities, truth = fit.tested()
+    option = fit.options.index(trigger.watched_option)
+    found = metrics.threshold_metrics(trigger.above, probabilities[:, option], truth == option)
     return (
         f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
         f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."

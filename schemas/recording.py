@@ -16,13 +16,13 @@ class KeptTask(msgspec.Struct, kw_only=True):
 
     schema: Literal[1] = 1
     fingerprint: str
-    edition: str  # of its [triggers] and [output]
+    edition: str  # the digest of its [triggers] and [output]
     window_basis: str  # Only the workers of 0.1.0 read it, during an upgrade.
     parts: dict[str, str]  # The fingerprint was made from these.
     task: bytes  # The task is stored as JSON, with the precision that ran.
     fitted: bytes | None  # These are the contents of the task's fitted file.
     defaults: int = 1  # the version of the defaults with which it ran
-    release: str | None = None  # that ran it
+    release: str | None = None  # the release of Riparian that ran it
 
 
 class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
@@ -33,11 +33,11 @@ class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
     task: bytes  # The task is stored as JSON, with the precision that ran.
     fitted: bytes | None = None  # These are the contents of the task's fitted file.
     tensors: dict[str, int]  # Each of the model's tensors has its CRC-32 here, so that a changed one can be named.
-    # Without this, a key's window began again whenever another fingerprint judged it.
+    # The first release lacks this key. It restarted a key's window whenever another fingerprint judged the key.
     windows_outlast_tasks: bool = False
-    edition: str = ""  # of its [triggers] and [output]
+    edition: str = ""  # the digest of its [triggers] and [output]
     defaults: int = 1  # the version of the defaults with which it ran
-    release: str | None = None  # that ran it
+    release: str | None = None  # the release of Riparian that ran it
 
 
 def stored_task(stored: KeptTask | TaskEntry) -> Task:
@@ -66,12 +66,12 @@ class EventEntry(msgspec.Struct, kw_only=True, omit_defaults=True, tag="event"):
     is_context: bool = False  # A context event is recorded only to fill the windows of later events.
     # The key's events are counted from this number, because those before this one aren't in the recording.
     number: int | None = None
-    # Its key's triggers were in these states before it, because of events that the recording doesn't decide.
+    # The states of its key's triggers before this event. They are stored if the events that led to them are not.
     trigger_states: TriggerStates | None = None
-    edition: str = ""  # of the task that judged it
+    edition: str = ""  # the `edition` of the task that judged it
     begins_history: bool = False  # Its key's history is emptied before it.
     is_resent: bool = False
-    fingerprint: str | None = None  # of that task, for a context event that never had a decision
+    fingerprint: str | None = None  # the fingerprint of its task, for a context event that had no decision
 
 
 class End(msgspec.Struct, tag="end"):

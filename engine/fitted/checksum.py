@@ -6,7 +6,7 @@ BLANK_CHECKSUM = "sha256:" + "0" * 64
 
 
 def with_checksum(data: bytes) -> bytes:
-    """Returns a file whose blank checksum is filled in. That is the SHA-256 of all its bytes while it was blank."""
+    """Returns the file with its blank checksum replaced by the SHA-256 of `data`."""
     return data.replace(BLANK_CHECKSUM.encode(), f"sha256:{hashlib.sha256(data).hexdigest()}".encode(), 1)
 
 

@@ -25,7 +25,8 @@ from riparian.schemas.task import Task
 VERSION = 1
 
 _Tensors: TypeAlias = dict[str, NDArray[Any]]
-# A row for each label that one question was fitted on, oldest first: two digests of its event, and one with the label.
+# One row for each label that a question was fitted on, oldest first. Its columns are the event's two `EventDigests`,
+# and a digest of the event with its label.
 ExampleDigests: TypeAlias = NDArray[np.uint32]
 _SECOND = "escalate/"  # begins the names of the second model's tensors
 _EXAMPLES = "examples/"
@@ -37,6 +38,8 @@ _TREE_ARRAYS = ("start", "options", "features", "thresholds", "missing_left", "l
 
 @dataclass
 class Fitted:
+    """The contents of a fitted file. Each dictionary is by question."""
+
     readouts: dict[str, Readout] = field(default_factory=dict)
     seen: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))  # digests of the fitted events
     second_readouts: dict[str, Readout] = field(default_factory=dict)
@@ -56,9 +59,9 @@ class Fitted:
 
 
 class Provenance(NamedTuple):
-    """What a fit was made from. It can be read whatever has become of the task's models and wording."""
+    """What a fit was made from. It can be read even if the task's models or prompts have changed since."""
 
-    questions: set[str]  # of the task's, those that were fitted
+    questions: set[str]  # the task's questions that were fitted
     examples: dict[str, ExampleDigests]
     seen: NDArray[np.uint64]
     defaults: int
@@ -69,13 +72,14 @@ class Provenance(NamedTuple):
 
 
 class _Question(msgspec.Struct):
-    wording: str
+    prompt_digest: str = msgspec.field(name="wording")
     scale: float
     layer: Annotated[int, msgspec.Meta(ge=1)] | None
 
 
 class _StoredBlend(msgspec.Struct):
-    wordings: list[str]  # for each stage, since one whose plain read-out won stores no question
+    # One for each stage. A stage whose plain read-out won has no `_Question` to hold its digest.
+    prompt_digests: list[str] = msgspec.field(name="wordings")
     blend: Blend
 
 
@@ -86,7 +90,7 @@ class _SecondStage(msgspec.Struct):
 
 
 class _StoredTrees(msgspec.Struct):
-    wordings: list[str]  # for each stage, and then of the facts
+    prompt_digests: list[str] = msgspec.field(name="wordings")  # one for each stage, and then the facts' digest
     reads_model: bool
 
 
@@ -94,9 +98,9 @@ class _Version(msgspec.Struct):
     schema: int
 
 
-# Unknown fields are refused, or damage to the checksum's name would pass for a file that has none.
+# Unknown fields are refused. Otherwise a file whose key "checksum" is damaged would pass for one without a checksum.
 class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
-    weights: str  # the digest of the model's
+    weights: str  # the digest of the model's weights
     questions: dict[str, _Question]
     escalate: _SecondStage | None = None
     trees: dict[str, _StoredTrees] = {}
@@ -132,13 +136,13 @@ def provenance(data: bytes | None, task: Task) -> Provenance:
     """Reads what a fitted file was made from. Raises RiparianError if it is damaged."""
     if data is None:
         return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION)
-    place = f"task {task.name}: its fitted file"
+    subject = f"task {task.name}: its fitted file"
     try:
-        tensors, metadata = _read(data, place)
+        tensors, metadata = _read(data, subject)
         examples = _load_examples(tensors, task.questions)
         seen = tensors["seen"]
     except _DAMAGE as error:
-        raise _damaged(place, error) from None
+        raise _damaged(subject, error) from None
     questions = {*examples, *metadata.questions, *metadata.trees}
     if metadata.escalate is not None:
         questions |= {*metadata.escalate.questions, *metadata.escalate.blends}
@@ -156,74 +160,75 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     if len(models) > 1:
         second = models[1]
         questions = _store(fitted.second_readouts, second.prompt, tensors, _SECOND)
-        blends = {name: _StoredBlend(_wordings(models, name), blend) for name, blend in fitted.blends.items()}
+        blends = {name: _StoredBlend(_prompt_digests(models, name), blend) for name, blend in fitted.blends.items()}
         metadata.escalate = _SecondStage(second.checkpoint.digest, questions, blends)
     for name, trees in fitted.trees.items():
-        metadata.trees[name] = _StoredTrees(_tree_wordings(models, name), trees.reads_model)
+        metadata.trees[name] = _StoredTrees(_tree_digests(models, name), trees.reads_model)
         tensors |= {f"trees/{part}/{name}": np.ascontiguousarray(getattr(trees, part)) for part in _TREE_ARRAYS}
     return with_checksum(save(tensors, {"riparian": msgspec.json.encode(metadata).decode()}))
 
 
 def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collection[str] = ()) -> Fitted:
-    """Reads a fitted file. Raises RiparianError unless it was fitted to these weights and to this wording."""
+    """Reads a fitted file. Raises RiparianError unless it was fitted to these weights and these prompts."""
     if data is None:
         return Fitted()
     task = models[0].prompt.task
-    place = f"task {task.name}: its fitted file"
+    subject = f"task {task.name}: its fitted file"
     wanted = [name for name in task.questions if name not in ignoring]
     try:
-        tensors, metadata = _read(data, place)
-        fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", place), tensors["seen"])
+        tensors, metadata = _read(data, subject)
+        fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", subject), tensors["seen"])
         fitted.defaults = metadata.defaults
         fitted.examples = _load_examples(tensors, wanted)
         if len(models) > 1 and metadata.escalate is not None:
-            second_place = f"{place}, for the second model,"
-            fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_place)
-            fitted.blends = _load_blends(metadata.escalate, models, wanted, place)
+            second_subject = f"{subject}, for the second model,"
+            fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_subject)
+            fitted.blends = _load_blends(metadata.escalate, models, wanted, subject)
         for name in wanted:
             if name in metadata.trees:
-                fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, place)
+                fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, subject)
     except _DAMAGE as error:
-        raise RiparianError(f"{_damaged(place, error)}. Restore it, or run `riparian fit` again.") from None
+        raise RiparianError(f"{_damaged(subject, error)}. Restore it, or run `riparian fit` again.") from None
     return fitted
 
 
-def _damaged(place: str, error: Exception) -> RiparianError:
-    return RiparianError(f"{place} is damaged, or not from `riparian fit` ({error})")
+def _damaged(subject: str, error: Exception) -> RiparianError:
+    return RiparianError(f"{subject} is damaged, or not from `riparian fit` ({error})")
 
 
 def _load_examples(tensors: _Tensors, questions: Collection[str]) -> dict[str, ExampleDigests]:
     return {name: tensors[_EXAMPLES + name].reshape(-1, 3) for name in questions if _EXAMPLES + name in tensors}
 
 
-def _wording(prompt: Prompt, question: str) -> str:
-    wording = prompt.question_wording(question)
+def _prompt_digest(prompt: Prompt, question: str) -> str:
+    """Returns a digest of all that decides how the model sees a question and an event."""
+    parts = prompt.question_wording(question)
     mask = prompt.task.input.masking
     if mask is not None:  # A head that has learnt from masked texts can't read those of another mask.
-        wording = [wording, mask]
+        parts = [parts, mask]
     if prompt.reads_facts and prompt.task.facts:
-        wording = [wording, _facts_wording(prompt.task)]
-    return hashlib.sha256(msgspec.json.encode(wording)).hexdigest()
+        parts = [parts, _facts_digest(prompt.task)]
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
-def _wordings(models: Sequence[ModelFiles], question: str) -> list[str]:
-    return [_wording(model.prompt, question) for model in models]
+def _prompt_digests(models: Sequence[ModelFiles], question: str) -> list[str]:
+    return [_prompt_digest(model.prompt, question) for model in models]
 
 
-def _facts_wording(task: Task) -> str:
+def _facts_digest(task: Task) -> str:
     """Returns a digest of what a task's facts mean."""
     facts = [(name, fact.op, fact.field, fact.within) for name, fact in (task.facts or {}).items()]
     size = migrations.stored_history_size(task)
     return hashlib.sha256(msgspec.json.encode([facts, size, task.input.key_paths, task.input.time])).hexdigest()
 
 
-def _tree_wordings(models: Sequence[ModelFiles], question: str) -> list[str]:
-    return [*_wordings(models, question), _facts_wording(models[0].prompt.task)]
+def _tree_digests(models: Sequence[ModelFiles], question: str) -> list[str]:
+    return [*_prompt_digests(models, question), _facts_digest(models[0].prompt.task)]
 
 
-def _other_wording(place: str, question: str) -> RiparianError:
+def _changed_prompt(subject: str, question: str) -> RiparianError:
     return RiparianError(
-        f'{place} was made for another wording of "{question}", or another mask, [facts] or [history]. '
+        f'{subject} was made for another wording of "{question}", or another mask, [facts] or [history]. '
         "Run `riparian fit` again."
     )
 
@@ -235,18 +240,18 @@ def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, p
         tensors[f"{prefix}bias/{name}"] = readout.bias
         if readout.head is not None:
             tensors[f"{prefix}head/{name}"] = np.ascontiguousarray(readout.head)
-        questions[name] = _Question(_wording(prompt, name), readout.scale, readout.layer)
+        questions[name] = _Question(_prompt_digest(prompt, name), readout.scale, readout.layer)
     return questions
 
 
-def _read(data: bytes, place: str) -> tuple[_Tensors, _Metadata]:
+def _read(data: bytes, subject: str) -> tuple[_Tensors, _Metadata]:
     """Returns what a file holds. Raises one of `_DAMAGE` if it is damaged."""
     tensors = load(data)
     header_length = int.from_bytes(data[:8], "little")
     text = msgspec.json.decode(data[8 : 8 + header_length], type=_Header).metadata["riparian"]
     version = msgspec.json.decode(text, type=_Version).schema
     if version != VERSION:
-        raise RiparianError(f"{place} is of version {version}, and this release reads only {VERSION}")
+        raise RiparianError(f"{subject} is of version {version}, and this release reads only {VERSION}")
     metadata = msgspec.json.decode(text, type=_Metadata)
     if metadata.checksum is None:
         migrations.check_values(tensors)
@@ -256,19 +261,19 @@ def _read(data: bytes, place: str) -> tuple[_Tensors, _Metadata]:
 
 
 def _load(
-    stored: _Metadata | _SecondStage, model: ModelFiles, wanted: list[str], tensors: _Tensors, prefix: str, place: str
+    stored: _Metadata | _SecondStage, model: ModelFiles, wanted: list[str], tensors: _Tensors, prefix: str, subject: str
 ) -> dict[str, Readout]:
     """Returns one stage's read-outs."""
     checkpoint, prompt = model
     if stored.weights != checkpoint.digest:
-        raise RiparianError(f"{place} was made with another model. Run `riparian fit` again.")
+        raise RiparianError(f"{subject} was made with another model. Run `riparian fit` again.")
     readouts = {}
     for name in wanted:
         question = stored.questions.get(name)
         if question is None:
             continue
-        if question.wording != _wording(prompt, name):
-            raise _other_wording(place, name)
+        if question.prompt_digest != _prompt_digest(prompt, name):
+            raise _changed_prompt(subject, name)
         options = len(prompt.task.questions[name].options)
         head = None
         if question.layer is not None:
@@ -280,14 +285,16 @@ def _load(
     return readouts
 
 
-def _load_blends(stored: _SecondStage, models: Sequence[ModelFiles], wanted: list[str], place: str) -> dict[str, Blend]:
+def _load_blends(
+    stored: _SecondStage, models: Sequence[ModelFiles], wanted: list[str], subject: str
+) -> dict[str, Blend]:
     blends = {}
     for name in wanted:
         stored_blend = stored.blends.get(name)
         if stored_blend is None:
             continue
-        if stored_blend.wordings != _wordings(models, name):
-            raise _other_wording(place, name)
+        if stored_blend.prompt_digests != _prompt_digests(models, name):
+            raise _changed_prompt(subject, name)
         options = range(len(models[0].prompt.task.questions[name].options))
         if not set(stored_blend.blend.unlabelled) < set(options):
             raise ValueError("a blend doesn't suit its question's options")
@@ -295,9 +302,11 @@ def _load_blends(stored: _SecondStage, models: Sequence[ModelFiles], wanted: lis
     return blends
 
 
-def _load_trees(stored: _StoredTrees, models: Sequence[ModelFiles], name: str, tensors: _Tensors, place: str) -> Trees:
-    if stored.wordings != _tree_wordings(models, name):
-        raise _other_wording(place, name)
+def _load_trees(
+    stored: _StoredTrees, models: Sequence[ModelFiles], name: str, tensors: _Tensors, subject: str
+) -> Trees:
+    if stored.prompt_digests != _tree_digests(models, name):
+        raise _changed_prompt(subject, name)
     task = models[0].prompt.task
     trees = Trees(stored.reads_model, *(tensors[f"trees/{part}/{name}"] for part in _TREE_ARRAYS))
     options = len(task.questions[name].options)

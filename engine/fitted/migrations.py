@@ -66,7 +66,7 @@ def check_values(tensors: Mapping[str, NDArray[Any]]) -> None:
 
 
 def _has_blank_digest(digests: NDArray[Any]) -> bool:
-    """Each row is 64 bits of digests or more, so none is zero by chance."""
+    """Returns whether a row is all zeros. A row has at least 64 bits of digests, so that doesn't happen by chance."""
     return digests.size > 0 and not digests.reshape(len(digests), -1).any(axis=1).all()
 
 

@@ -23,12 +23,12 @@ TREE_DEPTH = 3
 class Trees:
     """Boosted trees that answer one question. Each is complete, and its nodes are numbered level by level.
 
-    Their features are the task's facts, and if they `reads_model`, then the probability that it gives each option.
+    Their features are the task's facts. With `reads_model`, the model's probability of each option follows those.
     """
 
     reads_model: bool
     start: NDArray[np.float64]  # each option's logit before any tree
-    options: NDArray[np.int64]  # to whose logit each tree adds
+    options: NDArray[np.int64]  # for each tree, the option whose logit it adds to
     features: NDArray[np.int64]  # [trees, branches]
     thresholds: NDArray[np.float64]  # [trees, branches]; a value that is at most this goes left
     missing_left: NDArray[np.bool_]  # [trees, branches]
@@ -42,7 +42,7 @@ def fact_columns(facts: Sequence[FactValues], names: Sequence[str]) -> NDArray[n
 
 
 def tree_logits(trees: Trees, features: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Returns each option's logit for each row of features: its facts, and then any probabilities of the model's."""
+    """Returns each option's logit for each row of features: an event's facts, and then the model's probabilities."""
     count, branches = trees.features.shape
     rows = np.arange(len(features))[:, None]
     roots = np.arange(count) * branches
@@ -56,7 +56,7 @@ def tree_logits(trees: Trees, features: NDArray[np.float64]) -> NDArray[np.float
 
     logits = np.tile(trees.start, (len(features), 1))
     for option in np.unique(trees.options):
-        # A running sum fixes the order, which numpy's plain sum doesn't promise.
+        # A running sum fixes the order, which numpy's plain sum doesn't guarantee.
         logits[:, option] += np.cumsum(leaves[:, trees.options == option], axis=1)[:, -1]
     return logits
 
@@ -74,7 +74,7 @@ class FactAnswerer:
     def answers(
         self, facts: Sequence[FactValues], model_answers: Sequence[dict[str, Answer]]
     ) -> list[dict[str, Answer]]:
-        """Returns each event's final answers. `model_answers` may be empty unless it `needs_model`."""
+        """Returns each event's final answers. The model's answers may be empty if `needs_model` is false."""
         columns = fact_columns(facts, self._fact_names)
         final = [dict(answers) for answers in model_answers]
         for name, trees in self._trees.items():

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from riparian.learning import statistics
 from riparian.learning.arrays import Indexes
-from riparian.learning.evaluate.metrics import EscalatedAnswers, Quality, _ratio, above, quality
+from riparian.learning.evaluate.metrics import EscalatedAnswers, QuestionMetrics, quality, ratio, threshold_metrics
 from riparian.learning.inference import Judged, Judgement, judge
-from riparian.learning.labels.examples import Examples, Refusal
+from riparian.learning.labels.examples import Examples, RefusedEvent
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Choice
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -23,7 +23,7 @@ _NOTABLE_FLIPS = 0.1
 class EscalatedEvents(msgspec.Struct):
     """Holds the cost of each model of a task that escalates."""
 
-    share: float  # of the events, those with an escalated answer
+    share: float  # the share of events with an escalated answer
     first_seconds: float
     second_seconds: float
 
@@ -35,15 +35,15 @@ class Evaluation(msgspec.Struct, kw_only=True):
     task: str
     task_version: int
     fingerprint: str
-    models: list[str]  # Each has its precision.
+    models: list[str]  # each model's path and numeric precision
     input: str
     labelled: int
     unlabelled: int
-    duplicates: int = 0  # the records that repeat another event, and so count as none
+    duplicates: int = 0  # the records that repeat another event, which aren't counted again
     refused: int
-    refusals: list[Refusal]  # the first of those
+    refusals: list[RefusedEvent]  # the first few refused events
     model_labelled: bool = False  # the labels are another task's answers
-    questions: dict[str, Quality]
+    questions: dict[str, QuestionMetrics]
     unlabelled_questions: list[str]
     escalation: EscalatedEvents | None = None
     warnings: list[str]
@@ -70,7 +70,9 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         for trigger_name, trigger in (loaded_task.task.triggers or {}).items():
             if trigger.question == name:
                 option = list(question.options).index(trigger.watched_option)
-                figures.triggers[trigger_name] = above(trigger.above, probabilities[:, option], truth == option)
+                figures.triggers[trigger_name] = threshold_metrics(
+                    trigger.above, probabilities[:, option], truth == option
+                )
         figures.order_flips = flips.get(name)
         figures.warnings = _warnings(figures, truth, statistics.beats_majority(probabilities, truth))
         figures.warnings += _escalation_warnings(loaded_task, name, figures)
@@ -109,9 +111,9 @@ def _escalated_answers(question: str, judgements: list[Judgement], truth: Indexe
     return EscalatedAnswers(
         share=float(is_escalated.mean()),
         first_accuracy=float(was_right.mean()),
-        sure_accuracy=_ratio(was_right[~is_escalated].sum(), len(truth) - escalated),
-        unsure_accuracy=_ratio(was_right[is_escalated].sum(), escalated),
-        escalated_accuracy=_ratio(is_right[is_escalated].sum(), escalated),
+        sure_accuracy=ratio(was_right[~is_escalated].sum(), len(truth) - escalated),
+        unsure_accuracy=ratio(was_right[is_escalated].sum(), escalated),
+        escalated_accuracy=ratio(is_right[is_escalated].sum(), escalated),
     )
 
 
@@ -123,8 +125,8 @@ def _escalated_events(judged: Judged) -> EscalatedEvents:
 def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[str, float]:
     """Returns, for each choice, the share of a sample's answers that change when its options are reversed.
 
-    Fitted choices are left out, since a fit holds for its own wording only. So is a choice that can't escalate once it
-    is reversed, since its answers would change with the model.
+    Fitted choices are left out, since a fit holds only for the prompt that it was made with. A choice that can't
+    escalate once it is reversed is left out too, since another model would then answer it.
     """
     task = loaded_task.task
     labelled = {name for judgement in judgements for name in judgement.example.labels}
@@ -151,7 +153,7 @@ def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[s
     return flips
 
 
-def _warnings(figures: Quality, truth: Indexes, beats_majority: bool) -> list[str]:
+def _warnings(figures: QuestionMetrics, truth: Indexes, beats_majority: bool) -> list[str]:
     warnings = []
     if len(set(truth)) == 1:
         warnings.append("all its labels are the same, so its accuracy says little")
@@ -163,7 +165,7 @@ def _warnings(figures: Quality, truth: Indexes, beats_majority: bool) -> list[st
     return warnings
 
 
-def _escalation_warnings(loaded_task: LoadedTask, question: str, figures: Quality) -> list[str]:
+def _escalation_warnings(loaded_task: LoadedTask, question: str, figures: QuestionMetrics) -> list[str]:
     escalated, escalate = figures.escalation, loaded_task.task.escalate
     if escalated is None or escalate is None or not escalated.share or figures.accuracy > escalated.first_accuracy:
         return []

@@ -17,7 +17,7 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import is_skipped
-from riparian.stream_worker.events.excerpts import shown_text
+from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.escalation import Escalation
@@ -29,15 +29,15 @@ from riparian.stream_worker.state.windows import Original
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["field", "fact", "event"]
+OmissionKind = Literal["field", "fact", "event"]
 _Event = TypeVar("_Event")
 
 
 class Omission(msgspec.Struct):
     """Says how the answers move when one field, one fact or one earlier event is left out."""
 
-    kind: Kind
-    name: str  # a field's, a fact's, or an event's id
+    kind: OmissionKind
+    name: str  # the name of the field or the fact, or the id of the event
     shown: str
     changes: dict[str, float]  # by question, what leaving it out adds to the given answer's probability
 
@@ -72,7 +72,7 @@ def explain(
         if job.skipped or (job.failure is not None and is_skipped(job.failure.code, loaded_task.task.input)):
             continue
         if job.window is not None and window:
-            recent[job.event.key].append(_SeenEvent(job.event.id or "", shown_text(job.event.state) or "(a frame)"))
+            recent[job.event.key].append(_SeenEvent(job.event.id or "", excerpt_of(job.event.state) or "(a frame)"))
         if only_id in (None, job.event.id) and not record.is_context:
             yield _explain_job(loaded_task, job, list(recent.get(job.event.key, ())))
     if duplicates:
@@ -113,7 +113,7 @@ def _explain_window(
     answers = [stage.answerer.answers(own, one.none_probabilities) for own, one in zip(logits, scored, strict=True)]
     escalation = loaded_task.escalation
     if escalation is not None and (questions := escalation.unsure_questions(answers[0])):
-        # The same questions escalate in every variant, so that a change is the part's and not another model's.
+        # The same questions escalate in every variant. So a change comes from the omission, not from another model.
         for index, second in enumerate(_score_escalated(escalation, job, questions)):
             if logits[index] and second.scores:
                 answers[index] |= escalation.answers(logits[index], second, questions)
@@ -170,7 +170,7 @@ def _score_variants(
 
 
 def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
-    """Returns a state without the fields that truncation hides from the model, whichever one field is left out."""
+    """Drops the fields that truncation would hide from the model, even if any one other field were left out."""
     fields = list(state.items())
 
     def end_of_overflow(start: int) -> int:
@@ -182,8 +182,8 @@ def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
 
     if not prompt.event(state)[1]:
         return state
-    # Whichever field is left out, one of two such runs stays whole. The last fields stay too, because the tokens at a
-    # text's end count towards where it is cut.
+    # Two overflowing runs are kept, so one stays whole whichever field is left out. The last fields stay too, because
+    # the tokens at a text's end affect where it is cut.
     return dict(fields[: end_of_overflow(end_of_overflow(0))] + fields[-2:])
 
 
@@ -204,14 +204,14 @@ def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple
 
     if frame is not None and state is not None:
         yield Omission("field", "image", "(the frame)", {}), Segment("", segment.tokens[len(frame.tokens) :])
-        yield Omission("field", "state", shown_text(state), {}), showing(None, facts) if facts else frame
+        yield Omission("field", "state", excerpt_of(state), {}), showing(None, facts) if facts else frame
     if isinstance(state, dict):
         unchanged = showing(reachable, facts)
         for name in state:
             variant = unchanged
             if name in reachable:
                 variant = showing({field: value for field, value in reachable.items() if field != name}, facts)
-            omission = Omission("field", name, shown_text(state[name]), {})
+            omission = Omission("field", name, excerpt_of(state[name]), {})
             yield omission, unchanged if variant is unchanged or variant.tokens == unchanged.tokens else variant
     for name, value in facts.items():
         omission = Omission("fact", name, msgspec.json.encode(value).decode(), {})

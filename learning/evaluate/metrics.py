@@ -16,7 +16,7 @@ _MISTAKES = 10
 _CURVE_POINTS = 100
 
 
-class Share(msgspec.Struct):
+class GroupMetrics(msgspec.Struct):
     """Holds the figures of one option, of one action, or of the events above a trigger's threshold."""
 
     events: int
@@ -38,14 +38,14 @@ class Mistake(msgspec.Struct):
 class EscalatedAnswers(msgspec.Struct):
     """Holds what each model adds to one question of a task that escalates."""
 
-    share: float  # of the answers, those that were escalated
+    share: float  # the share of answers that escalated
     first_accuracy: float  # of the first model alone, on all events
-    sure_accuracy: float | None  # on the answers that it kept
-    unsure_accuracy: float | None  # on those that it gave up
-    escalated_accuracy: float | None  # of the task on the same
+    sure_accuracy: float | None  # of the first model, on the answers that didn't escalate
+    unsure_accuracy: float | None  # of the first model, on the answers that escalated
+    escalated_accuracy: float | None  # of both models together, on the answers that escalated
 
 
-class Quality(msgspec.Struct, kw_only=True):
+class QuestionMetrics(msgspec.Struct, kw_only=True):
     """Holds the figures of one question."""
 
     events: int
@@ -59,9 +59,9 @@ class Quality(msgspec.Struct, kw_only=True):
     brier: float
     calibration_error: float
     order_flips: float | None = None  # the share of answers that change when the options are reversed
-    options: dict[str, Share]
-    actions: dict[str, Share]
-    triggers: dict[str, Share] = {}
+    options: dict[str, GroupMetrics]
+    actions: dict[str, GroupMetrics]
+    triggers: dict[str, GroupMetrics] = {}
     confusion: dict[str, dict[str, int]]  # by label, then answer
     mistakes: list[Mistake]
     reliability: list[ReliabilityBin]
@@ -70,7 +70,7 @@ class Quality(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
 
 
-def quality(question: Question, examples: list[Example], probabilities: Reals, truth: Indexes) -> Quality:
+def quality(question: Question, examples: list[Example], probabilities: Reals, truth: Indexes) -> QuestionMetrics:
     """Measures one question. `probabilities` has a row for each example, and `truth` its right option's index."""
     names = list(question.options)
     answers = probabilities.argmax(1)
@@ -78,7 +78,7 @@ def quality(question: Question, examples: list[Example], probabilities: Reals, t
     confusion = np.zeros((len(names), len(names)), np.intp)
     np.add.at(confusion, (truth, answers), 1)
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, answers, average="macro", zero_division=0)
-    return Quality(
+    return QuestionMetrics(
         events=len(truth),
         accuracy=float(is_right.mean()),
         accuracy_interval=statistics.interval(int(is_right.sum()), len(truth)),
@@ -89,8 +89,8 @@ def quality(question: Question, examples: list[Example], probabilities: Reals, t
         auroc=_macro_auroc(probabilities, truth),
         brier=_brier_score(probabilities, truth),
         calibration_error=statistics.calibration_error(probabilities, truth),
-        options=option_shares(names, probabilities, truth),
-        actions=action_shares(question, probabilities, truth),
+        options=option_metrics(names, probabilities, truth),
+        actions=action_metrics(question, probabilities, truth),
         confusion=_named_counts(names, confusion),
         mistakes=_worst_mistakes(names, examples, probabilities, truth),
         reliability=statistics.reliability(probabilities, truth),
@@ -111,7 +111,7 @@ def _brier_score(probabilities: Reals, truth: Indexes) -> float:
     return brier / 2 if options == 2 else brier  # the usual binary score counts only one of the two options
 
 
-def option_shares(names: list[str], probabilities: Reals, truth: Indexes) -> dict[str, Share]:
+def option_metrics(names: list[str], probabilities: Reals, truth: Indexes) -> dict[str, GroupMetrics]:
     """Returns each option's figures, by its name."""
     answers = probabilities.argmax(1)
     shares = {}
@@ -119,27 +119,29 @@ def option_shares(names: list[str], probabilities: Reals, truth: Indexes) -> dic
         is_labelled = truth == option
         labelled = int(is_labelled.sum())
         right = int((answers[is_labelled] == option).sum())
-        shares[name] = Share(
+        shares[name] = GroupMetrics(
             labelled,
-            precision=_ratio(right, int((answers == option).sum())),
-            recall=_ratio(right, labelled),
+            precision=ratio(right, int((answers == option).sum())),
+            recall=ratio(right, labelled),
             average_precision=statistics.average_precision(probabilities[:, option], is_labelled),
         )
     return shares
 
 
-def above(threshold: float, scores: Reals, is_option: Flags) -> Share:
+def threshold_metrics(threshold: float, scores: Reals, is_option: Flags) -> GroupMetrics:
     """Returns the figures of the events whose probability of an option is above a threshold."""
     flagged = int((scores > threshold).sum())
     right = int(is_option[scores > threshold].sum())
-    return Share(flagged, precision=_ratio(right, flagged), recall=_ratio(right, int(is_option.sum())), above=threshold)
+    return GroupMetrics(
+        flagged, precision=ratio(right, flagged), recall=ratio(right, int(is_option.sum())), above=threshold
+    )
 
 
-def _ratio(part: int, whole: int) -> float | None:
+def ratio(part: int, whole: int) -> float | None:
     return float(part / whole) if whole else None
 
 
-def action_shares(question: Question, probabilities: Reals, truth: Indexes) -> dict[str, Share]:
+def action_metrics(question: Question, probabilities: Reals, truth: Indexes) -> dict[str, GroupMetrics]:
     if question.actions is None:
         return {}
     actions = np.array([action_for(question.actions, top) for top in probabilities.max(1)])
@@ -147,7 +149,7 @@ def action_shares(question: Question, probabilities: Reals, truth: Indexes) -> d
     shares = {}
     for action in np.unique(actions):
         taken = actions == action
-        shares[str(action)] = Share(int(taken.sum()), precision=float(is_right[taken].mean()))
+        shares[str(action)] = GroupMetrics(int(taken.sum()), precision=float(is_right[taken].mean()))
     return shares
 
 

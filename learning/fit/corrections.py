@@ -14,10 +14,10 @@ from riparian.learning.labels.identity import EventDigests, digest_of
 from riparian.schemas.task import Task
 
 
-class Settled(NamedTuple):
+class ResolvedLabels(NamedTuple):
     labels: dict[int, int]  # by row, the option that counts
     corrected: int  # the different events whose labels disagreed
-    digests: ExampleDigests  # of every label, oldest first
+    digests: ExampleDigests  # one row for each label, oldest first
 
 
 class _Label(NamedTuple):
@@ -31,17 +31,17 @@ class _Label(NamedTuple):
     digest: int
 
 
-def short(digest: int) -> int:
+def stored_bits(digest: int) -> int:
     """Returns the 32 bits of a digest that a fitted file keeps."""
     return digest >> 32
 
 
-def settle(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> Settled:
+def resolve_labels(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> ResolvedLabels:
     """Gives each set of equal examples the newest label that any file has for it.
 
-    A label that the present fit was not given is newer than those that it was, and those keep their order. So a
-    correction wins wherever its file stands. Otherwise, a later file's labels are newer. Within one file, equal events
-    still have the first one's label, and a resent event its last.
+    The labels that the present fit learnt from are the oldest, and keep their order. So a correction wins wherever its
+    file stands among the inputs. Of the other labels, a later file's are newer. Within one file, equal events have the
+    first one's label, and a resent event has its last label.
     """
     labels = _in_order_of_age(task, question, examples, present)
     newest = {label.row: label for label in labels}
@@ -58,8 +58,8 @@ def settle(task: Task, question: str, examples: Sequence[Example], present: Prov
         if len(given | {label.option for label in firsts.values()}) > 1:
             corrected.add(examples[rows[0]].digest)
 
-    digests = np.array([[*map(short, label.event), label.digest] for label in labels], np.uint32).reshape(-1, 3)
-    return Settled({row: label.option for row, label in newest.items()}, len(corrected), digests)
+    digests = np.array([[*map(stored_bits, label.event), label.digest] for label in labels], np.uint32).reshape(-1, 3)
+    return ResolvedLabels({row: label.option for row, label in newest.items()}, len(corrected), digests)
 
 
 def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> list[_Label]:
@@ -76,7 +76,7 @@ def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], pre
             # A label that is given once more is a new one, so that a correction can be taken back.
             content = (example.event_digests.read, names[option])
             repeats[content] += 1
-            digest = short(digest_of([*content, repeats[content]]))
+            digest = stored_bits(digest_of([*content, repeats[content]]))
             age = (positions.get(digest, len(known)), -1 if file == old_file else file, len(labels))
             labels.append(_Label(age, row, file, option, example.event_digests, digest))
     return sorted(labels)

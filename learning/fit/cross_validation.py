@@ -1,4 +1,4 @@
-"""Decides which examples count for one question, and which of them test a fit on which others."""
+"""Removes duplicates from one question's examples, and splits the rest into folds for cross-validation."""
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -20,18 +20,18 @@ FEWEST_FOR_FORWARD = 60
 _FOLDS = 5
 _ENOUGH_KEYS = 10
 _MOST_GROUPS = 5000
-_EARLY_SHARE = 0.4  # of a stream, which is only fitted on
-_BLOCKS = 4  # of the early part, and of the rest
+_EARLY_SHARE = 0.4  # This first part of a stream is fitted on, and its results aren't reported.
+_BLOCKS = 4  # The early part and the rest are each split into this many test blocks.
 
 
-class Labels(NamedTuple):
+class QuestionLabels(NamedTuple):
     """Holds one question's distinct examples, and the folds that every read-out is tried on.
 
     The folds test each example once, since trees and blends learn from held-out answers. But only those in `tested`
-    count when read-outs are compared, reported, or held to a promise.
+    count when read-outs are compared, reported, or used for a confidence bound.
     """
 
-    rows: list[int]  # among all the examples; the other fields count within these
+    rows: list[int]  # These index all the examples. The other fields index these rows.
     truth: Indexes
     folds: Folds
     tested: Indexes
@@ -61,7 +61,7 @@ def equal_examples(task: Task, question: str, examples: Sequence[Example]) -> li
 def distinct_examples(task: Task, question: str, examples: Sequence[Example]) -> Distinct:
     """Returns the first of each set of equal examples.
 
-    It keeps its own label. A vote would bring in later labels, and make a mixed kind look like a sure one.
+    It keeps its own label. A vote would leak later labels into it, and hide that equal examples can disagree.
     """
     sets = equal_examples(task, question, examples)
     labels = [[examples[row].labels[question] for row in rows] for rows in sets]
@@ -88,7 +88,7 @@ def _sees_window(task: Task, question: str) -> bool:
 
 
 def _shown(example: Example, sees_window: bool) -> Hashable:
-    """Returns what stands for all that a question reads of an example."""
+    """Returns a key that two examples share if the question sees the same in both."""
     earlier = []
     for event in example.events[:-1] if sees_window else ():
         frame = frame_of(event)
@@ -96,7 +96,7 @@ def _shown(example: Example, sees_window: bool) -> Hashable:
     return example.digest, *earlier
 
 
-def plan(task: Task, question: str, examples: Sequence[Example], distinct: Distinct) -> Labels | None:
+def plan(task: Task, question: str, examples: Sequence[Example], distinct: Distinct) -> QuestionLabels | None:
     """Returns the folds for a question's distinct examples, or None if they depend on each other too much for any."""
     rows, truth, copies, disagreeing = distinct
     own = [examples[row] for row in rows]
@@ -111,7 +111,7 @@ def plan(task: Task, question: str, examples: Sequence[Example], distinct: Disti
     streams = None
     if method in ("forward", "too few for forward"):
         _, streams = np.unique([example.key or "" for example in own], return_inverse=True)
-    return Labels(rows, truth, folds, tested, method, copies, disagreeing, streams)
+    return QuestionLabels(rows, truth, folds, tested, method, copies, disagreeing, streams)
 
 
 def _method(examples: list[Example], truth: Indexes) -> Method:
@@ -166,7 +166,7 @@ def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set
     if len(numbers) == len(groups) > _MOST_GROUPS:  # Placing groups one by one would take minutes.
         splitter = StratifiedKFold(count, shuffle=True, random_state=0)
     folds = []
-    with warnings.catch_warnings(action="ignore"):  # of an option with fewer labels than folds
+    with warnings.catch_warnings(action="ignore"):  # It warns of an option with fewer labels than folds.
         for train, test in splitter.split(truth, truth, [numbers[group] for group in groups]):
             tested = set().union(*(windows[row] for row in test))
             kept = np.array([row for row in train if tested.isdisjoint(windows[row])], np.intp)

@@ -19,8 +19,8 @@ def fitted_task(
 ) -> str:
     """Returns the text of the task file at `source`, changed to use the fitted file and to lie at `new_path`.
 
-    Each threshold has its target beside it, for the next fit. A question for which a first fit can promise no
-    precision loses the actions that it had for its unfitted probabilities.
+    Each threshold has its target beside it, for the next fit. If a first fit can't reach a question's
+    target precision, the question loses its actions, since those were set for its unfitted probabilities.
     """
     document: Any = tomlkit.parse(read_text(source).replace("\r\n", "\n"))
     document["version"] = task.version + 1
@@ -34,20 +34,20 @@ def fitted_task(
         document["escalate"].pop("below", None)
         document["escalate"]["below"] = below
         document["escalate"]["share"] = targets.escalate_share
-    for question, promise in thresholds.actions.items():
+    for question, bounded in thresholds.actions.items():
         document["questions"][question].pop("actions", None)
-        if promise is not None:
-            review = min(promise.threshold, _review(task.questions[question].actions))
+        if bounded is not None:
+            review = min(bounded.threshold, _review(task.questions[question].actions))
             actions = tomlkit.inline_table()
-            actions.update(act=promise.threshold, review=review, precision=targets.actions[question])
+            actions.update(act=bounded.threshold, review=review, precision=targets.actions[question])
             document["questions"][question]["actions"] = actions
-    for name, promise in thresholds.triggers.items():
+    for name, bounded in thresholds.triggers.items():
         trigger = document["triggers"][name]
         measure, share = targets.triggers[name]
         trigger.pop("recall" if measure == "precision" else "precision", None)
         trigger[measure] = share
-        if promise is not None:
-            trigger["above"] = promise.threshold
+        if bounded is not None:
+            trigger["above"] = bounded.threshold
         if name in thresholds.clear_below:
             trigger["clear_below"] = thresholds.clear_below[name]
     return tomlkit.dumps(document)

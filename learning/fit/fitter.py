@@ -14,14 +14,14 @@ from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.stage import questions_without_head
 from riparian.learning import progress
 from riparian.learning.fit import corrections, cross_validation, forgetting
-from riparian.learning.fit.cross_validation import Labels
+from riparian.learning.fit.cross_validation import QuestionLabels
 from riparian.learning.fit.methods import boosted_trees
-from riparian.learning.fit.methods.blend import combine
-from riparian.learning.fit.question_fit import Outcome
-from riparian.learning.fit.selection import try_readouts
+from riparian.learning.fit.methods.blend import fit_blend
+from riparian.learning.fit.question_fit import QuestionFit
+from riparian.learning.fit.selection import select_readouts
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
 from riparian.learning.labels.example_reader import NamedInput, read_examples
-from riparian.learning.labels.examples import Example, Examples, Refusal
+from riparian.learning.labels.examples import Example, Examples, RefusedEvent
 from riparian.learning.labels.label_file import LabelFile
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
@@ -48,7 +48,7 @@ class Fitter:
         present_file = _read_present_fit(task, may_forget)
         self.present = fitted_file.provenance(present_file, task)
         as_fitted = with_defaults_of(self.present.defaults, task)
-        if as_fitted != task:  # They may have to be read twice.
+        if as_fitted != task:  # The inputs may have to be read twice.
             inputs = [NamedInput(name, list(records)) for name, records in inputs]
 
         self._read(as_fitted, inputs, label_files)
@@ -71,8 +71,8 @@ class Fitter:
         intake = Intake(self._models[0].prompt, remembers=True)
         self.examples: Examples = read_examples(intake, inputs, label_files)
         self._second_examples = self._keep_what_the_second_model_reads()
-        self._settled: dict[str, corrections.Settled] = {}  # by question
-        self.labels: dict[str, Labels] = {}  # by question to fit
+        self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
+        self.labels: dict[str, QuestionLabels] = {}  # by question to fit
         self.left_out: dict[str, str] = {}  # by question, why it isn't fitted
         for question in task.questions:
             self._apply_corrections(question)
@@ -94,7 +94,7 @@ class Fitter:
                 events = second_window(self._models[1].prompt, example.originals)
             except EventError as error:
                 log.error("%s: %s", example.id, error.message)
-                refusals.append(Refusal(example.id, error.message))
+                refusals.append(RefusedEvent(example.id, error.message))
                 continue
             kept.append(example)
             for_second_model.append(dataclasses.replace(example, events=events))
@@ -103,8 +103,8 @@ class Fitter:
 
     def _apply_corrections(self, question: str) -> None:
         labelled = self.examples.labelled
-        settled = self._settled[question] = corrections.settle(self._task, question, labelled, self.present)
-        for row, option in settled.labels.items():
+        resolved = self._resolved[question] = corrections.resolve_labels(self._task, question, labelled, self.present)
+        for row, option in resolved.labels.items():
             labelled[row].labels[question] = option
 
     def _plan(self, question: str) -> None:
@@ -129,31 +129,35 @@ class Fitter:
             commonest += f", not counting {distinct.copies:,} copies"
         self.left_out[question] = f"too few or too much alike ({commonest})"
 
-    def fit(self, engines: EnginePool, escalate_share: float | None) -> tuple[bytes, dict[str, Outcome]]:
-        """Returns the content of the fitted file, and each fitted question's outcome."""
-        outcomes = {}
-        for question, trial in try_readouts(self._models[0], engines, self.examples.labelled, self.labels).items():
-            outcomes[question] = Outcome(self.labels[question], list(self._task.questions[question].options), [trial])
-            outcomes[question].corrected = self._settled[question].corrected
+    def fit(self, engines: EnginePool, escalate_share: float | None) -> tuple[bytes, dict[str, QuestionFit]]:
+        """Returns the content of the fitted file, and what was found for each fitted question."""
+        fits = {}
+        for question, selection in select_readouts(
+            self._models[0], engines, self.examples.labelled, self.labels
+        ).items():
+            fits[question] = QuestionFit(
+                self.labels[question], list(self._task.questions[question].options), [selection]
+            )
+            fits[question].corrected = self._resolved[question].corrected
         if len(self._models) > 1:
-            self._fit_escalation(engines, outcomes, escalate_share)
+            self._fit_escalation(engines, fits, escalate_share)
         if self._task.facts:
-            for question, outcome in outcomes.items():
-                self._fit_trees(question, outcome)
-        return fitted_file.encode(self._with_earlier_fit(outcomes), self._models), outcomes
+            for question, fit in fits.items():
+                self._fit_trees(question, fit)
+        return fitted_file.encode(self._with_earlier_fit(fits), self._models), fits
 
-    def _fit_escalation(self, engines: EnginePool, outcomes: dict[str, Outcome], share: float | None) -> None:
-        """Adds the second model's trial to each outcome, and a blend and a threshold to those that escalate."""
+    def _fit_escalation(self, engines: EnginePool, fits: dict[str, QuestionFit], share: float | None) -> None:
+        """Selects each question's read-out on the second model, and fits a blend and a threshold if it escalates."""
         thresholds = self._task.escalation_thresholds()
         top_probabilities = {}
-        for question, second in try_readouts(self._models[1], engines, self._second_examples, self.labels).items():
-            outcome = outcomes[question]
-            labels = outcome.labels
-            first = outcome.trials[0].chosen
-            outcome.trials.append(second)
+        for question, second in select_readouts(self._models[1], engines, self._second_examples, self.labels).items():
+            fit = fits[question]
+            labels = fit.labels
+            first = fit.selections[0].chosen
+            fit.selections.append(second)
             if question in thresholds:
-                outcome.combination = combine(first, second.chosen, labels.truth, labels.folds)
-                outcome.below = thresholds[question]
+                fit.blend_fit = fit_blend(first, second.chosen, labels.truth, labels.folds)
+                fit.below = thresholds[question]
                 tested = first.on(labels.tested)
                 rows = np.array(labels.rows)[tested.rows].tolist()
                 top_probabilities[question] = dict(zip(rows, tested.held_out.max(1).tolist(), strict=True))
@@ -162,22 +166,22 @@ class Fitter:
             kept = [question for question in self._earlier_fit.blends if thresholds.get(question, 0) > 0]
             part = share * len(top_probabilities) / (len(top_probabilities) + len(kept))
             for question, below in thresholds_for_share(top_probabilities, part).items():
-                outcomes[question].below = below
+                fits[question].below = below
 
-    def _fit_trees(self, question: str, outcome: Outcome) -> None:
-        if len(outcome.options) > boosted_trees.MOST_OPTIONS:
+    def _fit_trees(self, question: str, fit: QuestionFit) -> None:
+        if len(fit.options) > boosted_trees.MOST_OPTIONS:
             log.warning(
                 "%s has over %d options, so no trees are tried on the facts", question, boosted_trees.MOST_OPTIONS
             )
             return
-        labels = outcome.labels
+        labels = fit.labels
         values = [self.examples.labelled[row].facts or {} for row in labels.rows]
         facts = fact_columns(values, list(self._task.facts or ()))
         with progress.step(f"fitting trees for {question}"):
-            outcome.trees = boosted_trees.tree_candidates(facts, outcome.models.held_out, labels.truth, labels.folds)
-        outcome.chosen_trees = boosted_trees.choose_trees(outcome.models, outcome.trees, labels.truth, labels.tested)
+            fit.trees = boosted_trees.tree_candidates(facts, fit.models.held_out, labels.truth, labels.folds)
+        fit.chosen_trees = boosted_trees.choose_trees(fit.models, fit.trees, labels.truth, labels.tested)
 
-    def _with_earlier_fit(self, outcomes: dict[str, Outcome]) -> fitted_file.Fitted:
+    def _with_earlier_fit(self, fits: dict[str, QuestionFit]) -> fitted_file.Fitted:
         earlier = self._earlier_fit
         digests = np.array([example.digest for example in self.examples.labelled], np.uint64)
         result = fitted_file.Fitted(
@@ -187,21 +191,21 @@ class Fitter:
             dict(earlier.blends),
             dict(earlier.trees),
             earlier.defaults,
-            earlier.examples | {question: self._settled[question].digests for question in outcomes},
+            earlier.examples | {question: self._resolved[question].digests for question in fits},
         )
-        for question, outcome in outcomes.items():
-            for readouts, trial in zip(result.readouts_by_stage, outcome.trials, strict=False):
-                if trial.chosen.readout is not None:
-                    readouts[question] = trial.chosen.readout
-            if outcome.combination is not None:
-                result.blends[question] = outcome.combination.blend
-            if outcome.chosen_trees is not None and outcome.chosen_trees.trees is not None:
-                result.trees[question] = outcome.chosen_trees.trees
+        for question, fit in fits.items():
+            for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=False):
+                if selection.chosen.readout is not None:
+                    readouts[question] = selection.chosen.readout
+            if fit.blend_fit is not None:
+                result.blends[question] = fit.blend_fit.blend
+            if fit.chosen_trees is not None and fit.chosen_trees.trees is not None:
+                result.trees[question] = fit.chosen_trees.trees
         return result
 
 
 def _read_present_fit(task: Task, may_forget: bool) -> bytes | None:
-    """Returns the task's fitted file. One that can't be read may only be forgotten."""
+    """Returns the task's fitted file. If that can't be read, it raises RiparianError unless `may_forget`."""
     try:
         data = fitted_file.read_fitted(task)
         fitted_file.provenance(data, task)

@@ -8,7 +8,7 @@ import numpy as np
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.fitted_file import ExampleDigests, Provenance
 from riparian.learning.fit import migrations
-from riparian.learning.fit.corrections import short
+from riparian.learning.fit.corrections import stored_bits
 from riparian.learning.labels.examples import Examples
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
@@ -37,7 +37,7 @@ def check_refit(present: Provenance, examples: Examples, questions: Collection[s
 def check_overwriting(path: Path, task: Task, examples: Examples) -> None:
     """Raises RiparianError if a fit from scratch would overwrite one that learnt from over twice as many events.
 
-    Other events of a like number are allowed, since that is how a task is fitted anew on each month's.
+    A similar number of other events is allowed, so that a task can be fitted anew on each month's events.
     """
     try:
         replaced = fitted_file.provenance(path.read_bytes(), task)
@@ -54,7 +54,7 @@ def check_overwriting(path: Path, task: Task, examples: Examples) -> None:
 def _missing(stored: ExampleDigests, examples: Examples, question: str) -> tuple[int, int]:
     """Returns how many different events of a question's fit have no label for it now, and how many it had."""
     digests = [example.event_digests or () for example in examples.labelled if question in example.labels]
-    read, whole = np.array([list(map(short, own)) for own in digests], np.uint32).T
+    read, whole = np.array([list(map(stored_bits, own)) for own in digests], np.uint32).T
     is_here = np.isin(stored[:, 0], read) | np.isin(stored[:, 1], whole)
     total = len(np.unique(stored[:, 0]))
     return total - len(np.unique(stored[is_here, 0])), total

@@ -29,8 +29,8 @@ def count_missing(present: Provenance, examples: Examples) -> tuple[int, int]:
 def check_kept_thresholds(task: Task, questions: Collection[str], targets: Targets, present: Provenance) -> None:
     """Raises RiparianError if a threshold was chosen for the present fit's probabilities, and its target is unknown.
 
-    Only a fit of 0.1.0 can leave one, since it wrote no targets. It chose thresholds to three decimals or more, so one
-    with fewer is taken for the user's own. That one stays, and the report shows what it does to the new probabilities.
+    Release 0.1.0 wrote thresholds with three decimals or more, so one with fewer is taken for the user's own. Such a
+    threshold stays, and the report shows its effect on the new probabilities.
     """
     # A fit of 0.1.0 doesn't name a question whose plain read-out won, so any question may have such a threshold.
     is_of_first_release = len(present.seen) > 0 and not present.examples

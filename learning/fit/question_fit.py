@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from riparian.learning.arrays import Indexes, Reals
-from riparian.learning.fit.cross_validation import Labels
-from riparian.learning.fit.methods.blend import Combination
+from riparian.learning.fit.cross_validation import QuestionLabels
+from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
-from riparian.learning.fit.selection import Trial
+from riparian.learning.fit.selection import ReadoutSelection
 
 
 @dataclass
-class Outcome:
-    labels: Labels
+class QuestionFit:
+    """All the candidates that were tried for one question, and those that won."""
+
+    labels: QuestionLabels
     options: list[str]
-    trials: list[Trial]  # one for each model that answers it
-    combination: Combination | None = None  # None unless the question escalates
-    below: float = 0.0  # the probability under which it does
-    trees: list[Candidate] = field(default_factory=list)  # those that were tried, if the task has facts
+    selections: list[ReadoutSelection]  # one for each model that answers it
+    blend_fit: BlendFit | None = None  # None unless the question escalates
+    below: float = 0.0  # the probability under which it escalates
+    trees: list[Candidate] = field(default_factory=list)  # the candidates with trees, if the task has facts
     chosen_trees: Candidate | None = None
     corrected: int = 0  # the different events whose label a newer one replaced
 
@@ -29,14 +31,14 @@ class Outcome:
 
     @property
     def models(self) -> Candidate:
-        """What the task's model answers, or its two together, before any trees."""
-        if self.combination is None:
-            return self.trials[0].chosen
+        """The held-out answers of the task's model, or of its two models together, before any trees."""
+        if self.blend_fit is None:
+            return self.selections[0].chosen
         name = f"both, escalating under {self.below:.4g}"
-        return Candidate(name, None, self.combination.rows, self.combination.final(self.below))
+        return Candidate(name, None, self.blend_fit.rows, self.blend_fit.final(self.below))
 
     def tested(self, candidate: Candidate | None = None) -> tuple[Reals, Indexes]:
-        """Returns a candidate's probabilities for the tested examples, and their labels. The default is the task's."""
+        """Returns a candidate's probabilities for the tested examples, and their labels. The default is the winner."""
         tried = (candidate or self.chosen_trees or self.models).on(self.labels.tested)
         return tried.held_out, np.asarray(self.labels.truth[tried.rows])
 

@@ -1,4 +1,4 @@
-"""Runs one model on labelled examples, and cross-validates each read-out that its kind of model can have."""
+"""Runs one model on labelled examples, and cross-validates each method that suits its kind of model."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from riparian.engine.scoring.similarity.scorer import SimilarityScorer
 from riparian.engine.scoring.stage import Stage
 from riparian.kernels.protocol import Floats
 from riparian.learning import progress
-from riparian.learning.fit.cross_validation import Labels
+from riparian.learning.fit.cross_validation import QuestionLabels
 from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
 from riparian.learning.fit.methods.candidate import Candidate, choose
 from riparian.learning.fit.methods.encoder_head import best_encoder_head
@@ -26,22 +26,22 @@ from riparian.learning.labels.examples import Example
 from riparian.schemas.errors import Unanswerable
 
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
-_PLAIN_EVENTS = 150  # enough for its few parameters; with many options it costs far more than a head
-_MOST_LABELS_FOR_PLAIN = 1000  # With more a head wins, and a sample may hold none of a rare option.
+_PLAIN_EVENTS = 150  # A bias and temperature need no more, and scoring many options costs far more than a head.
+_MOST_LABELS_FOR_PLAIN = 1000  # With more labels a head wins, and a sample may miss a rare option.
 
 
-class Trial(NamedTuple):
+class ReadoutSelection(NamedTuple):
     """Holds the read-outs that were tried for one question on one model."""
 
     candidates: list[Candidate]
     chosen: Candidate
-    reads_descriptions: bool  # so an option without a label is answered too
+    reads_descriptions: bool  # If so, an option without a label can be answered too.
 
 
-def try_readouts(
-    model: ModelFiles, engines: EnginePool, examples: Sequence[Example], labels: Mapping[str, Labels]
-) -> dict[str, Trial]:
-    """Loads the model, and returns each question's trial. The examples' events must be tokenised for this model."""
+def select_readouts(
+    model: ModelFiles, engines: EnginePool, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+) -> dict[str, ReadoutSelection]:
+    """Loads the model, and returns each question's selection. The examples' events must be tokenised for this model."""
     checkpoint, prompt = model
     layer_count = prompt.config.num_hidden_layers
     read_layers = tuple(sorted({max(1, round(depth * layer_count)) for depth in _DEPTHS}))
@@ -52,11 +52,11 @@ def try_readouts(
 
 
 def _try_encoder(
-    stage: Stage, scorer: SimilarityScorer, examples: Sequence[Example], labels: Mapping[str, Labels]
-) -> dict[str, Trial]:
+    stage: Stage, scorer: SimilarityScorer, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+) -> dict[str, ReadoutSelection]:
     wanted = sorted(set().union(*(own.rows for own in labels.values())))
     plain = dict(zip(wanted, judge_with_stage(stage, [examples[row] for row in wanted]), strict=True))
-    trials = {}
+    selections = {}
     for question, (rows, truth, folds, tested, *_) in labels.items():
         is_described = _is_answerable_unfitted(stage.prompt, question)
         unfitted_rows = scorer.similarity_rows(question).astype(np.float64)
@@ -65,15 +65,15 @@ def _try_encoder(
             probabilities = np.array([plain[row][question] for row in rows])
             plain_readout = plain_candidate(np.arange(len(rows)), probabilities)
             candidates.append(plain_readout)
-            if len(set(truth)) == len(unfitted_rows):  # or a bias for each option would silence those without a label
+            if len(set(truth)) == len(unfitted_rows):  # A fitted bias would rule out an option that has no label.
                 candidates.append(calibrated_candidate(plain_readout, truth, folds))
         else:
             unfitted_rows[:] = 0
         vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
         with progress.step(f"fitting heads for {question}"):
             candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
-        trials[question] = Trial(candidates, choose(candidates, truth, tested), is_described)
-    return trials
+        selections[question] = ReadoutSelection(candidates, choose(candidates, truth, tested), is_described)
+    return selections
 
 
 def _is_answerable_unfitted(prompt: Prompt, question: str) -> bool:
@@ -84,10 +84,12 @@ def _is_answerable_unfitted(prompt: Prompt, question: str) -> bool:
     return True
 
 
-def _try_language_model(stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]) -> dict[str, Trial]:
+def _try_language_model(
+    stage: Stage, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+) -> dict[str, ReadoutSelection]:
     hidden = _hidden_states(stage, examples, labels)
     plain = _sampled_probabilities(stage, examples, labels)
-    trials = {}
+    selections = {}
     for question, (rows, truth, folds, tested, *_) in labels.items():
         candidates = []
         if plain[question]:
@@ -99,12 +101,12 @@ def _try_language_model(stage: Stage, examples: Sequence[Example], labels: Mappi
         with progress.step(f"fitting heads for {question}"):
             options = len(stage.prompt.task.questions[question].options)
             candidates.append(best_head(by_layer, truth, options, folds))
-        trials[question] = Trial(candidates, choose(candidates, truth, tested), reads_descriptions=False)
-    return trials
+        selections[question] = ReadoutSelection(candidates, choose(candidates, truth, tested), reads_descriptions=False)
+    return selections
 
 
 def _sampled_probabilities(
-    stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]
+    stage: Stage, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
 ) -> dict[str, dict[int, list[float]]]:
     """Judges a sample of each question's examples. Returns their probabilities by question, and then by row."""
     shuffled = random.Random(0).sample(range(len(examples)), len(examples))
@@ -122,7 +124,9 @@ def _sampled_probabilities(
     return {question: {row: judged[row][question] for row in sample} for question, sample in samples.items()}
 
 
-def _hidden_states(stage: Stage, examples: Sequence[Example], labels: Mapping[str, Labels]) -> dict[str, Floats]:
+def _hidden_states(
+    stage: Stage, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+) -> dict[str, Floats]:
     """Returns the hidden states at the end of each question's branch, as [layer, example, hidden size]."""
     prompt = stage.prompt
     assert isinstance(prompt, DecoderPrompt) and isinstance(stage.engine, Engine)

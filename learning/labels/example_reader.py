@@ -10,9 +10,9 @@ import msgspec
 
 from riparian.learning import progress
 from riparian.learning.labels import leaks
-from riparian.learning.labels.examples import Example, Examples, GivenLabel, Refusal, labelled_input
+from riparian.learning.labels.examples import Example, Examples, GivenLabel, RefusedEvent, labelled_input
 from riparian.learning.labels.flat_fields import flattened
-from riparian.learning.labels.identity import Identified, Recogniser
+from riparian.learning.labels.identity import EventIdentifier, Identified
 from riparian.learning.labels.join import Join
 from riparian.learning.labels.label_file import LabelFile
 from riparian.learning.labels.label_reader import LabelReader
@@ -20,7 +20,7 @@ from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.stream_worker.events.decoding import decode, is_skipped
-from riparian.stream_worker.events.excerpts import shown_text
+from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
@@ -63,7 +63,7 @@ class _Reader:
         self._given: dict[Hashable, tuple[GivenLabel, ...]] = {}  # by identity
         self._shared_labels: dict[tuple[GivenLabel, ...], tuple[GivenLabel, ...]] = {}  # Equal ones are held once.
         self._duplicates = 0
-        self._refusals: list[Refusal] = []
+        self._refusals: list[RefusedEvent] = []
 
     def read(self) -> Examples:
         streams: list[Iterable[Record]] = [each_item(records, self._mapping) for _, records in self._inputs]
@@ -106,17 +106,17 @@ class _Reader:
     def _find_copies(self, inputs: list[list[Record]]) -> list[set[int]]:
         """Returns for each input the positions of the events that a longer input has too.
 
-        Those enter the stream from the longer one, which has the events that came before them. So a corrected event
-        keeps its window and its facts, even if the file of corrections comes first.
+        Such an event enters the stream from the longer input, which also has the events before it. So a corrected
+        event keeps its window and its facts, even if the file of corrections comes first.
         """
         copies: list[set[int]] = [set() for _ in inputs]
         homes: dict[Hashable, int] = {}
         for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
-            recogniser = Recogniser(self._task, self._mapping)
+            identifier = EventIdentifier(self._task, self._mapping)
             for position, record in enumerate(inputs[index]):
                 payload = Payload(record.value)
                 if (event := self._decode(record, payload)) is not None:
-                    identity = recogniser.identify(record, payload, event).identity
+                    identity = identifier.identify(record, payload, event).identity
                     if homes.setdefault(identity, index) != index:
                         copies[index].add(position)
         return copies
@@ -132,7 +132,7 @@ class _Reader:
     def _read_input(self, index: int, records: Iterable[Record], copies: Container[int]) -> None:
         name = self._names[index]
         label_reader = LabelReader(self._task.questions, name)
-        recogniser = Recogniser(self._task, self._mapping)
+        identifier = EventIdentifier(self._task, self._mapping)
         has_own_labels = False
         with progress.step(f"reading {name}") as reading:
             for position, record in enumerate(records):
@@ -146,7 +146,7 @@ class _Reader:
                 if event is None or record.is_context:
                     continue
 
-                identified = recogniser.identify(record, payload, event, admission.time_ms if admission else None)
+                identified = identifier.identify(record, payload, event, admission.time_ms if admission else None)
                 written = event.labels or {}
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
@@ -178,9 +178,9 @@ class _Reader:
             raise RiparianError(f"{name}: {error}") from None
         failure = admission.failure
         if failure is not None and not is_skipped(failure.code, self._task.input):
-            place = record.location if len(self._names) == 1 else f"{name}: {record.location}"
-            self._refusals.append(Refusal(place, failure.message))
-            log.error("%s: %s", place, failure.message)
+            location = record.location if len(self._names) == 1 else f"{name}: {record.location}"
+            self._refusals.append(RefusedEvent(location, failure.message))
+            log.error("%s: %s", location, failure.message)
         if admission.window is not None:
             self._events_by_key[admission.event.key] += 1
         return admission
@@ -194,7 +194,7 @@ class _Reader:
             event_id = f"{self._names[index]}:{event_id}"
         example = Example(
             id=event_id,
-            text=shown_text(event.state) or "(a frame)",
+            text=excerpt_of(event.state) or "(a frame)",
             labels={},
             events=window.events,
             key=event.key,
@@ -226,7 +226,7 @@ class _Reader:
 
 
 def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:
-    """Returns 64 bits that stand for what the window's newest event shows."""
+    """Returns a 64-bit digest of the text, the frame and the facts of the window's newest event."""
     shown = f"{window.frame_digest} {window.events[-1].text}".encode()
     if facts:
         shown += msgspec.json.encode(facts)

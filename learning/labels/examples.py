@@ -29,8 +29,8 @@ class Example:
     labels: dict[str, int]  # by question, the right option's index
     events: Sequence[Segment]  # its window
     key: str | None
-    number: int  # among its key's events in the inputs
-    digest: int  # of what it shows, after masking, and of its facts
+    number: int  # its position among its key's events in the inputs
+    digest: int  # a digest of its masked text, its frame and its facts
     originals: Sequence[Original] = ()  # its window for a second model
     facts: FactValues | None = None
     time_ms: int | None = None
@@ -38,28 +38,28 @@ class Example:
     given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
 
 
-class Refusal(msgspec.Struct):
+class RefusedEvent(msgspec.Struct):
     """An event that could not be judged."""
 
-    place: str
+    location: str = msgspec.field(name="place")
     cause: str
 
 
 class Examples(NamedTuple):
-    name: str  # of their files, and of their labels' if those are others
+    name: str  # the names of the inputs and of any files of labels, for messages
     labelled: list[Example]
     unlabelled: int
-    refusals: list[Refusal]
+    refusals: list[RefusedEvent]
     is_model_labelled: bool = False
-    duplicates: int = 0  # the records that repeat another event, and so count as none
+    duplicates: int = 0  # the records that repeat another event, which aren't counted again
 
 
 def labelled_input(task: Task) -> Input:
-    """Returns how to read a task's labelled events. Plain lines have no place for labels, so JSON or a table does."""
+    """Returns how to read a task's labelled events. Plain lines can't hold labels, so JSON or a table replaces them."""
     mapping = task.input
     if mapping.pattern is not None and mapping.labels:  # Its labels are groups of the pattern.
         return mapping
-    if mapping.pattern is not None:  # The fields that it would find are given by name.
+    if mapping.pattern is not None:  # The table or the JSON names the fields that the pattern would find.
         mapping = replace(mapping, format="auto", pattern=None)
         if not task.looks_back:
             mapping = replace(mapping, id=None, key=None, time=None)

@@ -22,10 +22,10 @@ _IN_ONE_ORDER = msgspec.json.Encoder(order="sorted")
 
 
 class EventDigests(NamedTuple):
-    """Two digests of an event without its labels. Neither depends on a model, a wording, a mask or other events."""
+    """Two digests of an event without its labels. Neither depends on a model, a prompt, a mask or other events."""
 
-    read: int  # of the fields that the task reads, so it outlasts an edit of other columns, and a change of format
-    whole: int  # of all its fields, so it outlasts an edit of the task
+    read: int  # It covers the fields that the task reads, so other columns and the file's format don't change it.
+    whole: int  # It covers all the fields, so an edit of the task doesn't change it.
 
 
 class Identified(NamedTuple):
@@ -34,7 +34,7 @@ class Identified(NamedTuple):
     event: Event
     identity: Hashable  # equal for the records of one event, in any input
     digests: EventDigests
-    state_path: str  # of the one field that is the state, or else empty
+    state_path: str  # the path of the state if that is one field, or else empty
     state_values: dict[str, str]  # by path, before masking
     fact_values: dict[str, str]  # by path
     has_own_id: bool  # its id is not the number of its line, item or frame
@@ -45,12 +45,12 @@ def digest_of(value: object) -> int:
     return int.from_bytes(hashlib.sha256(_IN_ONE_ORDER.encode(value)).digest()[:8])
 
 
-class Recogniser:
+class EventIdentifier:
     """Gives the events of one input their identities.
 
     In one input, two records are one event if they have the same own id and the same fields. Between inputs only the
-    fields that the task reads must agree, so a file of corrections may have other columns. There, a task that looks
-    back also knows an event without an id by its key and time.
+    fields that the task reads must agree, so a file of corrections may have other columns. If the task has a window
+    or a history, an event without an id is matched between inputs by its key and time.
     """
 
     def __init__(self, task: Task, mapping: Input) -> None:
@@ -58,7 +58,7 @@ class Recogniser:
         self._fact_paths = list(dict.fromkeys(task.fact_fields))
         self._looks_back = task.looks_back
         self._identities: dict[int, int] = {}  # by a hash of the record as it was sent
-        self._namesakes: Counter[int] = Counter()  # the different events that agree in all that the task reads
+        self._counts_by_digest: Counter[int] = Counter()  # counts the events that look equal to the task
 
     def identify(self, record: Record, payload: Payload, event: Event, time_ms: int | None = None) -> Identified:
         """Returns the identity of the event that was decoded from this record. Give `time_ms` if intake has read it."""
@@ -91,11 +91,11 @@ class Recogniser:
             identity = self._new_identity(read)
         return Identified(event, identity, digests, state_path, state_values, fact_values, has_own_id, can_repeat)
 
-    def _new_identity(self, name: int) -> int:
-        """Numbers the events of one name, so that the second in this input is the second in another."""
-        earlier = self._namesakes.get(name, 0)
-        self._namesakes[name] = earlier + 1
-        return hash((name, earlier)) if earlier else name
+    def _new_identity(self, digest: int) -> int:
+        """Numbers the events that share a digest, so that the second in this input matches the second in another."""
+        earlier = self._counts_by_digest.get(digest, 0)
+        self._counts_by_digest[digest] = earlier + 1
+        return hash((digest, earlier)) if earlier else digest
 
     def _time_of(self, event: Event, time_ms: int | None) -> int | str | None:
         if event.time is None:

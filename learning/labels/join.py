@@ -13,15 +13,15 @@ log = logging.getLogger(__name__)
 class Join:
     """Collects the events that each file of labels names.
 
-    An event's own id is looked up in every file. The number of a line or a frame means something in one input only, so
-    with several inputs it is looked up in the file of labels that has the same position as its input.
+    An event's own id is looked up in every file. The number of a line or a frame means something in one input only.
+    With several inputs, it is therefore looked up only in the file of labels at the same position as its input.
     """
 
     def __init__(self, label_files: Sequence[LabelFile], input_names: Sequence[str]) -> None:
         self._files = label_files
         self._input_names = input_names
         self._first_id: str | None = None
-        # For each file, by id and then by identity, the digest of what the task reads of that event.
+        # Each file has the events that it names, by id and then by identity. A value is the event's `read` digest.
         self._events: list[dict[str, dict[Hashable, int]]] = [{} for _ in label_files]
 
     def names(self, identified: Identified, input_index: int) -> bool:
@@ -54,7 +54,7 @@ class Join:
                     yield identity, index, file.by_id[event_id]
 
     def _unambiguous_ids(self, file: LabelFile, events: dict[str, dict[Hashable, int]]) -> list[str]:
-        """Names the ids that match no event, or several different ones. Returns the others."""
+        """Returns the ids that match exactly one event, and warns of the others."""
         inputs = ", ".join(self._input_names)
         unmatched = [event_id for event_id in file.by_id if event_id not in events]
         ambiguous = {event_id: None for event_id, own in events.items() if len(set(own.values())) > 1}

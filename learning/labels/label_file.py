@@ -24,14 +24,14 @@ _DECISION_FIELDS = {"schema", "status", "fingerprint"}
 
 class LabelFile(NamedTuple):
     name: str
-    by_id: dict[str, dict[str, int]]  # and then by question, the right option's index
+    by_id: dict[str, dict[str, int]]  # the right option's index, by id and then by question
     is_model_labelled: bool  # some of its labels are another task's answers
 
 
 class _Row(NamedTuple):
     id: str
     written: dict[str, Any]  # by column
-    place: str
+    location: str
     is_decision: bool = False
 
 
@@ -47,9 +47,9 @@ def named_ids(ids: Collection[str]) -> str:
 
 
 def read_label_file(path: str, task: Task) -> LabelFile:
-    """Reads all of a file's labels. An id whose rows disagree on a question has no label for it, and is named."""
+    """Reads all of a file's labels. If an id's rows disagree on a question, it warns and drops that label."""
     reader = LabelReader(task.questions, path)
-    rows = [(row, reader.read(row.written, row.place)) for row in _rows(path, task)]
+    rows = [(row, reader.read(row.written, row.location)) for row in _rows(path, task)]
     reader.finish()
 
     options: dict[tuple[str, str], set[int]] = {}
@@ -81,10 +81,10 @@ def read_label_file(path: str, task: Task) -> LabelFile:
 
 def _rows(path: str, task: Task) -> Iterator[_Row]:
     if is_recording(path):
-        for item in Side(path):
-            yield _answers_as_labels(item.decision, task, f'the decision for "{item.decision.id[:60]}"')
+        for entry in Side(path):
+            yield _answers_as_labels(entry.decision, task, f'the decision for "{entry.decision.id[:60]}"')
         return
-    # Naming the columns as labels lets the header be found below a title, and requires none of them.
+    # The columns are passed as labels. The reader then finds a header below a title, and requires none of them.
     columns = [task.input.id or "id", *task.questions, *task.input.labels.values()]
     for record in read_records(path, Input(labels={column: column for column in columns})):
         fields = _fields_of(record, path)
@@ -109,23 +109,23 @@ def _fields_of(record: Record, path: str) -> dict[str, Any]:
     return fields
 
 
-def _answers_as_labels(decision: Decision, task: Task, place: str) -> _Row:
+def _answers_as_labels(decision: Decision, task: Task, location: str) -> _Row:
     """Returns a decision's likeliest options. Where it has no answer, or abstained, it gives no label."""
     asked = {column_name(question) for question in task.questions}
     written = {}
     for question, answer in (decision.answers or {}).items():
         if column_name(question) in asked and answer.action != "abstain":
             written[question], _ = likeliest(answer)
-    return _Row(joining_id(decision.id), written, place, is_decision=True)
+    return _Row(joining_id(decision.id), written, location, is_decision=True)
 
 
-def _table_row(fields: dict[str, Any], task: Task, path: str, place: str) -> _Row | None:
+def _table_row(fields: dict[str, Any], task: Task, path: str, location: str) -> _Row | None:
     """Returns a row's id and labels, or None if it has neither. Other columns are passed over."""
     id_paths = list(dict.fromkeys([task.input.id or "id", "id"]))
     id_path = next((one for one in id_paths if steps_to(fields, one) is not None), None)
     if id_path is None:
         names = " or ".join(f'"{one}"' for one in id_paths)
-        raise RiparianError(f"{path}: {place} has no {names}, by which its labels are joined to an event")
+        raise RiparianError(f"{path}: {location} has no {names}, by which its labels are joined to an event")
     event_id = lookup(fields, id_path)
     fields = without(fields, id_path)
     fields |= {column_name(name): value for name, value in fields.items() if column_name(name) not in fields}
@@ -140,9 +140,9 @@ def _table_row(fields: dict[str, Any], task: Task, path: str, place: str) -> _Ro
     try:
         id_text = joining_id(name_of(event_id, "id"))
     except EventError as error:
-        raise RiparianError(f"{path}: {place}: {error.message}") from None
+        raise RiparianError(f"{path}: {location}: {error.message}") from None
     if id_text:
-        return _Row(id_text, written, place)
+        return _Row(id_text, written, location)
     if any(label not in (None, "") for label in written.values()):
-        raise RiparianError(f"{path}: {place} has a label, and its id is empty")
+        raise RiparianError(f"{path}: {location} has a label, and its id is empty")
     return None

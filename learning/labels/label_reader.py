@@ -68,26 +68,26 @@ def _is_position(number: float, levels: list[str]) -> bool:
     return number.is_integer() and 0 <= number < len(levels)
 
 
-def _check_numbers(places: dict[float, str], levels: list[str], name: str, question: str) -> None:
+def _check_numbers(locations: dict[float, str], levels: list[str], name: str, question: str) -> None:
     """Raises RiparianError if a file's numbers for one score can be read in two ways.
 
-    `places` says where each number is first used. They must all begin a level's name, or all count the levels from 0.
+    `locations` has each number's first use. The numbers must all begin a level's name, or all count the levels from 0.
     """
-    named = {number: _level_named(number, levels) for number in places}
+    named = {number: _level_named(number, levels) for number in locations}
     unnamed = [number for number, level in named.items() if level is None]
     if not unnamed:
         return
     clashes = [(number, level) for number, level in named.items() if level is not None and level != number]
     if clashes:
         number, level = clashes[0]
-        doubt = f'begins no one level\'s name, while {number:g} ({places[number]}) begins "{levels[level]}"'
-    elif 0 not in places:
+        doubt = f'begins no one level\'s name, while {number:g} ({locations[number]}) begins "{levels[level]}"'
+    elif 0 not in locations:
         level = int(unnamed[0])
         doubt = f'is "{levels[level]}" if the levels count from 0, and "{levels[level - 1]}" if they count from 1'
     else:
         return
     raise RiparianError(
-        f'{name}: {places[unnamed[0]]}: the label of "{question}": {unnamed[0]:g} {doubt}. '
+        f'{name}: {locations[unnamed[0]]}: the label of "{question}": {unnamed[0]:g} {doubt}. '
         f"Write the levels' names as the labels: {', '.join(levels)}."
     )
 
@@ -103,7 +103,7 @@ class LabelReader:
         self._unknown_columns: set[str] = set()
         self._numbers: dict[str, dict[float, str]] = defaultdict(dict)  # by score, where each is first used
 
-    def read(self, written: dict[str, object], place: str) -> dict[str, int]:
+    def read(self, written: dict[str, object], location: str) -> dict[str, int]:
         """Returns one event's labels by question."""
         labels: dict[str, int] = {}
         for column, label in written.items():
@@ -115,17 +115,17 @@ class LabelReader:
             try:
                 index = option_index(label, question)
             except ValueError as error:
-                raise RiparianError(f'{self._file_name}: {place}: the label of "{name}": {error}') from None
+                raise RiparianError(f'{self._file_name}: {location}: the label of "{name}": {error}') from None
             if index is not None:
                 labels[name] = index
             if isinstance(question, Score) and _NUMBER.fullmatch(_label_text(label)):
-                self._numbers[name].setdefault(float(_label_text(label)), place)
+                self._numbers[name].setdefault(float(_label_text(label)), location)
         return labels
 
     def finish(self) -> None:
         """Refuses a score's ambiguous numbers, and warns of labels for questions that the task doesn't ask."""
-        for name, places in self._numbers.items():
-            _check_numbers(places, list(self._questions[name].options), self._file_name, name)
+        for name, locations in self._numbers.items():
+            _check_numbers(locations, list(self._questions[name].options), self._file_name, name)
         if self._unknown_columns:
             columns = ", ".join(sorted(self._unknown_columns)[:5])
             log.warning("%s has labels for %s, which the task doesn't ask", self._file_name, columns)

@@ -20,14 +20,14 @@ from riparian.stream_worker.events.numbers import plain_number
 
 _LONGEST_VALUE = 200  # in characters
 _FEWEST_FOR_NAMES = 6  # events whose field has the name of their option
-_CHANCE = 0.005  # that an unrelated flag would spell the labels
+_CHANCE = 0.005  # A flag counts as a leak if an unrelated one would match the labels less often than this.
 
 # With fewer than these, a field could tell an option by luck.
 _FEWEST_EVENTS = 20
 _FEWEST_ON_EACH_SIDE = 5  # events with the option, and events without it
 _FEWEST_OF_VALUE = 3
 _MOST_WORDS_OF_CODE = 3  # A longer value is a text.
-_MOST_CODES_PER_OPTION = 5  # More are the names of things, such as devices that only thieves use.
+_MOST_CODES_PER_OPTION = 5  # With more, the values are taken for names, such as those of stolen devices.
 
 _Pairs: TypeAlias = Counter[tuple[str, int]]  # the number of events with each value and option
 
@@ -74,7 +74,7 @@ def check(task: Task, name: str, examples: Sequence[Example], columns: Columns) 
 
 
 def _labellings(question: str, examples: Sequence[Example]) -> Iterator[dict[int, int]]:
-    """Yields the options by row: those of each file alone, since another may correct them, and then of all."""
+    """Yields each file's labels by row, and then the final labels. Corrections could hide a leak in one file."""
     by_file: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for row, example in enumerate(examples):
         for label in example.given:
@@ -98,7 +98,7 @@ def _allowed_mistakes(events: int) -> int:
 
 
 def _told_option(pairs: _Pairs) -> int | None:
-    """Returns an option such that nearly every event's value tells whether it has that option, if there is one."""
+    """Returns an option that the field's value predicts for nearly every event, if there is one."""
     by_value: Counter[str] = Counter()
     for (value, _), count in pairs.items():
         by_value[value] += count
@@ -112,7 +112,7 @@ def _told_option(pairs: _Pairs) -> int | None:
         return None
     mistakes: Counter[int] = Counter()
     for (value, option), count in pairs.items():
-        # A code stands for the option or for the rest, whichever is more often right. Other values find nothing.
+        # A code predicts the option or the rest, whichever is more often right. Other values predict the rest.
         mistakes[option] += min(count, by_value[value] - count) if value in codes else count
     for option, count in options.items():
         smaller_side = min(count, total - count)

@@ -1,4 +1,4 @@
-"""Two sets of decisions side by side, matched by key and id. They meet in a scratch database, so memory stays flat."""
+"""Matches two sets of decisions by key and id. They are joined in a scratch database, so memory stays flat."""
 
 import sqlite3
 from collections import Counter, defaultdict
@@ -10,11 +10,11 @@ import msgspec
 from riparian.replay.compare.disagreements import Disagreement, Disagreements
 from riparian.replay.compare.gate import Gate
 from riparian.replay.compare.origins import described, differences
-from riparian.replay.compare.report import ChangeReport, Origin, QuestionReport, Report, SideReport
-from riparian.replay.compare.sides import Item
+from riparian.replay.compare.report import ChangeReport, ComparisonReport, Origin, QuestionReport, SideReport
+from riparian.replay.compare.sides import SideEntry
 from riparian.replay.recording.entries import RanTask
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
-from riparian.stream_worker.events.excerpts import shown_text
+from riparian.stream_worker.events.excerpts import excerpt_of
 
 _EXAMPLES = 5
 _DECISIONS = msgspec.json.Decoder(Decision)
@@ -35,12 +35,12 @@ class Comparison:
         self.disagreements = Disagreements()
         self.drifts: defaultdict[str, Counter[float]] = defaultdict(Counter)  # by question, and drift to two digits
 
-    def add(self, side: str, item: Item) -> None:
-        """`side` is a or b. Of an event's repeated decisions the first counts."""
-        if item.decision.reason == "duplicate":  # The producer repeated the event, and `dedupe` skipped it.
+    def add(self, side: str, entry: SideEntry) -> None:
+        """Adds a decision to the side "a" or "b". If an event has several decisions, the first one counts."""
+        if entry.decision.reason == "duplicate":  # The producer repeated the event, and `dedupe` skipped it.
             return
-        decision, event = item.decision, item.event if self._keeps_events else None
-        shown = (shown_text(event.state), event.image) if event else (None, None)
+        decision, event = entry.decision, entry.event if self._keeps_events else None
+        shown = (excerpt_of(event.state), event.image) if event else (None, None)
         name = msgspec.json.encode((decision.key, decision.id))
         row = (name, decision.id, decision.key, decision.latency.total_ms, msgspec.json.encode(decision), *shown)
         self._db.execute(f"INSERT OR IGNORE INTO {side} VALUES (?, ?, ?, ?, ?, ?, ?)", row)
@@ -79,9 +79,9 @@ class Comparison:
         origins = [described(origin, self.ran_tasks[side] + self.ran_tasks[other]) for origin in self._origins[side]]
         return SideReport(self._names[side], self._given[side], repeated, missing, examples, p50, p99, origins)
 
-    def report(self, gate: Gate) -> Report:
+    def report(self, gate: Gate) -> ComparisonReport:
         ours, theirs = self._side("a", "b"), self._side("b", "a")
-        report = Report(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={})
+        report = ComparisonReport(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={})
         report.differences = differences(ours.origins, theirs.origins, self.ran_tasks["a"], self.ran_tasks["b"])
         dropped, added = set[str](), set[str]()
         for row, a, b in self.pairs():
@@ -103,7 +103,7 @@ class Comparison:
         report.failures = list(gate.failures(report))
         return report
 
-    def _tally_status(self, report: Report, row: int, a: Decision, b: Decision) -> None:
+    def _tally_status(self, report: ComparisonReport, row: int, a: Decision, b: Decision) -> None:
         codes = {None if decision.error is None else decision.error.code for decision in (a, b)}
         if a.status != b.status or len(codes) > 1:
             report.other_status += 1
@@ -128,7 +128,7 @@ class Comparison:
             self.disagreements.add(Disagreement("drifted", row, a, b, question, drift))
 
 
-def _tally_triggers(report: Report, a: Decision, b: Decision) -> None:
+def _tally_triggers(report: ComparisonReport, a: Decision, b: Decision) -> None:
     in_a = (a.triggers or {}).items()
     in_b = (b.triggers or {}).items()
     for name, change in sorted(in_a | in_b):

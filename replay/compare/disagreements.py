@@ -6,15 +6,15 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from riparian.schemas.decision import Decision
 
-# In an event of another status, one side failed or was skipped. A trigger fired or cleared on one side only. A
-# drifted answer kept its likeliest option.
-Kind: TypeAlias = Literal["status", "trigger", "flipped", "drifted"]
+# "status": one side failed or was skipped. "trigger": a trigger fired or cleared on one side only. "flipped": an
+# answer has another likeliest option. "drifted": its probabilities moved, and its likeliest option stayed.
+DisagreementKind: TypeAlias = Literal["status", "trigger", "flipped", "drifted"]
 
-_MOST_KEPT: dict[Kind, int] = {"status": 100, "trigger": 100, "flipped": 100, "drifted": 20}
+_MOST_KEPT: dict[DisagreementKind, int] = {"status": 100, "trigger": 100, "flipped": 100, "drifted": 20}
 
 
 class Disagreement(NamedTuple):
-    kind: Kind
+    kind: DisagreementKind
     row: int  # of the event, in side A
     a: Decision
     b: Decision
@@ -23,11 +23,11 @@ class Disagreement(NamedTuple):
 
 
 class Disagreements:
-    """Counts all disagreements. Of each kind it keeps those with the largest drift, and of equal ones the earliest."""
+    """Counts all disagreements. It keeps a few of each kind: the largest drifts first, and then the earliest."""
 
     def __init__(self) -> None:
-        self.counts: Counter[Kind] = Counter()
-        self._heaps: dict[Kind, list[tuple[float, int, Disagreement]]] = {kind: [] for kind in _MOST_KEPT}
+        self.counts: Counter[DisagreementKind] = Counter()
+        self._heaps: dict[DisagreementKind, list[tuple[float, int, Disagreement]]] = {kind: [] for kind in _MOST_KEPT}
 
     def add(self, disagreement: Disagreement) -> None:
         kind = disagreement.kind
@@ -36,5 +36,5 @@ class Disagreements:
         if len(self._heaps[kind]) > _MOST_KEPT[kind]:
             heapq.heappop(self._heaps[kind])
 
-    def kept(self, kind: Kind) -> list[Disagreement]:
+    def kept(self, kind: DisagreementKind) -> list[Disagreement]:
         return [disagreement for _, _, disagreement in sorted(self._heaps[kind], reverse=True)]

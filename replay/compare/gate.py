@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from riparian.replay.compare.report import Report
+from riparian.replay.compare.report import ComparisonReport
 from riparian.schemas.errors import RiparianError
 
 
@@ -21,7 +21,7 @@ class Gate:
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise RiparianError(f"--{name.replace('_', '-')} is a share from 0 to 1, such as 0.02")
 
-    def failures(self, report: Report) -> Iterator[str]:
+    def failures(self, report: ComparisonReport) -> Iterator[str]:
         a, b = report.a, report.b
         if not report.questions:
             yield "no answer is on both sides, so nothing was compared"
@@ -40,8 +40,8 @@ class Gate:
         for name, changes in report.triggers.items():
             if is_exact and any(change.gained or change.lost for change in changes.values()):
                 yield f"the trigger {name} fires or clears on other events"
-        amiss = a.missing + b.missing + a.repeated + b.repeated + report.other_status
-        if amiss > self.max_missing * (report.matched + a.missing + b.missing):
-            yield f"events missing, repeated or of another status: {amiss:,}"
+        unmatched = a.missing + b.missing + a.repeated + b.repeated + report.other_status
+        if unmatched > self.max_missing * (report.matched + a.missing + b.missing):
+            yield f"events missing, repeated or of another status: {unmatched:,}"
         if self.max_slowdown is not None and (b.p99_ms or 0) > self.max_slowdown * (a.p99_ms or 0):
             yield f"B's p99 is {b.p99_ms} ms to A's {a.p99_ms}, over --max-slowdown {self.max_slowdown}"

@@ -6,7 +6,7 @@ import msgspec
 class QuestionReport(msgspec.Struct):
     compared: int = 0
     flipped: int = 0
-    mean_drift: float = 0  # of each answer's largest change in a probability
+    mean_drift: float = 0  # An answer's drift is the largest change in any of its probabilities.
     max_drift: float = 0
     confusion: dict[str, dict[str, int]] = {}  # by A's likeliest option, then B's
 
@@ -36,24 +36,24 @@ class SideReport(msgspec.Struct):
     name: str
     decisions: int
     repeated: int
-    missing: int  # of the other side's events
+    missing: int  # the events that only the other side has
     missing_ids: list[str]  # the first few
     p50_ms: float | None
     p99_ms: float | None
     origins: list[Origin]
 
 
-class Report(msgspec.Struct, kw_only=True):
+class ComparisonReport(msgspec.Struct, kw_only=True):
     schema: int = 1
     a: SideReport
     b: SideReport
     matched: int
-    skipped: int  # in A, so there is nothing to hold B to
+    skipped: int  # the events that A skipped, for which B's decisions aren't compared
     other_status: int  # such as answered in A, and an error or skipped in B
     other_status_ids: list[str] = []  # the first few
-    differences: list[str] = []  # between what made each side's decisions, such as "precision"
+    differences: list[str] = []  # how the sides' tasks and models differ, such as "precision"
     questions: dict[str, QuestionReport]
     triggers: dict[str, dict[str, ChangeReport]] = {}  # by trigger, and then by "fired" or "cleared"
-    dropped_questions: list[str] = []  # that only A asks
+    dropped_questions: list[str] = []  # the questions that only A asks
     added_questions: list[str] = []
     failures: list[str] = []

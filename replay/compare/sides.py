@@ -1,4 +1,4 @@
-"""What is compared: the decisions of a file or a recording, each with what its event showed."""
+"""Reads one side of a comparison: a file of decisions, or a recording, which also has their events."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def _number(text: str) -> int | float:
 _JSON = msgspec.json.Decoder(float_hook=_number)
 
 
-class Item(NamedTuple):
+class SideEntry(NamedTuple):
     decision: Decision
     event: Event | None = None
 
@@ -46,7 +46,7 @@ class Side:
     def is_cut_off(self) -> bool:
         return bool(self._recording and self._recording.is_cut_off)
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[SideEntry]:
         if recording := self._recording:
             mappings = {}
             for entry in recording:
@@ -58,9 +58,9 @@ class Side:
                     for decision in recording.decisions(entry):
                         mapping = mappings.get(decision.fingerprint, Input())
                         event, _ = decode(items_of(record_of(entry), mapping)[0], mapping)
-                        yield Item(decision, event)
+                        yield SideEntry(decision, event)
         for record in self._records or ():
-            yield Item(decision_of(record, self.path))
+            yield SideEntry(decision_of(record, self.path))
 
 
 def decision_of(record: Record, path: str) -> Decision:

@@ -1,4 +1,4 @@
-"""Between a recording's entries and the pipeline's tasks and records."""
+"""Converts the pipeline's tasks and records to a recording's entries, and back."""
 
 import time
 from collections.abc import Iterator

@@ -1,8 +1,12 @@
 """The file of a recording, written and read as a stream.
 
-It is MAGIC, the version in two bytes, and blocks. A block is its length and that length's CRC-32 (four bytes each,
-like the version big-endian), a zlib stream of one MessagePack array of entries, and the SHA-256 of the checksum before
-and that stream. So a block that is changed, moved or left out shows, and damage is told from an early end.
+The file is MAGIC, the version in two bytes, and then blocks. All numbers are big-endian. A block has:
+
+- the length of its body, and the CRC-32 of that length, in four bytes each;
+- its body, which is a zlib stream of one MessagePack array of entries;
+- the SHA-256 of the previous block's checksum and this body.
+
+So a reader detects a block that was changed, moved or left out, and can tell damage from an early end.
 """
 
 import hashlib
@@ -31,7 +35,7 @@ _DECISIONS = msgspec.json.Decoder(Decision)
 
 
 class Writer:
-    """Left by an exception, it keeps what it has but writes no end, so the recording reads as cut off."""
+    """Writes a recording. After an exception it keeps the entries but writes no end, so the file reads as cut off."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -72,7 +76,7 @@ class Writer:
 
 
 def is_recording(path: str) -> bool:
-    """A pipe is never taken for one, since looking would eat its start."""
+    """Returns whether a file begins like a recording. A pipe never counts, since reading would consume its start."""
     try:
         if not os.path.isfile(path):
             return False
@@ -83,7 +87,7 @@ def is_recording(path: str) -> bool:
 
 
 class Recording:
-    """Each iteration reads the file again. Damage raises RiparianError; an early end sets `is_cut_off`."""
+    """Reads a recording, anew for each iteration. Damage raises RiparianError, and an early end sets `is_cut_off`."""
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -1,6 +1,6 @@
 """Records a range of a topic with the decisions that were published for it. It joins no group.
 
-Decisions and events lie in other partitions and orders, so they meet in a scratch database, and memory stays flat.
+Decisions and their events differ in partition and order. They are joined in a scratch database, so memory stays flat.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ _TABLES = """
         part, at, item, task, key, fingerprint, edition, number, history, needed, was_counted, is_duplicate,
         states_before, json
     );
-    CREATE INDEX by_place ON decisions (part, at);
+    CREATE INDEX by_offset ON decisions (part, at);
     CREATE INDEX by_key ON decisions (part, task, key, at);
     CREATE TABLE context (part, at, PRIMARY KEY (part, at));
     CREATE TABLE events (turn, entry);
@@ -43,7 +43,9 @@ _TABLES = """
 
 
 @dataclass(frozen=True)
-class Span:
+class TopicRange:
+    """What to record: a range of the input topic, and the output topic that has its decisions."""
+
     input: str
     output: str
     bounds: Bounds
@@ -60,41 +62,41 @@ class _Row(NamedTuple):
     key: str | None
     fingerprint: str
     edition: str
-    number: int | None  # of its event, among those of its key
+    number: int | None  # its event's position among the events of its key
     history: int | None  # how many events its key's history had taken before it
-    needed: int | None  # of those, the most that its facts depend on
-    was_counted: bool  # It was among them.
+    needed: int | None  # how many of those events its facts depend on, at most
+    was_counted: bool  # The history already had its event.
     is_duplicate: bool
-    states_before: bytes  # of its key's triggers, as JSON
+    states_before: bytes  # the states of its key's triggers before it, as JSON
     json: bytes
 
 
 class Recorder:
-    def __init__(self, tasks: KnownTasks, span: Span) -> None:
+    def __init__(self, tasks: KnownTasks, topic_range: TopicRange) -> None:
         self._tasks = tasks
-        self._span = span
+        self._topic_range = topic_range
         self._db = sqlite3.connect("")  # on disk, and gone when it is closed
         self._db.executescript(_TABLES)
         self.counts: Counter[str] = Counter()
 
     async def gather(self, cluster: Cluster) -> None:
-        span = self._span
+        topic_range = self._topic_range
         async with clients.admin(cluster) as admin:
-            inputs = await topics.partitions_of(admin, span.input)
-            outputs = await topics.partitions_of(admin, span.output)
-        span.bounds.check_partitions(span.input, len(inputs))
+            inputs = await topics.partitions_of(admin, topic_range.input)
+            outputs = await topics.partitions_of(admin, topic_range.output)
+        topic_range.bounds.check_partitions(topic_range.input, len(inputs))
         async with clients.consumer(cluster) as reader:
             async for message in clients.read_ranges(reader, await clients.whole_ranges(reader, outputs)):
                 self._note(message)
             # A task is kept before it decides, so these cover every decision that was just read.
             with contextlib.suppress(topics.Forbidden, *failures.DENIED):
-                for kept in await read_kept_tasks(cluster, span.output):
+                for kept in await read_kept_tasks(cluster, topic_range.output):
                     self._tasks.add(kept)
             for part, whole in (await clients.whole_ranges(reader, inputs)).items():
                 await self._gather_partition(reader, part, whole)
 
     async def _gather_partition(self, reader: Any, part: TopicPartition, whole: range) -> None:
-        asked = await self._span.bounds.offsets(reader, part, whole)
+        asked = await self._topic_range.bounds.offsets(reader, part, whole)
         # What the workers haven't reached yet is not missing.
         (last,) = self._db.execute("SELECT max(at) FROM decisions WHERE part = ?", [part.partition]).fetchone()
         wanted = range(asked.start, min(asked.stop, 0 if last is None else last + 1))
@@ -115,7 +117,7 @@ class Recorder:
             facts = wire.edition_facts(message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return  # It is someone else's message.
-        if decision.source.topic == self._span.input:
+        if decision.source.topic == self._topic_range.input:
             row = _Row(
                 part=decision.source.partition,
                 at=decision.source.offset,
@@ -161,12 +163,12 @@ class Recorder:
 
     def _entries(self, message: wire.KafkaMessage, wanted: range, streams: "_Streams") -> Iterator[EventEntry]:
         """Yields the entry of each of a message's events that the recording needs."""
-        place = [message.partition, message.offset]
+        position = [message.partition, message.offset]
         is_wanted = message.offset in wanted
-        if not (is_wanted or self._db.execute("SELECT 1 FROM context WHERE part = ? AND at = ?", place).fetchone()):
+        if not (is_wanted or self._db.execute("SELECT 1 FROM context WHERE part = ? AND at = ?", position).fetchone()):
             return
         rows_by_item = defaultdict(list)
-        for columns in self._db.execute("SELECT * FROM decisions WHERE part = ? AND at = ? ORDER BY rowid", place):
+        for columns in self._db.execute("SELECT * FROM decisions WHERE part = ? AND at = ? ORDER BY rowid", position):
             row = _Row(*columns)
             rows_by_item[row.item].append(row)
         records = [wire.record_from(message, 0)]
@@ -176,7 +178,7 @@ class Recorder:
             if rows := rows_by_item[record.source.item]:
                 if entry := self._entry(record, rows, is_wanted, streams):
                     yield entry
-            elif not (self._span.decided_only or record.is_context):
+            elif not (self._topic_range.decided_only or record.is_context):
                 self.counts["without a decision"] += 1
                 yield event_entry(record, None, [])
 
@@ -210,7 +212,7 @@ class Recorder:
 
 
 def _events_in_window(row: _Row, known: KnownTask) -> int:
-    """Returns how many earlier events a decision's window holds. For a duplicate, that is the most of the next one."""
+    """Returns how many earlier events a decision's window holds. For a duplicate, it returns the most possible."""
     window = known.task.window
     if row.number is not None:
         return row.number - known.window_start(row.number)
@@ -231,12 +233,12 @@ def _pixels_of(record: Record, known: KnownTask) -> str | None:
 
 
 class _Kept(NamedTuple):
-    numbers: range  # of a key's events that the recording has without a gap
-    fingerprint: str  # that judged the last of them
+    numbers: range  # the numbers of a key's events that the recording has without a gap
+    fingerprint: str  # of the task that judged the last of them
 
 
 class _Streams:
-    """Follows each key of a partition, and tells its entries what a replay couldn't find for itself."""
+    """Follows each key of a partition, and adds to its entries the state that a replay couldn't rebuild."""
 
     def __init__(self, is_partial: bool) -> None:
         self._is_partial = is_partial
@@ -245,9 +247,10 @@ class _Streams:
         self._with_known_triggers: set[object] = set()
 
     def first_kept(self, row: _Row, number: int, known: KnownTask, entry: EventEntry) -> int | None:
-        """Returns from which of its key's events on the recording has them all, or None if it can't have this one.
+        """Returns the number of the first event in the key's unbroken run of recorded events.
 
-        An entry with which a window must begin gets its `number`.
+        It returns None if this event can neither continue a run nor begin one. An entry that begins a run gets its
+        `number`, if a replay would need that.
         """
         stream = (row.task, row.key)
         kept = self._kept.pop(stream, None)
@@ -258,7 +261,7 @@ class _Streams:
         else:
             first = number
             # With the whole log, replay must find for itself where a count begins again. That is part of the proof.
-            # It can't know that an older worker began again at every change of task.
+            # But it can't know that an older worker restarted its windows at every change of task.
             has_another_task = kept is not None and kept.fingerprint != row.fingerprint
             if number or self._is_partial or has_another_task:
                 entry.number = number

@@ -34,7 +34,7 @@ class KnownTask(NamedTuple):
 
 
 class KnownTasks:
-    """Holds tasks by their fingerprint and edition. `used` has those that were asked for."""
+    """Holds tasks by their fingerprint and their triggers' digest. `used` has those that were asked for."""
 
     def __init__(self, given: Sequence[Task], settings: Settings) -> None:
         self._kept: dict[tuple[str, str], KeptTask] = {}

@@ -31,7 +31,7 @@ from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.triggers import Triggers
 
 _SHUFFLED = 64  # events at a time
-_LONG_AGO_MS = 0  # the pipeline skips a job with this deadline, and keeps its place in the order
+_LONG_AGO_MS = 0  # the pipeline skips a job with this deadline, and keeps its position in the order
 
 
 def is_judged(decision: Decision, refusal: Failure | None = None) -> bool:
@@ -67,7 +67,7 @@ class Played:
     index: int
     entry: EventEntry
     recorded: list[Decision]
-    triggers: Triggers  # of its stream
+    triggers: Triggers  # the triggers of its stream
     is_chosen: bool = True
 
     @property
@@ -82,8 +82,8 @@ class Played:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
-    task: Task | None = None  # in place of the recorded ones
+class ReplayOptions:
+    task: Task | None = None  # replaces the recorded tasks
     model: str | None = None  # where the model is now
     escalate_model: str | None = None  # and where the second one is
     only_id: str | None = None
@@ -91,12 +91,12 @@ class Choices:
 
 
 class Player:
-    def __init__(self, recording: Recording, settings: Settings, choices: Choices) -> None:
+    def __init__(self, recording: Recording, settings: Settings, options: ReplayOptions) -> None:
         self._recording = recording
         self._settings = settings
-        self._choices = choices
+        self._options = options
         self._engines = EnginePool(settings)
-        self._new_task = None if choices.task is None else self._loaded_task(choices.task, None)
+        self._new_task = None if options.task is None else self._loaded_task(options.task, None)
         self.tasks: dict[tuple[str, str], TaskEntry] = {}  # by fingerprint and edition
         self._loaded_tasks: dict[tuple[str, str], LoadedTask] = {}
         self._streams: dict[object, StreamState] = {}
@@ -105,20 +105,20 @@ class Player:
         self._release = version("riparian")
 
     def _loaded_task(self, task: Task, fitted: bytes | None) -> LoadedTask:
-        # Other weights are to show as a difference, and not to stop the replay.
+        # Without a pinned digest, other weights show as a difference and don't stop the replay.
         task = task.with_models(lambda model: replace(model, digest=None))
-        if self._choices.model:
-            task = replace(task, model=replace(task.model, path=self._choices.model, revision=None))
-        if self._choices.escalate_model and task.escalate is not None:
-            second_model = replace(task.escalate.model, path=self._choices.escalate_model, revision=None)
+        if self._options.model:
+            task = replace(task, model=replace(task.model, path=self._options.model, revision=None))
+        if self._options.escalate_model and task.escalate is not None:
+            second_model = replace(task.escalate.model, path=self._options.escalate_model, revision=None)
             task = replace(task, escalate=replace(task.escalate, model=second_model))
-        return LoadedTask(task, self._engines, fitted, is_recorded=self._choices.task is None)
+        return LoadedTask(task, self._engines, fitted, is_recorded=self._options.task is None)
 
     def play(self) -> Iterator[Played]:
         """Yields the chosen events once they are decided, in the recording's order unless they are shuffled."""
         events: Iterable[Played] = self._admitted()
-        if self._choices.shuffle_seed is not None:
-            events = _interleaved(iter(events), random.Random(self._choices.shuffle_seed))
+        if self._options.shuffle_seed is not None:
+            events = _interleaved(iter(events), random.Random(self._options.shuffle_seed))
         waiting: dict[Job, Played] = {}
 
         def jobs() -> Iterator[Job]:
@@ -133,7 +133,7 @@ class Player:
                 yield played
 
     def _admitted(self) -> Iterator[Played]:
-        """Yields each event that is no context. Those that aren't chosen pass the model by, and only move triggers."""
+        """Yields the events that aren't context. One that isn't chosen skips the model, and only moves triggers."""
         for index, entry in enumerate(self._recording):
             if isinstance(entry, TaskEntry):
                 self.tasks[entry.fingerprint, entry.edition] = entry
@@ -144,7 +144,7 @@ class Player:
                 self.undecided += 1
                 continue
             for played in self._admit_entry(index, entry, recorded):
-                played.is_chosen = self._choices.only_id in (None, played.job.event.id)
+                played.is_chosen = self._options.only_id in (None, played.job.event.id)
                 if not played.is_chosen or not (self._new_task or played.comparable or played.outgrew_its_topic):
                     played.job.deadline_ms = _LONG_AGO_MS  # with nothing to compare, the model needn't run
                 if not entry.is_context and (played.is_chosen or played.job.loaded_task.task.triggers):
@@ -175,7 +175,7 @@ class Player:
         return self._loaded_tasks[name]
 
     def recorded_tasks(self) -> list[RanTask]:
-        """Returns the recording's tasks, or once it is replayed as it was, those that decided an event."""
+        """Returns the recorded tasks that this replay loaded, or all of them if it loaded none."""
         entries = [self.tasks[name] for name in self._loaded_tasks] or self.tasks.values()
         return [RanTask(self._recording.task(entry), entry.fingerprint, entry.parts) for entry in entries]
 
@@ -235,7 +235,7 @@ def _answers_every_trigger(decision: Decision, task: Task) -> bool:
 def _as_it_was_admitted(
     record: Record, entry: EventEntry, recorded: Decision, loaded_task: LoadedTask, state: StreamState
 ) -> None:
-    """Gives the record and its key's state what the recording knows, and a replay couldn't find for itself."""
+    """Restores what a replay couldn't rebuild: a chance failure, an emptied history, or a window's first number."""
     task = loaded_task.task
     if not is_judged(recorded) and recorded.window is None and recorded.facts is None and task.looks_back:
         record.failure = recorded.error  # it never entered its window or its history

@@ -1,4 +1,4 @@
-"""Holds replayed decisions against the recorded ones, byte for byte, and explains the first that differs."""
+"""Compares replayed decisions with the recorded ones, byte for byte, and explains the first that differs."""
 
 import hashlib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from riparian.replay.recording.player import Played, Player
 from riparian.schemas.decision import Decision
 
 
-def essence(decision: Decision) -> dict[str, Any]:
+def compared_fields(decision: Decision) -> dict[str, Any]:
     """Returns the parts of a decision that the same fingerprint and the same events must give again."""
     parts: dict[str, Any] = {
         "id": decision.id,
@@ -33,12 +33,12 @@ def essence(decision: Decision) -> dict[str, Any]:
     return parts
 
 
-def _differences(then: object, now: object, place: str = "") -> Iterator[tuple[str, str, str]]:
+def _differences(then: object, now: object, path: str = "") -> Iterator[tuple[str, str, str]]:
     if isinstance(then, dict) and isinstance(now, dict) and list(then) == list(now):
         for name in then:
-            yield from _differences(then[name], now[name], f"{place}.{name}".lstrip("."))
+            yield from _differences(then[name], now[name], f"{path}.{name}".lstrip("."))
     elif (texts := [msgspec.json.encode(value).decode() for value in (then, now)])[0] != texts[1]:
-        yield place, texts[0][:200], texts[1][:200]
+        yield path, texts[0][:200], texts[1][:200]
 
 
 @dataclass
@@ -47,20 +47,20 @@ class Proof:
 
     agreed: int = 0
     differed: int = 0
-    apart: int = 0  # skipped under load, or failed by chance
+    not_compared: int = 0  # skipped under load, or failed by chance
     first_difference: str | None = None
     _sum: int = 0
 
     @property
     def digest(self) -> str:
-        """A digest of the replayed answers and their places, which doesn't depend on their order."""
+        """A digest of the replayed answers and their positions, which doesn't depend on their order."""
         return f"{self._sum % 2**64:016x}"
 
     @property
     def summary(self) -> str:
         line = f"{self.agreed:,} decisions agree byte for byte and {self.differed:,} differ"
-        if self.apart:
-            line += f"; {self.apart:,} were skipped or had failed by chance, and are not compared"
+        if self.not_compared:
+            line += f"; {self.not_compared:,} were skipped or had failed by chance, and are not compared"
         return line
 
     def faults(self, player: Player, recording: Recording) -> list[str]:
@@ -79,14 +79,14 @@ class Proof:
     def add(self, played: Played, player: Player) -> None:
         judged = played.comparable
         if not judged:
-            self.apart += 1
+            self.not_compared += 1
             return
         decision = played.job.decided()
-        replayed = msgspec.json.encode(essence(decision))
+        replayed = msgspec.json.encode(compared_fields(decision))
         self._sum += int.from_bytes(hashlib.sha256(b"%d %b" % (played.index, replayed)).digest()[:8])
         if judged[0].fingerprint != decision.fingerprint and _has_only_other_rules(played, player):
             judged = [replace(one, fingerprint=decision.fingerprint) for one in judged]
-        wrong = next((one for one in judged if msgspec.json.encode(essence(one)) != replayed), None)
+        wrong = next((one for one in judged if msgspec.json.encode(compared_fields(one)) != replayed), None)
         if wrong is None and _has_its_pixels(played):
             self.agreed += 1
         else:
@@ -108,7 +108,7 @@ def _has_its_pixels(played: Played) -> bool:
 
 
 def _explained(recorded: Decision, played: Played, player: Player) -> str:
-    then, now = (msgspec.to_builtins(essence(decision)) for decision in (recorded, played.job.decided()))
+    then, now = (msgspec.to_builtins(compared_fields(decision)) for decision in (recorded, played.job.decided()))
     blank = dict.fromkeys(then | now)
     then = blank | then | {"pixels": played.entry.pixels or played.job.frame_digest}
     now = blank | now | {"pixels": played.job.frame_digest}
@@ -116,8 +116,8 @@ def _explained(recorded: Decision, played: Played, player: Player) -> str:
     cause = _likely_cause(played, player, then, now, [path for path, _, _ in found])
     if (release := player.other_release(played)) is not None:
         cause += f". The release {release} made this decision, and CHANGELOG.md lists what was corrected since"
-    place, was, is_now = next((one for one in found if "probabilities" in one[0] or "noul" in one[0]), found[0])
-    return f"event {recorded.id} ({recorded.source}), {place}: recorded {was}, replayed {is_now}\nlikely cause: {cause}"
+    path, was, is_now = next((one for one in found if "probabilities" in one[0] or "noul" in one[0]), found[0])
+    return f"event {recorded.id} ({recorded.source}), {path}: recorded {was}, replayed {is_now}\nlikely cause: {cause}"
 
 
 def _likely_cause(played: Played, player: Player, then: dict[str, Any], now: dict[str, Any], paths: list[str]) -> str:

@@ -10,7 +10,7 @@ from riparian.engine.devices.settings import Settings
 from riparian.kernels.cpu.backend import instruction_sets
 from riparian.kernels.cpu.cores import usable_cores
 from riparian.replay.recording.file import Recording
-from riparian.replay.recording.player import Choices, Player
+from riparian.replay.recording.player import Player, ReplayOptions
 from riparian.replay.recording.proof import Proof
 
 _BUDGETS = [16, 61, 200, 4096]
@@ -26,12 +26,12 @@ class VariedRun(NamedTuple):
     is_whole: bool  # False if it ran out of time
 
 
-def replay_varied(recording: Recording, settings: Settings, choices: Choices, seed: int) -> list[VariedRun]:
+def replay_varied(recording: Recording, settings: Settings, options: ReplayOptions, seed: int) -> list[VariedRun]:
     """Replays a recording once under each variation. A run in portable C, which is very slow, has a time limit."""
     runs = []
     portable_seconds = math.inf
     for varied, shuffle_seed in variations(settings, seed):
-        player = Player(recording, varied, replace(choices, shuffle_seed=shuffle_seed))
+        player = Player(recording, varied, replace(options, shuffle_seed=shuffle_seed))
         proof = Proof()
         began = time.monotonic()
         is_whole = True

@@ -5,7 +5,7 @@ import msgspec
 _SHOWN_CHARACTERS = 600
 
 
-def shown_text(state: object) -> str:
+def excerpt_of(state: object) -> str:
     """Returns the start of a text, or of any other value's JSON."""
     if state is None:
         return ""

@@ -12,10 +12,10 @@ from riparian.learning.fit.cross_validation import Folds, out_of_fold
 from riparian.learning.fit.methods.candidate import Candidate
 
 _EVEN_BLEND = np.array([0.5, 0.5])  # the mean of two calibrated models' logits is seldom worse than either
-_PULL = 10.0  # towards the even blend. It is that of a normal prior with a deviation of about 0.3.
+_PENALTY = 10.0  # on the distance from the even blend. It equals a normal prior with a deviation of about 0.3.
 
 
-class Combination(NamedTuple):
+class BlendFit(NamedTuple):
     """Holds one question's blend, and the held-out answers to the examples that both stages were tried on."""
 
     blend: Blend
@@ -31,7 +31,7 @@ class Combination(NamedTuple):
         return np.where(self.is_escalated(below)[:, None], self.blended, self.first)
 
 
-def combine(first: Candidate, second: Candidate, truth: Indexes, folds: Folds) -> Combination:
+def fit_blend(first: Candidate, second: Candidate, truth: Indexes, folds: Folds) -> BlendFit:
     """Returns the blend that suits two stages' held-out answers. It weighs only the options that have a label."""
     rows = np.intersect1d(first.rows, second.rows)
     labelled, labelled_truth = np.unique(truth, return_inverse=True)
@@ -49,19 +49,19 @@ def combine(first: Candidate, second: Candidate, truth: Indexes, folds: Folds) -
 
     first_weight, second_weight = _blend_weights(logits[rows], labelled_truth[rows]).tolist()
     unlabelled = tuple(option for option in range(blended.shape[1]) if option not in labelled)
-    return Combination(Blend(first_weight, second_weight, unlabelled), rows, first_held_out, blended)
+    return BlendFit(Blend(first_weight, second_weight, unlabelled), rows, first_held_out, blended)
 
 
 def _blend_weights(logits: Reals, truth: Indexes) -> Reals:
-    """Returns each stage's weight. Targets are softened as if one more label were wrong, as in `calibrate`."""
+    """Returns each stage's weight. It uses the same label smoothing as `calibrate`."""
     count, options, _ = logits.shape
-    doubt = 1 / (count + 2)
-    targets = np.eye(options)[truth] * (1 - doubt) + doubt / options
+    smoothing = 1 / (count + 2)
+    targets = np.eye(options)[truth] * (1 - smoothing) + smoothing / options
 
     def loss(weights: Reals) -> tuple[float, Reals]:
         logs = log_softmax(logits @ weights, axis=1)
         away = weights - _EVEN_BLEND
-        gradient = np.einsum("eo,eos->s", np.exp(logs) - targets, logits) + _PULL * away
-        return float(_PULL * away @ away / 2 - (targets * logs).sum()), gradient
+        gradient = np.einsum("eo,eos->s", np.exp(logs) - targets, logits) + _PENALTY * away
+        return float(_PENALTY * away @ away / 2 - (targets * logs).sum()), gradient
 
     return np.asarray(minimize(loss, _EVEN_BLEND, jac=True, method="L-BFGS-B", bounds=[(0, None)] * 2).x)

@@ -1,4 +1,4 @@
-"""Fits small boosted trees over a task's facts and its model's held-out answers, from arrays alone."""
+"""Fits small boosted trees over a task's facts and its model's held-out answers."""
 
 import dataclasses
 from typing import Any
@@ -15,13 +15,13 @@ from riparian.learning.fit.methods.candidate import Candidate
 from riparian.learning.statistics import log_loss
 from riparian.schemas.errors import RiparianError
 
-MOST_OPTIONS = 8  # Each has trees of its own.
+MOST_OPTIONS = 8  # Each option needs trees of its own, so the cost grows with their number.
 
-# Shallow trees and a penalty keep a rare option's few examples from being learnt by heart.
+# Shallow trees and a penalty keep a rare option's few examples from being overfitted.
 _ROUNDS = 150
 _PENALTY = 1.0
 _LEAF_EXAMPLES = 20
-_SLACK = 1.02  # Facts alone may have this times the least log loss, since they spare running the model.
+_SLACK = 1.02  # Trees on the facts alone need no model run, so they win within this factor of the least log loss.
 _BLOCK_ROWS = 4096  # Applying trees takes memory for each row and tree.
 _BRANCHES = 2**TREE_DEPTH - 1
 
@@ -99,7 +99,7 @@ def fit_trees(features: Reals, truth: Indexes, options: int, reads_model: bool) 
 
 
 def _as_arrays(all_nodes: list[tuple[int, Any]], start: Reals, reads_model: bool) -> Trees:
-    """Lays out scikit-learn's trees, each given with its option, as complete ones. An early leaf fills all below it."""
+    """Converts scikit-learn's trees, each with its option, to complete trees. A shallow leaf is copied downwards."""
     count = len(all_nodes)
     features = np.zeros((count, _BRANCHES), np.int64)
     thresholds = np.zeros((count, _BRANCHES))

@@ -13,21 +13,21 @@ from riparian.learning.fit.methods.candidate import Candidate
 def calibrate(scores: Reals, truth: Indexes, with_bias: bool = True) -> tuple[float, Reals]:
     """Returns the scale and the bias that turn the scores into the best probabilities.
 
-    Targets are softened as if one more label were wrong, so that few labels can't yield certainty.
+    It uses label smoothing, as if one more label were wrong, so that a few labels can't yield certainty.
     """
     count, options = scores.shape
     scores = scores - scores.max(1, keepdims=True, initial=-np.inf)
-    doubt = 1 / (count + 2)
-    targets = np.eye(options)[truth] * (1 - doubt) + doubt / options
+    smoothing = 1 / (count + 2)
+    targets = np.eye(options)[truth] * (1 - smoothing) + smoothing / options
 
     def loss(parameters: Reals) -> tuple[float, Reals]:
         scale = parameters[0]
         bias = parameters[1:]
         logs = log_softmax(scale * scores + bias, axis=1)
         errors = np.exp(logs) - targets
-        pull = options / 20  # towards no bias; the more options, the fewer labels each has
-        gradient = np.append((errors * scores).sum(), (errors.sum(0) + pull * bias) * with_bias)
-        return float(pull * bias @ bias / 2 - (targets * logs).sum()), gradient
+        bias_penalty = options / 20  # It grows with the options, since each of them then has fewer labels.
+        gradient = np.append((errors * scores).sum(), (errors.sum(0) + bias_penalty * bias) * with_bias)
+        return float(bias_penalty * bias @ bias / 2 - (targets * logs).sum()), gradient
 
     bounds = [(1e-3, 1e3), *[(None, None)] * options]
     best = minimize(loss, np.append(1.0, np.zeros(options)), jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -21,12 +21,15 @@ class Candidate(NamedTuple):
     trees: Trees | None = None
 
     def on(self, rows: Indexes) -> "Candidate":
-        """Returns it as if it had been tried on no other examples than these."""
+        """Returns the candidate with its held-out answers for these examples only."""
         is_kept = np.isin(self.rows, rows)
         return self._replace(rows=self.rows[is_kept], held_out=self.held_out[is_kept])
 
 
 def choose(candidates: Sequence[Candidate], truth: Indexes, tested: Indexes | None = None) -> Candidate:
-    """Returns the candidate with the least log loss on the `tested` ones of the first's examples, which all share."""
+    """Returns the candidate with the least log loss on the `tested` examples.
+
+    Only the first candidate's examples count. Every other candidate must have been tried on those too.
+    """
     rows = candidates[0].rows if tested is None else np.intersect1d(candidates[0].rows, tested)
     return min(candidates, key=lambda candidate: log_loss(candidate.on(rows).held_out, truth[rows]))

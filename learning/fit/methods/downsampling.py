@@ -7,8 +7,8 @@ from riparian.learning.arrays import Indexes, Reals
 _MOST_OF_AN_OPTION = 3000
 
 
-def thinned(truth: Indexes, options: int) -> tuple[Indexes, Reals]:
-    """Returns the rows that a head learns from, and what to add to each option's logit for those that are left out.
+def downsampled(truth: Indexes, options: int) -> tuple[Indexes, Reals]:
+    """Returns the rows that a head learns from, and a shift of each option's logit that restores its true share.
 
     A head learns little from one more example of a common option, and the time would grow with each.
     """

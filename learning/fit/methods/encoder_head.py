@@ -1,4 +1,4 @@
-"""Fits a head on an encoder's vectors, from arrays alone.
+"""Fits a head on an encoder's vectors.
 
 The head is a share of the unfitted one, which compares an event with the options' descriptions, plus a correction that
 logistic regression learns. So the descriptions decide where labels are few, and the labels where they are many.
@@ -16,7 +16,7 @@ from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit.cross_validation import Folds, out_of_fold
 from riparian.learning.fit.methods.calibration import calibrate
 from riparian.learning.fit.methods.candidate import Candidate
-from riparian.learning.fit.methods.downsampling import thinned
+from riparian.learning.fit.methods.downsampling import downsampled
 from riparian.learning.statistics import log_loss
 
 _UNFITTED_SHARES = (0.0, 0.5, 1.0)
@@ -70,7 +70,7 @@ def _try(setting: _Setting, vectors: Reals, truth: Indexes, unfitted: Reals, fol
 
 def _fit(setting: _Setting, vectors: Reals, truth: Indexes, train: Indexes, unfitted: Reals) -> _Linear:
     """Returns a head for all the options. Only those that have a label in `train` take part in the regression."""
-    kept, shift = thinned(truth[train], len(unfitted))
+    kept, shift = downsampled(truth[train], len(unfitted))
     vectors = vectors[train[kept]]
     truth = truth[train[kept]]
     labelled = np.unique(truth)
@@ -84,7 +84,8 @@ def _fit(setting: _Setting, vectors: Reals, truth: Indexes, train: Indexes, unfi
     correction = _regress(centred / spread, np.searchsorted(labelled, truth), centred @ start.T, setting.penalty)
     learnt = start + correction.rows / spread
 
-    # An option without a label points where its description does, as far as the others came to point along theirs.
+    # An option without a label gets its description's direction. Its scale is the least-squares one between the
+    # labelled options' learnt rows and their descriptions.
     reach = (learnt * directions[labelled]).sum() / (np.square(directions[labelled]).sum() + 1e-12)
     rows = max(0.0, reach) * directions
     rows[labelled] = learnt
@@ -94,7 +95,7 @@ def _fit(setting: _Setting, vectors: Reals, truth: Indexes, train: Indexes, unfi
 
 
 def _regress(features: Reals, truth: Indexes, offsets: Reals, penalty: float) -> _Linear:
-    """Fits a logistic regression whose logits are added to `offsets`, for which scikit-learn has no place."""
+    """Fits a logistic regression whose logits are added to `offsets`. scikit-learn doesn't support offsets."""
     options = offsets.shape[1]
     inputs = np.column_stack([features, np.ones(len(features))]).astype(np.float32)
     targets = np.eye(options, dtype=np.float32)[truth]

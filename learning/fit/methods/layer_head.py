@@ -14,16 +14,16 @@ from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit.cross_validation import Folds, out_of_fold
 from riparian.learning.fit.methods.calibration import calibrate
 from riparian.learning.fit.methods.candidate import Candidate
-from riparian.learning.fit.methods.downsampling import thinned
+from riparian.learning.fit.methods.downsampling import downsampled
 from riparian.learning.statistics import log_loss
 
 _STRENGTHS = (0.01, 0.3)  # scikit-learn's C, on standardised features
-_EARLY_LAYER_SLACK = 0.01  # the log loss that an earlier layer may give up
+_EARLY_LAYER_SLACK = 0.01  # An earlier layer is cheaper, so it wins if its log loss is at most this much higher.
 
 
 def _fit_head(features: Floats, truth: Indexes, train: Indexes, options: int, strength: float) -> tuple[Reals, Reals]:
     """Fits a logistic regression on the rows in `train`, and returns its weights and bias."""
-    kept, shift = thinned(truth[train], options)
+    kept, shift = downsampled(truth[train], options)
     weights, bias = _regress(features[train[kept]].astype(np.float64), truth[train[kept]], options, strength)
     return weights, bias + shift
 
@@ -39,7 +39,7 @@ def _regress(features: Reals, truth: Indexes, options: int, strength: float) -> 
     rows = np.vstack([(features - mean) / spread, np.zeros((options, width))])
     labels = np.append(truth, range(options))
     row_weights = np.append(np.ones(count), [0.5] * options)
-    with warnings.catch_warnings(action="ignore"):  # that it could have converged further
+    with warnings.catch_warnings(action="ignore"):  # It may warn that it hasn't fully converged.
         model = LogisticRegression(C=strength, tol=1e-3).fit(rows, labels, row_weights)
     weights = model.coef_ / spread
     bias = model.intercept_

@@ -165,10 +165,10 @@ def fit(
     if guards_output and not (targets.triggers or targets.actions):  # With a target, nothing may get written.
         check_overwriting(fitted_path, task, fitter.examples)
 
-    fitted, outcomes = fitter.fit(EnginePool(settings), targets.escalate_share)
-    thresholds = choose_thresholds(task, outcomes, targets, fitter.present.questions)
+    fitted, question_fits = fitter.fit(EnginePool(settings), targets.escalate_share)
+    thresholds = choose_thresholds(task, question_fits, targets, fitter.present.questions)
     if targets.escalate_share is not None:
-        _warn_of_unfitted_escalation(task, {*outcomes, *fitter.present.questions}, new_task)
+        _warn_of_unfitted_escalation(task, {*question_fits, *fitter.present.questions}, new_task)
 
     writes_nothing = not thresholds.may_be_written(task, fitter.present.questions, overwrites=new_task.exists())
     if not writes_nothing:
@@ -181,13 +181,13 @@ def fit(
             lambda fitted_name: fitted_task(task_file, task, new_task, fitted_name, targets, thresholds),
         )
     with open_output() as file:
-        for name, outcome in outcomes.items():
-            print_tables(file, fit_views.tables(name, outcome, fitter.examples.is_model_labelled))
+        for name, question_fit in question_fits.items():
+            print_tables(file, fit_views.tables(name, question_fit, fitter.examples.is_model_labelled))
         if fitter.examples.duplicates:
             print(f"{fitter.examples.duplicates:,} duplicates were skipped: a resent event counts once", file=file)
-        for name, outcome in outcomes.items():
-            on_thresholds = threshold_views.remarks(task, name, outcome, targets, thresholds)
-            for remark in (*fit_views.remarks(outcome), *on_thresholds):
+        for name, question_fit in question_fits.items():
+            on_thresholds = threshold_views.remarks(task, name, question_fit, targets, thresholds)
+            for remark in (*fit_views.remarks(question_fit), *on_thresholds):
                 print(printable(f"{name}: {remark}"), file=file)
         if writes_nothing:
             result = f"left {new_task} as it was" if new_task.exists() else "wrote nothing"

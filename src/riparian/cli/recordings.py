@@ -32,16 +32,16 @@ from riparian.cli.reports import print_tables
 from riparian.cli.service import run_until_signal
 from riparian.engine.devices.settings import Settings
 from riparian.replay.compare.gate import Gate
-from riparian.replay.compare.report import Report
+from riparian.replay.compare.report import ComparisonReport
 from riparian.replay.recording.file import Recording, Writer
-from riparian.reports.tables import Table, Verdict
+from riparian.reports.tables import ReportTable, Verdict
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
 
 if TYPE_CHECKING:
     from riparian.replay.compare.comparison import Comparison
-    from riparian.replay.recording.player import Choices, Played
+    from riparian.replay.recording.player import Played, ReplayOptions
 
 log = logging.getLogger(__name__)
 
@@ -78,16 +78,16 @@ def record(
     settings: Settings,
 ) -> None:
     """Save a topic's events with the decisions that were published for them."""
-    from riparian.replay.recording.from_kafka import GONE, Recorder, Span
+    from riparian.replay.recording.from_kafka import GONE, Recorder, TopicRange
     from riparian.replay.recording.known_tasks import KnownTasks
     from riparian.stream_worker.kafka.ranges import Bounds
 
-    span = Span(input_topic, output_topic, Bounds.parse(start, end), decided_only)
+    topic_range = TopicRange(input_topic, output_topic, Bounds.parse(start, end), decided_only)
     given = [Task.load(file) for file in (task_file, *(also or ())) if file is not None]
     check_outputs([path], [task_file, *(also or ())], files_of_cluster(cluster), *map(files_of_task, given))
     check_may_overwrite(force, path)
     tasks = KnownTasks(given, settings)
-    recorder = Recorder(tasks, span)
+    recorder = Recorder(tasks, topic_range)
     if not run_until_signal(recorder.gather(cluster)):
         raise typer.Exit(130)
     counts = +recorder.counts
@@ -108,7 +108,7 @@ def record(
     raise typer.Exit(int(bool(counts["without a decision"] or counts[GONE])))
 
 
-def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison", report: Report) -> None:
+def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison", report: ComparisonReport) -> None:
     from riparian.reports.comparison_page import comparison_page
 
     write_private_file(path, str(comparison_page(title, verdict, comparison, report)).encode())
@@ -149,8 +149,8 @@ def compare(
     check_may_overwrite(force, html)
     sides, comparison = {"a": Side(a), "b": Side(b)}, Comparison((a, b), keeps_events=bool(html))
     for name, side in sides.items():
-        for item in side:
-            comparison.add(name, item)
+        for entry in side:
+            comparison.add(name, entry)
         comparison.ran_tasks[name] = side.ran_tasks
     cut_off = [side.path for side in sides.values() if side.is_cut_off]
     raise typer.Exit(int(not _show(comparison, gate, html, as_json, cut_off)))
@@ -163,7 +163,7 @@ def replay(
     vary: Annotated[
         bool, typer.Option("--vary", help="Again under other batches, orders, caches and kernels.")
     ] = False,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of --vary.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The random seed for --vary.")] = 0,
     task_file: Annotated[str | None, typer.Option("--task", metavar="TASK", help="Compare with this task.")] = None,
     model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Where the model is now.")] = None,
     escalate_model: Annotated[
@@ -179,28 +179,28 @@ def replay(
 ) -> None:
     """Run a recording again, and compare its answers byte for byte."""
     from riparian.replay.compare.comparison import Comparison
-    from riparian.replay.compare.sides import Item
-    from riparian.replay.recording.player import Choices, Player
+    from riparian.replay.compare.sides import SideEntry
+    from riparian.replay.recording.player import Player, ReplayOptions
     from riparian.replay.recording.proof import Proof
 
     if vary and (task_file or output or html):
         raise RiparianError("--vary can't be combined with --task, --output or --html")
     recording = Recording(path)
-    choices = Choices(
+    options = ReplayOptions(
         task=Task.load(task_file) if task_file else None, model=model, escalate_model=escalate_model, only_id=only_id
     )
     decisions_file = None if output in ("-", STANDARD_OUTPUT) else output
     check_outputs(
         [decisions_file, html, STANDARD_OUTPUT],
         [path, task_file],
-        files_of_task(choices.task),
+        files_of_task(options.task),
         files_of_recorded_tasks(recording),
         *(files_of_model(ModelSpec(path=moved)) for moved in (model, escalate_model) if moved),
     )
     check_may_overwrite(force, decisions_file, html)
     if vary:
-        raise typer.Exit(int(not _vary(recording, settings, choices, seed)))
-    player = Player(recording, settings, choices)
+        raise typer.Exit(int(not _vary(recording, settings, options, seed)))
+    player = Player(recording, settings, options)
     proof = Proof()
     found = False
     comparison = Comparison((path, task_file or "replayed"), bool(html)) if task_file or html else None
@@ -215,9 +215,9 @@ def replay(
             if not task_file:
                 proof.add(played, player)
             if comparison:
-                comparison.add("b", Item(played.job.decided()))
+                comparison.add("b", SideEntry(played.job.decided()))
                 for recorded in played.recorded:
-                    comparison.add("a", Item(recorded, played.job.event))
+                    comparison.add("a", SideEntry(recorded, played.job.event))
         if only_id is not None and not found:
             raise RiparianError(f'{path} has no decision with the id "{only_id}"')
         decisions.commit()
@@ -250,11 +250,11 @@ def _conclude(verdict: Verdict) -> bool:
     return not verdict.faults
 
 
-def _vary(recording: Recording, settings: Settings, choices: "Choices", seed: int) -> bool:
+def _vary(recording: Recording, settings: Settings, options: "ReplayOptions", seed: int) -> bool:
     """Prints a row for each variation, and returns whether all of them proved the recording."""
     from riparian.replay.recording.variations import replay_varied
 
-    runs = replay_varied(recording, settings, choices, seed)
+    runs = replay_varied(recording, settings, options, seed)
     rows = []
     for run in runs:
         varied = run.settings
@@ -264,6 +264,6 @@ def _vary(recording: Recording, settings: Settings, choices: "Choices", seed: in
         rows.append([*cells, str(run.proof.agreed), str(run.proof.differed), digest])
     headings = ["batch tokens", "order", "threads", "cache MB", "isa", "agree", "differ", "digest"]
     with open_output() as file:
-        print_tables(file, [Table(f"{recording.path}, seed {seed}", headings, rows)])
+        print_tables(file, [ReportTable(f"{recording.path}, seed {seed}", headings, rows)])
     reported = next((run for run in runs if run.proof.differed), runs[0])
     return _conclude(Verdict(reported.proof.summary, reported.proof.faults(reported.player, recording)))

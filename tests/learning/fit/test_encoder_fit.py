@@ -1,6 +1,5 @@
 """`fit`, `eval` and `explain` with an encoder, alone and with a second model. A run of the task is the judge."""
 
-import json
 import random
 
 import numpy as np
@@ -10,9 +9,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from scipy.special import softmax
 
-from riparian import Judge, Task
-from riparian.learning.fit.cross_validation import Labels, make_folds
-from riparian.learning.fit.methods.blend import combine
+from riparian import Judge, RiparianError, Task
+from riparian.learning.fit.cross_validation import QuestionLabels, make_folds
+from riparian.learning.fit.methods.blend import fit_blend
 from riparian.learning.fit.methods.candidate import Candidate
 from riparian.learning.fit.methods.encoder_head import best_encoder_head
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
@@ -20,6 +19,7 @@ from riparian.reports.fit_views import worth_of_escalating
 from riparian.schemas.decision import likeliest, probabilities_of
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
+from support.fitting import command, evaluation
 from support.invariance import all_settings, check_invariance, streams
 
 INTENT = {"type": "choice", "instructions": "What?", "criteria": ["card", "pin"]}
@@ -43,10 +43,6 @@ def two_stages(path, first, second, below=0.9, **keys):
     return tiny.save_task(path, tiny.make_task(first, escalate=escalate, **{"questions": {"intent": INTENT}} | keys))
 
 
-def evaluate(task, path, **options):
-    return json.loads(riparian("eval", task, path, "--json", **options).stdout)
-
-
 def folds_of(truth):
     return make_folds(truth, range(len(truth)), [set()] * len(truth))
 
@@ -56,15 +52,16 @@ def folds_of(truth):
 def test_all_three_types_of_question_are_fitted_even_a_noul_without_criteria(tmp_path, encoder, window):
     questions = {"intent": INTENT, "upset": UPSET, "urgency": URGENCY}
     task = tiny.save_task(tmp_path / "task.toml", tiny.make_task(encoder, questions=questions, window=window))
-    riparian("fit", task, write_lines(tmp_path / "train.jsonl", labelled(60, 0)), "-o", tmp_path / "new.toml")
-    result = evaluate(tmp_path / "new.toml", write_lines(tmp_path / "test.jsonl", labelled(60, 1)))
+    command("fit", task, write_lines(tmp_path / "train.jsonl", labelled(60, 0)), "-o", tmp_path / "new.toml")
+    result = evaluation(tmp_path / "new.toml", write_lines(tmp_path / "test.jsonl", labelled(60, 1)))
     assert [one["accuracy"] > 0.9 for one in result["questions"].values()] == [True] * 3
 
 
 def test_fit_refuses_to_write_a_task_that_could_not_start(tmp_path, encoder):
     task = tiny.make_task(encoder, questions={"intent": INTENT, "unlabelled": UPSET})
     path, train = tiny.save_task(tmp_path / "task.toml", task), write_lines(tmp_path / "in.jsonl", labelled(20, 0))
-    assert "Describe both" in riparian("fit", path, train, "-o", tmp_path / "new.toml", status=2).stderr
+    with pytest.raises(RiparianError, match="Describe both"):
+        command("fit", path, train, "-o", tmp_path / "new.toml")
     assert not (tmp_path / "new.toml").exists()
 
 
@@ -110,10 +107,10 @@ def test_a_blend_weighs_each_model_by_its_worth_and_fit_says_when_escalating_doe
     truth = np.arange(600) % 2
     first = stage_with_skill(truth, 1.5, 0)
     second = stage_with_skill(truth, 3, 1) if second_is_useful else stage_with_skill(1 - truth, 1, 1)
-    combination = combine(first, second, truth, folds_of(truth))
-    assert (combination.blend.second > 0.5) == second_is_useful
-    labels = Labels(list(range(600)), truth, folds_of(truth), tested=np.arange(600))
-    assert ("doesn't pay" in worth_of_escalating(combination, 0.8, labels)) == doesnt_pay
+    blend_fit = fit_blend(first, second, truth, folds_of(truth))
+    assert (blend_fit.blend.second > 0.5) == second_is_useful
+    labels = QuestionLabels(list(range(600)), truth, folds_of(truth), tested=np.arange(600))
+    assert ("doesn't pay" in worth_of_escalating(blend_fit, 0.8, labels)) == doesnt_pay
 
 
 @given(st.integers(1, 4), st.floats(0.05, 0.9), st.integers(0, 100))
@@ -135,7 +132,7 @@ def folder(tmp_path_factory, encoder, model):
     folder = tmp_path_factory.mktemp("both")
     task = two_stages(folder / "task.toml", encoder, model)
     train = write_lines(folder / "train.jsonl", labelled(120, 0, noise=0.3))
-    report = riparian("fit", task, train, "-o", folder / "new.toml", "--escalate-share", 0.3).stdout
+    report = command("fit", task, train, "-o", folder / "new.toml", "--escalate-share", 0.3)
     (folder / "report").write_text(report)
     return folder
 
@@ -143,7 +140,7 @@ def folder(tmp_path_factory, encoder, model):
 @pytest.mark.slow
 def test_eval_reports_what_a_run_of_both_fitted_stages_answers(folder):
     events = labelled(200, 1, noise=0.3)
-    result = evaluate(folder / "new.toml", write_lines(folder / "test.jsonl", events))
+    result = evaluation(folder / "new.toml", write_lines(folder / "test.jsonl", events))
     answers = [decision.answers["intent"] for decision in Judge(Task.load(folder / "new.toml")).decide(events)]
     is_right = np.array([a.choice == event["labels"]["intent"] for a, event in zip(answers, events, strict=True)])
     escalated = np.array([answer.escalated for answer in answers])
@@ -154,7 +151,7 @@ def test_eval_reports_what_a_run_of_both_fitted_stages_answers(folder):
     assert figures["escalation"]["escalated_accuracy"] == is_right[escalated].mean()
     assert 0.15 < escalated.mean() < 0.45
     assert "second model: a head on layer" in (folder / "report").read_text()
-    assert "each model's time" in riparian("eval", folder / "new.toml", folder / "test.jsonl").stdout
+    assert "each model's time" in command("eval", folder / "new.toml", folder / "test.jsonl")
 
 
 @settings(max_examples=10)
@@ -167,7 +164,7 @@ def test_escalating_leaves_an_option_without_a_label_its_probability(tmp_path, e
     questions = {"intent": INTENT | {"criteria": ["card", "late", "pin"]}}
     task = two_stages(tmp_path / "task.toml", encoder, model, below=1, questions=questions)
     train = write_lines(tmp_path / "train.jsonl", labelled(40, 0, noise=0.3))
-    assert "told by its description" in riparian("fit", task, train, "-o", tmp_path / "new.toml").stdout
+    assert "told by its description" in command("fit", task, train, "-o", tmp_path / "new.toml")
     both = Task.load(tmp_path / "new.toml")
     first, escalated = (
         Judge(one).decide(["late"])[0].answers["intent"] for one in (replace(both, escalate=None), both)
@@ -182,10 +179,10 @@ def test_held_out_answers_are_blended_as_a_run_blends_them():
     noise = np.random.default_rng(0).normal(size=(2, len(truth), 3))
     logits = [np.eye(3)[truth] + noise[0], 2 * np.eye(3)[truth] + noise[1] - [0, 20, 0]]
     first, second = (Candidate("a stage", None, np.arange(len(truth)), softmax(one, axis=1)) for one in logits)
-    combination = combine(first, second, truth, folds_of(truth))
-    assert combination.blended[:, 1] == pytest.approx(first.held_out[:, 1])
-    run = [combination.blend.logits(one.tolist(), other.tolist()) for one, other in zip(*logits, strict=True)]
-    assert softmax(run, axis=1) == pytest.approx(combination.blended, abs=0.1)  # each fold has its own weights
+    blend_fit = fit_blend(first, second, truth, folds_of(truth))
+    assert blend_fit.blended[:, 1] == pytest.approx(first.held_out[:, 1])
+    run = [blend_fit.blend.logits(one.tolist(), other.tolist()) for one, other in zip(*logits, strict=True)]
+    assert softmax(run, axis=1) == pytest.approx(blend_fit.blended, abs=0.1)  # each fold has its own weights
 
 
 def test_fit_names_a_question_that_escalates_on_top_of_the_share(tmp_path, encoder, model):
@@ -203,16 +200,17 @@ def test_eval_reverses_a_choice_only_if_that_leaves_it_the_same_models(tmp_path,
     task = two_stages(tmp_path / "task.toml", encoder, model, below=1, questions=questions, layout=layout)
     events = labelled(20, 0)
     train = [event | {"labels": {"urgency": event["labels"]["urgency"]}} for event in events]
-    riparian("fit", task, write_lines(tmp_path / "train.jsonl", train), "-o", tmp_path / "new.toml")
-    result = evaluate(tmp_path / "new.toml", write_lines(tmp_path / "test.jsonl", events))
+    command("fit", task, write_lines(tmp_path / "train.jsonl", train), "-o", tmp_path / "new.toml")
+    result = evaluation(tmp_path / "new.toml", write_lines(tmp_path / "test.jsonl", events))
     assert (result["questions"]["intent"]["order_flips"] is not None) == is_measured
 
 
-@pytest.mark.slow
 def test_a_share_needs_a_second_model(task_file, tmp_path):
     arguments = ("fit", task_file, write_lines(tmp_path / "in.jsonl", labelled(20, 0)), "-o", tmp_path / "new.toml")
-    assert "needs a second model" in riparian(*arguments, "--escalate-share", 0.2, status=2).stderr
-    assert "between 0 and 1" in riparian(*arguments, "--escalate-share", 20, status=2).stderr
+    with pytest.raises(RiparianError, match="needs a second model"):
+        command(*arguments, "--escalate-share", 0.2)
+    with pytest.raises(RiparianError, match="between 0 and 1"):
+        command(*arguments, "--escalate-share", 20)
 
 
 @pytest.mark.slow
@@ -221,7 +219,7 @@ def test_an_event_that_the_second_model_cannot_read_is_named_and_left_out(tmp_pa
     long = {"id": "long", "state": "x " * 140, "labels": {"intent": "pin"}}
     path = write_lines(tmp_path / "in.jsonl", [*labelled(20, 0), long])
     assert "long: for the second model" in riparian("fit", task, path, "-o", tmp_path / "new.toml", status=1).stderr
-    result = evaluate(task, path, status=1)
+    result = evaluation(task, path, status=1)
     assert (result["labelled"], result["refused"]) == (20, 1)
 
 
@@ -230,7 +228,7 @@ def test_an_explanation_is_the_change_in_a_run_without_that_part(tmp_path, encod
     task = two_stages(tmp_path / "task.toml", encoder, model, below, window={"size": 3})
     states = ["first", "second", {"shop": "the card", "amount": 5}]
     path = write_lines(tmp_path / "in.jsonl", [{"state": state} for state in states])
-    (explanation,) = json_lines(riparian("explain", task, path, "--id", 3).stdout)
+    (explanation,) = json_lines(command("explain", task, path, "--id", 3))
     assert explanation["answers"]["intent"].get("escalated", False) == bool(below)
 
     def answer(some):

@@ -15,6 +15,7 @@ from riparian.engine.scoring.readout import Readout
 from riparian.schemas.decision import probabilities_of
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
+from support.fitting import command
 from support.invariance import all_settings, check_invariance, streams
 
 WORDS = {"card": "the card", "pin": "zzzz 0000"}
@@ -34,7 +35,7 @@ def folder(tmp_path_factory, model):
     task = tiny.write_task(folder / "task.toml", model, "# mine\nwindow = { size = 2 }")
     train = write_lines(folder / "train.jsonl", labelled(80, 0))
     (folder / "out").mkdir()
-    report = riparian("fit", task, train, "-o", folder / "out/new.toml", "--target-precision", 0.9).stdout
+    report = command("fit", task, train, "-o", folder / "out/new.toml", "--target-precision", 0.9)
     (folder / "report").write_text(report)
     return folder
 
@@ -64,6 +65,7 @@ def test_fitting_turns_chance_into_good_answers_and_leaves_the_rest_alone(folder
     assert "with 90% confidence" in (folder / "report").read_text()
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(streams, all_settings, st.randoms())
 def test_a_fitted_task_is_as_invariant_as_any(folder, events, chosen, random):
@@ -95,15 +97,14 @@ def test_another_model_wording_or_version_is_refused(folder, tmp_path, model):
 
 def test_a_later_fit_keeps_the_questions_that_it_has_no_labels_for(folder, tmp_path):
     events = [event | {"labels": {"Upset": event["labels"]["intent"] == "pin"}} for event in labelled(20, 2)]
-    riparian(
-        "fit", folder / "out/new.toml", write_lines(tmp_path / "more.jsonl", events), "-o", tmp_path / "newer.toml"
-    )
+    command("fit", folder / "out/new.toml", write_lines(tmp_path / "more.jsonl", events), "-o", tmp_path / "newer.toml")
     first, second = (
         Judge(Task.load(p)).decide(["x"])[0].answers for p in (folder / "out/new.toml", tmp_path / "newer.toml")
     )
     assert (first["intent"] == second["intent"], first["upset"] == second["upset"]) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_head_is_its_product_with_transformers_hidden_state_and_skips_later_layers(tmp_path, model):
     import torch
 
@@ -145,11 +146,9 @@ def test_labels_that_cannot_be_fitted_are_explained(task_file, tmp_path, labels,
     assert not (tmp_path / "new.toml").exists()
 
 
-def test_too_few_labels_promise_no_precision(task_file, tmp_path):
+def test_too_few_labels_reach_no_target_precision(task_file, tmp_path):
     path, new = write_lines(tmp_path / "in.jsonl", labelled(20, 0)), tmp_path / "new.toml"
-    assert (
-        "too few to promise" in riparian("fit", task_file, path, "-o", new, "--target-precision", 0.95, status=1).stdout
-    )
+    assert "too few to promise" in command("fit", task_file, path, "-o", new, "--target-precision", 0.95, status=1)
     assert Task.load(new).questions["intent"].actions is None
 
 
@@ -168,7 +167,7 @@ def test_an_explanation_is_the_change_in_a_run_without_that_part(tmp_path, model
     task = tiny.write_task(tmp_path / "task.toml", model, "window = { size = 3 }")
     states = ["first", "second", {"shop": "the card", "amount": 5}]
     path = write_lines(tmp_path / "in.jsonl", [{"state": state} for state in states])
-    (explanation,) = json_lines(riparian("explain", task, path, "--id", 3).stdout)
+    (explanation,) = json_lines(command("explain", task, path, "--id", 3))
     choice = explanation["answers"]["intent"]["choice"]
 
     def probability(some):
@@ -180,4 +179,4 @@ def test_an_explanation_is_the_change_in_a_run_without_that_part(tmp_path, model
         probability(r) - probability(states) for r in runs
     ]
     assert explanation["without"][2]["changes"]["upset"] == 0
-    assert "field shop" in riparian("explain", task, path, "--format", "table").stdout
+    assert "field shop" in command("explain", task, path, "--format", "table")

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from riparian import Judge, RiparianError, Task
 from riparian.engine.fitted import fitted_file
 from support import release
-from support.commands import ROOT, json_lines, riparian
+from support.commands import ROOT, json_lines
 from support.fitting import INTENT, UPSET, command, evaluation, tickets, write_events, write_task
 
 TRIGGER = {"question": "intent", "option": "pin", "above": 0.9, "clear_below": 0.45}
@@ -35,18 +35,26 @@ def learnt(name):
     return {key: array.tolist() for key, array in load_file(name).items() if key.startswith(("head/", "bias/"))}
 
 
+@pytest.fixture(scope="module")
+def first_fit(tmp_path_factory, encoder):
+    """Returns a folder in which task.toml was fitted on old.jsonl, into fitted.toml."""
+    folder = tmp_path_factory.mktemp("first-fit")
+    task, events = write_task(encoder, folder / "task.toml"), write_events(folder / "old.jsonl", tickets(40, noise=0.2))
+    command("fit", task, events, "-o", folder / "fitted.toml")
+    write_events(folder / "new.jsonl", tickets(10, seed=1))
+    return folder
+
+
 @pytest.fixture
-def old(encoder):
-    """Fits task.toml on old.jsonl, into fitted.toml, and returns those events."""
-    events = tickets(40, noise=0.2)
-    command("fit", write_task(encoder), write_events("old.jsonl", events), "-o", "fitted.toml")
-    write_events("new.jsonl", tickets(10, seed=1))
-    return events
+def old(first_fit, tmp_path):
+    """Copies the first fit into the working directory, and returns its events."""
+    shutil.copytree(first_fit, tmp_path, dirs_exist_ok=True)
+    return json_lines((tmp_path / "old.jsonl").read_text())
 
 
 def test_a_fit_that_lacks_examples_is_refused_unless_it_may_forget(old):
-    refusal = riparian("fit", "fitted.toml", "new.jsonl", "-o", "next.toml", status=2).stderr
-    assert '40 of the 40 examples that "intent" was fitted on are missing' in refusal and "--forget" in refusal
+    with pytest.raises(RiparianError, match=r'40 of the 40 examples that "intent" was fitted on are missing.*--forget'):
+        command("fit", "fitted.toml", "new.jsonl", "-o", "next.toml")
     with pytest.raises(RiparianError, match="1 of the 40"):
         command("fit", "fitted.toml", write_events("most.jsonl", old[1:]), "new.jsonl", "-o", "next.toml")
     assert not Path("next.toml").exists()
@@ -159,6 +167,7 @@ def test_a_question_that_keeps_its_released_fit_keeps_its_answers(released):
     assert explained["probabilities"] == decided.probabilities
 
 
+@pytest.mark.slow
 def test_a_threshold_that_a_released_fit_chose_needs_its_target(released):
     with pytest.raises(RiparianError, match=r'below = 0\.987959329 of "intent" needs --escalate-share'):
         command("fit", "escalating.toml", "tickets.jsonl", "-o", "next.toml")
@@ -173,6 +182,7 @@ def test_a_threshold_that_a_released_fit_chose_needs_its_target(released):
     assert "keeps above = 0.98" in command("fit", "trees.toml", "payments.jsonl", "-o", "kept.toml")
 
 
+@pytest.mark.slow
 def test_a_refit_sets_each_threshold_as_its_flag_would(encoder, model):
     escalate = {"model": {"path": str(model)}}
     task = write_task(encoder, triggers={"pins": TRIGGER}, escalate=escalate)

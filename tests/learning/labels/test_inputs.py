@@ -37,7 +37,7 @@ def test_several_inputs_are_one_stream(encoder, keys):
     assert (parts["labelled"], parts["input"]) == (20, "a.jsonl, b.jsonl")
 
 
-def test_a_place_names_its_file(encoder):
+def test_a_location_names_its_file(encoder):
     task, first = write_task(encoder), write_events("a.jsonl", tickets(2))
     second = write_events("b.jsonl", [{"state": ""}, *map(with_other_label, tickets(1)), *tickets(1)])
     result = evaluation(task, first, second, status=1)

@@ -40,7 +40,7 @@ def test_a_file_of_labels_as_people_save_it(tmp_path, name, text):
         ("id,upset\n,yes\n", "line 2 has a label, and its id is empty"),
     ],
 )
-def test_a_wrong_file_of_labels_is_refused_with_its_place(tmp_path, text, message):
+def test_a_wrong_file_of_labels_is_refused_with_its_location(tmp_path, text, message):
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(RiparianError, match=message):
         read_label_file(str(tmp_path / "labels.csv"), TASK)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from riparian import RiparianError
-from support.commands import riparian
 from support.fitting import INTENT, UPSET, command, evaluation, tickets, write_events, write_task
 
 
@@ -85,7 +84,8 @@ def test_a_leak_is_found_with_labels_by_id_and_the_advice_removes_it(encoder):
     Path("in.csv").write_text("id,text,category\n" + "".join(rows))
     Path("labels.csv").write_text("id,text,intent\n" + "".join(rows))
     arguments = ["in.csv", "--labels", "labels.csv", "-o", "new.toml"]
-    assert 'labels = { "intent" = "category" }' in riparian("fit", write_task(encoder), *arguments, status=2).stderr
+    with pytest.raises(RiparianError, match=re.escape('labels = { "intent" = "category" }')):
+        command("fit", write_task(encoder), *arguments)
     command("fit", write_task(encoder, input={"labels": {"intent": "category"}}), *arguments)
     command("fit", write_task(encoder, input={"state": "text"}), *arguments, "--force")
 

@@ -1,7 +1,5 @@
 """Trees over facts and the model: their arithmetic, and the whole job of fitting and running them."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -13,6 +11,7 @@ from riparian.engine.fitted.trees import tree_logits
 from riparian.learning.fit.methods.boosted_trees import fit_trees
 from support import tiny
 from support.commands import json_lines, riparian, write_lines
+from support.fitting import command, evaluation
 from support.payments import FACTS, with_frauds
 
 FRAUD = {"fraud": {"type": "noul", "instructions": "Fraud?"}}
@@ -44,7 +43,7 @@ def folder(tmp_path_factory, encoder):
     task = tiny.save_task(folder / "task.toml", tiny.make_task(encoder, **KEYS))
     train = write_lines(folder / "train.jsonl", with_frauds(800, 0))
     flags = ["--trigger", "review", "--target-precision", 0.8]
-    (folder / "report").write_text(riparian("fit", task, train, "-o", folder / "new.toml", *flags).stdout)
+    (folder / "report").write_text(command("fit", task, train, "-o", folder / "new.toml", *flags))
     return folder
 
 
@@ -59,8 +58,7 @@ def test_facts_with_the_model_catch_both_kinds_of_fraud_and_eval_reports_what_a_
     has_fired = np.array([decision.triggers is not None for decision in decisions])
     assert task.triggers["review"].above != 0.123 and is_fraud[has_fired].mean() >= 0.8
 
-    done = riparian("eval", folder / "new.toml", write_lines(folder / "test.jsonl", events), "--json")
-    figures = json.loads(done.stdout)["questions"]["fraud"]
+    figures = evaluation(folder / "new.toml", write_lines(folder / "test.jsonl", events))["questions"]["fraud"]
     assert figures["options"]["yes"]["average_precision"] == pytest.approx(precision)
     assert figures["triggers"]["review"]["precision"] == is_fraud[has_fired].mean()
     report = (folder / "report").read_text()
@@ -80,18 +78,18 @@ def test_explain_names_the_fact_that_made_the_answer(folder):
     usual = [event | {"key": "a", "amount": 10, "state": "1 the card"} for event in with_frauds(5, 3)]
     usual[-1]["amount"] = 90
     path = write_lines(folder / "usual.jsonl", usual)
-    (explanation,) = json_lines(riparian("explain", folder / "new.toml", path, "--id", "p4").stdout)
+    (explanation,) = json_lines(command("explain", folder / "new.toml", path, "--id", "p4"))
     changes = {gone["name"]: gone["changes"]["fraud"] for gone in explanation["without"]}
     assert explanation["answers"]["fraud"]["noul"] > 0.5
     assert changes["unusual"] < -0.3 < changes["gap"]
 
 
 @pytest.mark.slow
-def test_a_trigger_that_gets_no_promise_leaves_the_task_that_it_would_replace(folder):
+def test_a_trigger_that_misses_its_target_leaves_the_task_that_it_would_replace(folder):
     before = [(folder / name).read_bytes() for name in ("new.toml", "new.safetensors")]
     few = write_lines(folder / "few.jsonl", with_frauds(200, 2))
     flags = ["-o", folder / "new.toml", "--force", "--trigger", "review", "--target-precision", 0.999]
-    assert "as it was" in riparian("fit", folder / "task.toml", few, *flags, status=1).stdout
+    assert "as it was" in command("fit", folder / "task.toml", few, *flags, status=1)
     assert [(folder / name).read_bytes() for name in ("new.toml", "new.safetensors")] == before
 
 
@@ -113,7 +111,7 @@ def test_trees_are_refused_with_other_facts(folder):
 def test_where_the_facts_are_enough_the_model_is_not_run_and_a_refit_names_the_threshold_that_it_keeps(folder):
     events = [event | {"state": "x"} for event in with_frauds(400, 4) if "zzzz" not in event["state"]]
     path = write_lines(folder / "numbers.jsonl", events)
-    report = riparian("fit", folder / "task.toml", path, "-o", folder / "numbers.toml").stdout
+    report = command("fit", folder / "task.toml", path, "-o", folder / "numbers.toml")
     assert "the trigger review keeps above = 0.123, which was set before this fit" in report
     decisions = Judge(Task.load(folder / "numbers.toml")).decide(events)
     assert {decision.usage.input_tokens for decision in decisions} == {0}
@@ -125,10 +123,10 @@ def test_where_the_facts_are_enough_the_model_is_not_run_and_a_refit_names_the_t
     )
 
 
-def test_a_task_that_catches_nothing_is_called_useless_and_promises_nothing(tmp_path, encoder):
+def test_a_task_that_catches_nothing_is_called_useless_and_gets_no_actions(tmp_path, encoder):
     task = tiny.save_task(tmp_path / "task.toml", tiny.make_task(encoder, questions=FRAUD))
     events = [{"state": f"{n * 7919 % 10007} the card", "labels": {"fraud": n % 50 == 7}} for n in range(600)]
     flags = ["-o", tmp_path / "new.toml", "--target-precision", 0.95]
-    report = riparian("fit", task, write_lines(tmp_path / "in.jsonl", events), *flags, status=1).stdout
+    report = command("fit", task, write_lines(tmp_path / "in.jsonl", events), *flags, status=1)
     assert 'it is no better than always answering "no"' in report and "no precision is promised" in report
     assert Task.load(tmp_path / "new.toml").questions["fraud"].actions is None
