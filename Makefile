@@ -66,7 +66,7 @@ gpu-bundle: | $(BIN)/python
 	$(BIN)/python deploy/gpu/bundle.py
 
 gpu-estimate: .venv/installed .venv/installed-dev
-	$(BIN)/python benchmarks/estimate.py $(ARGS)
+	$(BIN)/python benchmarks/run.py gpu-estimate $(ARGS)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so

@@ -1,141 +1,136 @@
-"""Runs the benchmarks and writes their tables into docs/performance.md. Nothing else should be running."""
+"""Runs benchmarks, and writes their tables into the docs. Nothing else should be running on the machine."""
 
 import argparse
+import importlib
 import os
-import subprocess
 import sys
 import tempfile
-from itertools import islice
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
-import encoders as encoding
-import frames
-import jobs as whole_jobs
-import machine
-import overhead
-import overload as overloading
-import report
-import through_http
-import through_kafka
-from race import load_peers, load_slow_peers, race
-from tiny_model import write_tiny_model
-from workloads import made_up_log_lines, made_up_tickets, states_of, workloads
-
-from riparian import Settings
-from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Tokenizer
-from riparian.kernels.cpu.backend import CpuOps
-from riparian.schemas.task import ModelSpec
-
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+from harness import machine, report
 
 
-def _folder(model: str) -> Path:
-    return Checkpoint(ModelSpec(path=model)).weight_files[0].parent
+class Benchmark(NamedTuple):
+    """A benchmark is a function from the options and a scratch folder to the text of its section in the docs.
+
+    The section has the benchmark's name. The function's module may define `add_arguments`, for flags of its own.
+    """
+
+    function: str  # with its module
+    page: str | None  # in docs/. A benchmark without a page only prints.
+    about: str
+    names_machine: bool = True  # whether a line about the processor follows the text
 
 
-def _name_of(path: str | None) -> str:
-    return Path(path).name if path else "made up"
+BENCHMARKS = {
+    "encoders": Benchmark("speed.encoders.measure_texts", "performance.md", "MiniLM beside its peers"),
+    "siglip": Benchmark("speed.encoders.measure_frames", "performance.md", "SigLIP beside its peers"),
+    "language-models": Benchmark("speed.language_models.measure", "performance.md", "SmolLM2 beside its peers"),
+    "video": Benchmark("speed.video.measure", "performance.md", "SmolVLM on windows of frames"),
+    "hybrid": Benchmark("speed.hybrid.measure", "performance.md", "Qwen3.5's shape on the CPU"),
+    "whole-jobs": Benchmark("speed.whole_jobs.measure", "performance.md", "whole jobs from a file"),
+    "kafka": Benchmark("speed.kafka_latency.measure", "performance.md", "a worker's capacity and latency"),
+    "overload": Benchmark("speed.overload.measure", "performance.md", "a full bulk lane, and a backlog"),
+    "http": Benchmark("speed.http_load.measure", "performance.md", "the server below and above its capacity"),
+    "pipeline": Benchmark("speed.pipeline.measure", "performance.md", "the pipeline around a tiny model"),
+    "log-rates": Benchmark("speed.log_rates.measure", "logs.md", "real log lines a second"),
+    "fact-costs": Benchmark("speed.fact_costs.measure", "facts.md", "the time and memory of histories"),
+    "accuracy-against-rate": Benchmark("quality.accuracy_against_rate.measure", "performance.md", "on 77 intents"),
+    "int8": Benchmark("quality.int8.measure", None, "what int8 changes in the answers", False),
+    "masking": Benchmark("quality.masking.measure", "logs.md", "what the log mask leaves distinct", False),
+    "encoder-intents": Benchmark("quality.encoders.intents", "encoders.md", "encoders on bank intents", False),
+    "escalation": Benchmark("quality.encoders.escalation", "encoders.md", "escalation on text messages"),
+    "six-intents": Benchmark("quality.language_models.six", "quality.md", "SmolLM2 before and after a fit"),
+    "threshold": Benchmark("quality.language_models.threshold", "quality.md", "a fitted threshold's precision", False),
+    "all-intents": Benchmark("quality.language_models.intents", "quality.md", "SmolLM2 on 77 intents"),
+    "log-alerts": Benchmark("quality.rare_events.alerts", "quality.md", "alerts in a supercomputer's log", False),
+    "conversations": Benchmark("quality.rare_events.windows", "quality.md", "follow-ups with and without a window"),
+    "card-fraud": Benchmark("quality.rare_events.cards", "facts.md", "fraud from seven facts"),
+    "facts-with-text": Benchmark("quality.rare_events.mixed", "facts.md", "fraud from facts and a memo"),
+    "gpu-decoders": Benchmark("gpu.decoders.measure", None, "language models beside transformers and vLLM"),
+    "gpu-encoders": Benchmark("gpu.encoders.measure", None, "encoders beside transformers"),
+    "gpu-http": Benchmark("gpu.http_latency.measure", None, "the latency of a call to the server"),
+    "gpu-kernels": Benchmark("gpu.kernel_times.measure", None, "each kernel's time beside its roofline"),
+    "gpu-estimate": Benchmark("gpu.estimate.measure", None, "an estimate of those times, without a GPU"),
+}
+DEFAULT_NAMES = ["encoders", "siglip", "language-models", "whole-jobs", "kafka"]
 
 
-def peers(options: argparse.Namespace, scratch: Path) -> str:
-    ops = CpuOps()
-    races, peaks = [], []
-    for model in options.models:
-        loaded = load_peers(str(_folder(model)), ops.threads)
-        if options.slow_peers:
-            loaded |= load_slow_peers(str(_folder(model)), ops.threads, scratch)
-        tickets = states_of(options.tickets, options.column) if options.tickets else made_up_tickets()
-        log = states_of(options.log, None) if options.log else made_up_log_lines()
-        for name, workload in workloads(
-            options.rounds, Tokenizer(Checkpoint(ModelSpec(path=model))), tickets, log
-        ).items():
-            if options.workloads is None or name in options.workloads:
-                print(f"{model}: {workload.title}", file=sys.stderr)
-                peaks.append(machine.peaks(ops.isa, ops.threads, scratch))
-                races.append(race(workload, model, loaded, Settings()))
-    # Neighbours on a shared machine only ever slow a measurement down.
-    peak = {kind: max(one[kind] for one in peaks) for kind in peaks[0]}
-    chart = options.page.with_suffix(".svg")
-    chart.write_text(report.chart(races))
-    versions = ", ".join(dict.fromkeys(peer.version for peer in loaded.values()))
-    inputs = f"Tickets: {_name_of(options.tickets)}; log lines: {_name_of(options.log)}"
-    setup = f"{inputs}; {options.rounds} rounds; {versions}."
-    return f"![Speed over the fastest peer]({chart.name})\n\n{report.race_tables(races, peak)}\n\n{setup}"
+class Planned(NamedTuple):
+    name: str
+    measure: Callable[[argparse.Namespace, Path], str | None]  # A GPU's benchmark prints as it goes, and returns None.
+    options: argparse.Namespace
 
 
-def video(options: argparse.Namespace, scratch: Path) -> str:
-    source = frames.frames_of(options.video) if options.video else frames.made_up_frames()
-    return frames.table(source, options.rounds, CpuOps().threads)
+def _overview() -> str:
+    lines = [f"usage: run.py [NAME...] [FLAG...]\n\n{__doc__}\n"]
+    for name, benchmark in BENCHMARKS.items():
+        page = f"docs/{benchmark.page}" if benchmark.page else "(only prints)"
+        lines.append(f"  {name:23}{page:21}{benchmark.about}")
+    lines.append(f"\nThe default is: {' '.join(DEFAULT_NAMES)}.\n`run.py NAME --help` lists a benchmark's flags.")
+    return "\n".join(lines)
 
 
-def encoders(options: argparse.Namespace, scratch: Path) -> str:
-    tickets = states_of(options.tickets, options.column) if options.tickets else made_up_tickets()
-    table = encoding.text_table(list(islice(tickets, 10_000)), options.rounds, CpuOps().threads, scratch)
-    return f"{table} Tickets: {_name_of(options.tickets)}."
+def _parser(name: str) -> argparse.ArgumentParser:
+    """Returns a parser of the flags that all benchmarks take."""
+    parser = argparse.ArgumentParser(prog=f"run.py {name}", description=BENCHMARKS[name].about, allow_abbrev=False)
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="real data, as harness/datasets.py lists it")
+    parser.add_argument("--video", metavar="FILE", help="a real video, for the benchmarks of frames")
+    parser.add_argument("--rounds", type=int, default=3, help="where contestants take turns (default: %(default)s)")
+    parser.add_argument("--page", type=Path, help="write to this file in place of the benchmark's page")
+    if page := BENCHMARKS[name].page:
+        parser.set_defaults(page=machine.ROOT / "docs" / page)
+    return parser
 
 
-def siglip(options: argparse.Namespace, scratch: Path) -> str:
-    source = options.video or str(machine.ROOT / "examples/traffic.mp4")
-    return encoding.frames_tables(source, options.rounds, CpuOps().threads, scratch)
+def plan(arguments: Sequence[str]) -> list[Planned]:
+    """Imports the named benchmarks, and gives each the flags that it knows."""
+    names = list(takewhile(lambda word: not word.startswith("-"), arguments))
+    flags = arguments[len(names) :]
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        raise SystemExit(f"There is no benchmark named {unknown[0]}. --help lists them.")
+    planned = []
+    unused = set(flags)
+    for name in names or DEFAULT_NAMES:
+        module_name, _, function = BENCHMARKS[name].function.rpartition(".")
+        module = importlib.import_module(module_name)
+        parser = _parser(name)
+        if hasattr(module, "add_arguments"):
+            module.add_arguments(parser)
+        options, rest = parser.parse_known_args(flags)
+        if options.rounds < 1:
+            parser.error("--rounds must be at least 1")
+        unused &= set(rest)
+        planned.append(Planned(name, getattr(module, function), options))
+    if unused:
+        raise SystemExit(f"None of these benchmarks takes {' '.join(sorted(unused))}. Names go before the flags.")
+    return planned
 
 
-def jobs(options: argparse.Namespace, scratch: Path) -> str:
-    tickets = states_of(options.tickets, options.column) if options.tickets else made_up_tickets()
-    log = states_of(options.log, None) if options.log else made_up_log_lines()
-    return whole_jobs.table(tickets, log, options.rounds, scratch)
-
-
-def hybrid(options: argparse.Namespace, scratch: Path) -> str:
-    command = [sys.executable, Path(__file__).with_name("large.py"), "--device", "cpu", "--shapes", "Qwen3.5-0.8B"]
-    return subprocess.check_output([*command, "--only", "ticket"], text=True).partition("\n\nMeasured")[0]
-
-
-def kafka(options: argparse.Namespace, scratch: Path) -> str:
-    return through_kafka.latencies(options.models[0], scratch)
-
-
-def http(options: argparse.Namespace, scratch: Path) -> str:
-    return through_http.table(options.models[0], scratch)
-
-
-def pipeline(options: argparse.Namespace, scratch: Path) -> str:
-    return overhead.tables(write_tiny_model(_folder(options.models[0]), scratch / "tiny"), scratch)
-
-
-def overload(options: argparse.Namespace, scratch: Path) -> str:
-    tiny = write_tiny_model(_folder(options.models[0]), scratch / "tiny")
-    return f"{overloading.lanes(options.models[0], scratch)}\n\n{overloading.backlog(tiny, scratch)}"
-
-
-USUAL_SECTIONS = {section.__name__: section for section in (encoders, siglip, peers, jobs, kafka)}
-SECTIONS = USUAL_SECTIONS | {section.__name__: section for section in (video, hybrid, overload, http, pipeline)}
+def _run(name: str, measure: Callable[[argparse.Namespace, Path], str | None], options: argparse.Namespace) -> None:
+    # The docs' figures are for the CPU, also on a machine that has a GPU.
+    environment = {} if name.startswith("gpu-") else {"CUDA_VISIBLE_DEVICES": ""}
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, environment):
+        text = measure(options, Path(scratch))
+    if text is None:
+        return
+    if BENCHMARKS[name].names_machine:
+        text += f"\n\nMeasured on {machine.describe()}."
+    print(text, flush=True)
+    if options.page:
+        report.replace_section(options.page, name, text)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=SECTIONS, default=list(USUAL_SECTIONS), help="default: the first five"
-    )
-    parser.add_argument("--models", nargs="+", default=MODELS, help="Llama checkpoints: hub names or folders")
-    parser.add_argument("--workloads", nargs="+", choices=["short", "tickets", "questions-first", "logs", "document"])
-    parser.add_argument("--slow-peers", action="store_true", help="llama.cpp and transformers too")
-    parser.add_argument("--rounds", type=int, default=3, help="timed, after one to warm up")
-    parser.add_argument("--tickets", metavar="FILE", help="real tickets, in any format that `riparian run` reads")
-    parser.add_argument("--column", help="the tickets' text")
-    parser.add_argument("--log", metavar="FILE", help="real log lines")
-    parser.add_argument("--video", metavar="FILE", help="a real video, or a folder of images")
-    parser.add_argument("--page", type=Path, default=machine.ROOT / "docs/performance.md", help="where the tables go")
-    options = parser.parse_args()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # large.py is for GPUs
-    os.environ["RIPARIAN_RESULT_SECONDS"] = "0"  # among many made-up events a few come twice
-    for name in options.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            text = (
-                f"{SECTIONS[name](options, Path(scratch))}\n\nMeasured on {machine.processor()}: {CpuOps().describe()}."
-            )
-        print(text)
-        report.replace_section(options.page, name, text)
+    if sys.argv[1:2] in (["-h"], ["--help"]):
+        print(_overview())
+        return
+    for planned in plan(sys.argv[1:]):
+        _run(*planned)
 
 
 if __name__ == "__main__":

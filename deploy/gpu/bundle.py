@@ -15,7 +15,7 @@ _MAX_BYTES = 16_000_000
 _PLATFORMS = ["manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64"]
 _COPIED = [
     "pyproject.toml",
-    "benchmarks/*.py",
+    "benchmarks/**/*.py",
     "tests/conftest.py",
     "tests/support/*.py",
     "tests/kernels/test_*.py",

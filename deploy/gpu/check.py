@@ -41,28 +41,28 @@ def _stages(device: str) -> list[list[Step]]:
     if device != "cuda":
         briefly = f"--device {device} --rounds 1"
         tiny = [
-            Step("http", f"benchmarks/large_http.py {briefly} --shape tiny --only question"),
-            Step("kernel-times", "benchmarks/kernel_times.py --shape tiny --tokens 150 --layers 2"),
-            Step("engine", f"benchmarks/large.py {briefly} --shapes tiny --only window"),
+            Step("http", f"benchmarks/run.py gpu-http {briefly} --shape tiny --only question"),
+            Step("kernel-times", "benchmarks/run.py gpu-kernels --shape tiny --tokens 150 --layers 2"),
+            Step("engine", f"benchmarks/run.py gpu-decoders {briefly} --shapes tiny --only window"),
         ]
-        return [correctness, tiny, [Step("encoders", f"benchmarks/large_encoders.py {briefly}"), ranks]]
+        return [correctness, tiny, [Step("encoders", f"benchmarks/run.py gpu-encoders {briefly}"), ranks]]
 
-    def large(name: str, shapes: str, *contestants: str) -> Step:
+    def decoders(name: str, shapes: str, *contestants: str) -> Step:
         chosen = f"--contestants {shlex.join(contestants)}" if contestants else ""
-        return Step(name, f"benchmarks/large.py --shapes {shapes} {chosen}")
+        return Step(name, f"benchmarks/run.py gpu-decoders --shapes {shapes} {chosen}")
 
     return [
         correctness,
         [
-            Step("http", "benchmarks/large_http.py"),
-            Step("kernel-times", "benchmarks/kernel_times.py"),
-            large("engine", "Qwen3.5-27B", "Riparian int8"),
+            Step("http", "benchmarks/run.py gpu-http"),
+            Step("kernel-times", "benchmarks/run.py gpu-kernels"),
+            decoders("engine", "Qwen3.5-27B", "Riparian int8"),
         ],
-        [Step("encoders", "benchmarks/large_encoders.py"), ranks, large("frames", "SmolVLM-256M")],
-        [large("27b-bfloat16", "Qwen3.5-27B", "Riparian bfloat16", "transformers bfloat16")],
-        [large("experts", "Qwen3.5-35B-A3B", "Riparian int8", "Riparian bfloat16", "transformers bfloat16")],
-        [large("small", "Qwen3.5-0.8B Qwen3-1.7B")],
-        [large("8b", "Llama-3.1-8B")],
+        [Step("encoders", "benchmarks/run.py gpu-encoders"), ranks, decoders("frames", "SmolVLM-256M")],
+        [decoders("27b-bfloat16", "Qwen3.5-27B", "Riparian bfloat16", "transformers bfloat16")],
+        [decoders("experts", "Qwen3.5-35B-A3B", "Riparian int8", "Riparian bfloat16", "transformers bfloat16")],
+        [decoders("small", "Qwen3.5-0.8B Qwen3-1.7B")],
+        [decoders("8b", "Llama-3.1-8B")],
     ]
 
 

@@ -8,9 +8,9 @@ import re
 import sys
 
 import numpy as np
-from compiled import compile_launch, read_machine_code
-from launches import RecordedModel, Recorder, steps_of
 
+from gpu.launches import RecordedModel, Recorder, steps_of
+from gpu.machine_code import compile_launch, read_machine_code
 from riparian.engine.devices.backends import PRECISIONS
 from riparian.kernels.gpu.backend import TritonOps
 from riparian.kernels.gpu.tiles import HOPPER

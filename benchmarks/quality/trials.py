@@ -1,0 +1,61 @@
+"""Fits a task on labelled texts and tests it, with TF-IDF as the baseline."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+
+from harness.datasets import Labelled
+from harness.timing import RIPARIAN
+from riparian import Judge, Task
+from riparian.learning.statistics import calibration_error
+from riparian.schemas.decision import probabilities_of
+
+
+def tf_idf_model(train: Labelled, with_characters: bool = False) -> Pipeline:
+    parts = [TfidfVectorizer(sublinear_tf=True)]
+    if with_characters:
+        parts.append(TfidfVectorizer(sublinear_tf=True, analyzer="char_wb", ngram_range=(2, 5)))
+    return make_pipeline(make_union(*parts), LogisticRegression(C=100, max_iter=1000)).fit(*zip(*train, strict=True))
+
+
+def tf_idf(train: Labelled, test: Labelled, with_characters: bool = False) -> np.ndarray:
+    return tf_idf_model(train, with_characters).predict([text for text, _ in test])
+
+
+class Trial:
+    """Runs a task of one question on a test set, and holds the results."""
+
+    def __init__(self, task: Path, test: Labelled) -> None:
+        self.judge, began = Judge(Task.load(task)), time.perf_counter()
+        self.answers = [decision.answers["q"] for decision in self.judge.decide({"state": text} for text, _ in test)]
+        self.rate = len(test) / (time.perf_counter() - began)
+        self.names = list(probabilities_of(self.answers[0]))
+        self.probabilities = np.array([list(probabilities_of(answer).values()) for answer in self.answers])
+        self.truth = np.array([self.names.index(label) for _, label in test])
+        self.is_right = self.probabilities.argmax(1) == self.truth
+
+    @property
+    def read_out(self) -> str:
+        readout, layers = (
+            self.judge._loaded_task.fitted.readouts.get("q"),
+            self.judge._loaded_task.stage.prompt.config.num_hidden_layers,
+        )
+        return "plain" if readout is None else f"layer {readout.layer} of {layers}" if readout.layer else "calibrated"
+
+    @property
+    def cells(self) -> list[str]:
+        error = calibration_error(self.probabilities, self.truth)
+        return [f"{self.is_right.mean():.3f}", f"{error:.3f}", self.read_out, f"{self.rate:.1f}"]
+
+
+def fitted(task: Path, train: Labelled, *flags: str) -> Path:
+    events, new = task.with_name("train.jsonl"), task.with_name("fitted.toml")
+    events.write_text("".join(json.dumps({"state": text, "labels": {"q": label}}) + "\n" for text, label in train))
+    assert subprocess.run([*RIPARIAN, "fit", task, events, "-o", new, "--force", "--forget", *flags]).returncode < 2
+    return new

@@ -1,0 +1,1 @@
+"""Benchmarks of rate, latency and memory on a CPU."""
