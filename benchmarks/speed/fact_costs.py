@@ -20,7 +20,7 @@ from riparian import Task
 from riparian.schemas.limits import RECENT_EVENTS
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
-from riparian.stream_worker.kafka.worker import history_state, state
+from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.service.routing import WindowOwner
 from riparian.stream_worker.state.facts import FactRule
 from riparian.stream_worker.state.history import KeyHistory, digest_cell
@@ -58,12 +58,12 @@ async def _take_over(brokers: str, task_file: Path, full: KeyHistory, keys: int)
     """Stores that many histories, and returns a new worker's seconds to its first decision, and its peak MB."""
     cluster = Cluster(brokers)
     events = f"events-{keys}"
-    stored = state.state_topic(events, events)
+    stored = state_topic.name_for(events, events)
     owner = WindowOwner(Task.load(task_file).name, False)
     async with clients.admin(cluster) as admin:
         for topic in (events, f"{events}.out"):
             await topics.ensure_topic(admin, topic, 1)
-        await topics.ensure_topic(admin, stored, 1, state.TOPIC_CONFIGS)
+        await topics.ensure_topic(admin, stored, 1, state_topic.TOPIC_CONFIGS)
     payment: dict[str, Any] = {"txn": 0, "customer": 0, "time": _START_MS + 10**10, "terminal": 0, "amount": 1}
     async with clients.producer(cluster) as producer:
         value = history_state.value_of((0, 0), full)

@@ -24,8 +24,8 @@ from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import clients, failures, topics, wire
 from riparian.stream_worker.kafka.cluster import Cluster
-from riparian.stream_worker.kafka.kept_tasks import read_kept_tasks
 from riparian.stream_worker.kafka.ranges import Bounds
+from riparian.stream_worker.kafka.tasks_topic import read_kept_tasks
 from riparian.stream_worker.state.stream_state import StreamState
 
 GONE = "whose window or history is gone"

@@ -62,7 +62,7 @@ def _forget(closing: asyncio.Future[Any]) -> None:
 
 
 def _new_producer(client: BrokerClient | Lease, options: Mapping[str, Any]) -> AIOKafkaProducer:
-    # Idempotence keeps order through retries. The broker, not the client, is to say what is too large.
+    # Idempotence keeps order through retries. Only the broker decides what is too large.
     new = AIOKafkaProducer(enable_idempotence=True, max_request_size=MAX_MESSAGE_BYTES, **options)
     new.client = new._sender.client = client
     new._metadata = new._message_accumulator._cluster = client.cluster
@@ -81,10 +81,10 @@ def producer(cluster: Cluster, **options: Any) -> contextlib.AbstractAsyncContex
 
 
 def shared_producer(
-    admin: Admin, lane: int, **options: Any
+    admin: Admin, connection_group: int, **options: Any
 ) -> contextlib.AbstractAsyncContextManager[AIOKafkaProducer]:
     """Returns a producer on the admin client's connections. What it hasn't sent at its end is dropped."""
-    lease = Lease(admin.brokers, lane)
+    lease = Lease(admin.brokers, connection_group)
     new = _new_producer(lease, options)
 
     async def stop() -> None:

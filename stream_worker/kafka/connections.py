@@ -215,14 +215,14 @@ class BrokerClient(AIOKafkaClient):  # type: ignore[misc]
 
 
 class Lease:
-    """Gives a producer a BrokerClient that others use too. Those with the same `lane` share their connections.
+    """Gives a producer a BrokerClient that others use too. Those with the same group number share connections.
 
     A broker takes a connection's requests one at a time, so several lanes let several commits go on at once.
     """
 
-    def __init__(self, client: BrokerClient, lane: int) -> None:
+    def __init__(self, client: BrokerClient, connection_group: int) -> None:
         self._client = client
-        self._lane = lane
+        self._connection_group = connection_group
         self._has_ended = False
         self.cluster = client.cluster
         self._client_id = client._client_id
@@ -247,10 +247,10 @@ class Lease:
         return await self._live_client().coordinator_lookup(kind, key)
 
     async def ready(self, node_id: int, *, group: Hashable = ConnectionGroup.DEFAULT) -> Any:
-        return await self._live_client().ready(node_id, group=(group, self._lane))
+        return await self._live_client().ready(node_id, group=(group, self._connection_group))
 
     async def send(self, node_id: int, request: Any, *, group: Hashable = ConnectionGroup.DEFAULT) -> Any:
-        return await self._live_client().send(node_id, request, group=(group, self._lane))
+        return await self._live_client().send(node_id, request, group=(group, self._connection_group))
 
     def _live_client(self) -> BrokerClient:
         if self._has_ended:

@@ -20,7 +20,7 @@ EDITION_HEADER = "riparian-edition"  # on a decision: an EditionFacts, as JSON
 _CONTEXT = "riparian-context"  # the event only fills windows, and gets no decision
 _UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
 _TIME = "riparian-time"  # the time of an event that names none, in milliseconds since 1970
-_FRAME = "riparian-frame"  # its place in a video or a folder; JSON, as a decision's `frame`
+_FRAME = "riparian-frame"  # its position in a video or a folder; JSON, as a decision's `frame`
 FAILURE_HEADER = "riparian-failure"  # the sender couldn't read or deliver the record; JSON, as a decision's `error`
 
 _CONTROL_BYTE = re.compile(rb"[\0-\x1f]")

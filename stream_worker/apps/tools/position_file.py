@@ -1,4 +1,4 @@
-"""Keeps the place that `send --follow` has reached in a log, so that a restart goes on from there."""
+"""Stores the position that `send --follow` has reached in a log, so that a restart goes on from there."""
 
 import hashlib
 import logging

@@ -1,4 +1,4 @@
-"""Sends dead letters again, each once: a progress record, in the same transaction, says which have gone."""
+"""Sends dead letters again, each once: a position record, in the same transaction, says which have gone."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from riparian.stream_worker.apps.tools.resend_progress import Progress, progress_name
+from riparian.stream_worker.apps.tools.resend_positions import ResendPositions, positions_name
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.wire import KafkaMessage
@@ -24,8 +24,8 @@ class _Resent(NamedTuple):
 
 
 async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str]) -> tuple[int, int]:
-    """Returns how many letters were sent, and how many couldn't be. Each choice of `codes` has its own progress."""
-    name = progress_name(topic, codes)
+    """Returns how many letters were sent, and how many couldn't be. Each choice of `codes` has its own positions."""
+    name = positions_name(topic, codes)
     sent = 0
     failed = 0
     async with (
@@ -36,11 +36,11 @@ async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str])
         partitions = await topics.partitions_of(admin, topic)
         if to is not None:
             await topics.ensure_topic(admin, to, len(partitions))
-        progress = await Progress.read(cluster, admin, topic, name)
+        positions = await ResendPositions.read(cluster, admin, topic, name)
         for partition, whole in (await clients.whole_ranges(reader, partitions)).items():
-            first = await progress.start(admin, partition, whole)
+            first = await positions.start(admin, partition, whole)
             if first == whole.stop:  # The position is stored all the same, since it may be one that would expire.
-                await _commit(producer, [], progress.record(partition, first))
+                await _commit(producer, [], positions.record(partition, first))
             for start in range(first, whole.stop, _OFFSETS_PER_TRANSACTION):
                 offsets = range(start, min(whole.stop, start + _OFFSETS_PER_TRANSACTION))
                 batch = []
@@ -53,7 +53,7 @@ async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str])
                         failed += 1
                     else:
                         batch.append(resent)
-                await _commit(producer, batch, progress.record(partition, offsets.stop))
+                await _commit(producer, batch, positions.record(partition, offsets.stop))
                 sent += len(batch)
     return sent, failed
 
@@ -88,10 +88,10 @@ async def _read_original(cluster: Cluster, facts: outgoing.LetterFacts) -> Kafka
     return original
 
 
-async def _commit(producer: AIOKafkaProducer, batch: list[_Resent], progress: outgoing.Message) -> None:
+async def _commit(producer: AIOKafkaProducer, batch: list[_Resent], position: outgoing.Message) -> None:
     async with producer.transaction():
         sends = []
-        for (topic, value, key, partition, headers), time_ms in [*batch, _Resent(progress, None)]:
+        for (topic, value, key, partition, headers), time_ms in [*batch, _Resent(position, None)]:
             sends.append(await producer.send(topic, value, key, partition, time_ms, list(headers)))
         # A transaction would commit even after one of its sends had failed, so each is awaited.
         await asyncio.gather(*sends)

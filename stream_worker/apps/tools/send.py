@@ -122,7 +122,7 @@ class Sender:
                 await self._await_acknowledgements()
             except MessageSizeTooLargeError:
                 await self._connect()  # the refusal has left a gap in this producer's sequence numbers
-                # A stand-in takes its place, so that it still gets its decision.
+                # An empty record with the failure is sent instead, so that the event still gets a decision.
                 refusal = f"its {len(record.value)} bytes are more than the topic's max.message.bytes allows"
                 if self._mapping.each is None:
                     event, _ = decode(record, self._mapping)

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 def backfill_group(group: str, bounds: Bounds) -> str:
     """Returns the group for a range. The live group is left alone, and the same command goes on where it stopped."""
-    places = [(bound.time_ms, sorted(bound.offsets.items(), key=str)) for bound in bounds]
-    return f"{group}.backfill-{hashlib.sha256(repr(places).encode()).hexdigest()[:8]}"
+    ends = [(bound.time_ms, sorted(bound.offsets.items(), key=str)) for bound in bounds]
+    return f"{group}.backfill-{hashlib.sha256(repr(ends).encode()).hexdigest()[:8]}"
 
 
 async def find_ranges(

@@ -7,11 +7,19 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition
 
 from riparian.stream_worker.kafka.topics import Limits
-from riparian.stream_worker.kafka.worker import history_state, outgoing, state, trigger_state
+from riparian.stream_worker.kafka.worker import (
+    commit_metadata,
+    history_state,
+    outgoing,
+    state_topic,
+    trigger_state,
+    window_state,
+)
+from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
 from riparian.stream_worker.kafka.worker.gaps import INPUT_HEADER, TopicIds
-from riparian.stream_worker.kafka.worker.ledger import Admitted
 from riparian.stream_worker.kafka.worker.outgoing import Message
 from riparian.stream_worker.kafka.worker.packing import Packed, pack
+from riparian.stream_worker.kafka.worker.session.ledger import Admitted
 
 TIMEOUT_SECONDS = 30  # aiokafka never gives up on a broker that is down
 _ID_SECONDS = 0.25  # No topic is deleted, made again and filled past our offset within this.
@@ -46,25 +54,25 @@ class Committer:
         self._limits = limits
         self._producer = producer
         self._consumer = consumer
-        self._state_topic = state.state_topic(group, partition.topic)
+        self._state_topic = state_topic.name_for(group, partition.topic)
         self._has_unfinished_commit = False
 
-    async def publish(self, records: Sequence[Admitted], offset: int, note: str) -> None:
+    async def publish(self, records: Sequence[Admitted], offset: int, crashes: Crashes) -> None:
         """Commits the records' decisions and dead letters, their changes to the state, and the offset."""
         messages = []
         for message, events in records:
             for routed in events:
                 messages += outgoing.messages_for(message, routed, self._limits, self._writes_triggers)
-        await self._commit(messages, self._state_changes(records), offset, note)
+        await self._commit(messages, self._state_changes(records), offset, crashes)
 
-    async def commit_note(self, offset: int, note: str) -> None:
-        """Commits the offset and its note alone."""
-        await self._commit([], {}, offset, note)
+    async def commit_offset(self, offset: int, crashes: Crashes) -> None:
+        """Commits the offset and its metadata alone."""
+        await self._commit([], {}, offset, crashes)
 
     async def remove_state(self, keys: Iterable[bytes], offset: int) -> None:
         """Commits a tombstone for each of these keys of the state topic."""
-        # The offset has no note of ours, so a restore that comes before the last removal goes on with it.
-        await self._commit([], dict.fromkeys(keys), offset, "")
+        # Without a crash count, a restore takes the offset for an operator's, and so goes on with the removal.
+        await self._commit([], dict.fromkeys(keys), offset, None)
 
     async def check_topics(self, max_age: float = _ID_SECONDS) -> None:
         """Raises Unreachable if the input or the state topic is no longer the one that the session began with."""
@@ -73,8 +81,8 @@ class Committer:
     def _state_changes(self, records: Sequence[Admitted]) -> dict[bytes, bytes | None]:
         """Returns the last value of each key that the records change, in the order of their events.
 
-        The order is triggers, histories, windows. Without transactions, a restore passes over the events that
-        a later kind has stored, and so needs all of the earlier kinds.
+        The order is triggers, histories, windows. Without transactions, a restore skips the events that are
+        in the stored windows or histories. So the kinds that come before those must be stored already.
         """
         limits = self._limits.get(self._state_topic)
         room = 0 if limits is None else limits.room
@@ -82,37 +90,37 @@ class Committer:
         jobs = [owned for routed in events for owned in routed.jobs_by_owner()]
         of_triggers = [change for routed in events for change in trigger_state.changes(routed.job)]
         of_histories = history_state.changes(jobs)
-        of_windows = [change for owner, job in jobs for change in state.changes(owner, job, room)]
+        of_windows = [change for owner, job in jobs for change in window_state.changes(owner, job, room)]
         changes: dict[bytes, bytes | None] = {}
         for key, value in (*of_triggers, *of_histories, *of_windows):
-            changes.pop(key, None)  # a key that is only assigned again would keep its old place
+            changes.pop(key, None)  # a key that is only assigned again would keep its old position
             changes[key] = value
         return changes
 
     async def _commit(
-        self, messages: Sequence[Message], changes: Mapping[bytes, bytes | None], offset: int, note: str
+        self, messages: Sequence[Message], changes: Mapping[bytes, bytes | None], offset: int, crashes: Crashes | None
     ) -> None:
         if self._has_unfinished_commit:
             raise InterruptedError("a commit was cut short")
         self._has_unfinished_commit = True
         headers = [(INPUT_HEADER, self._topic_ids.input.encode())]
         number = self._partition.partition
-        windows = [Message(self._state_topic, value, key, number, headers) for key, value in changes.items()]
-        offsets = {self._partition: OffsetAndMetadata(offset, self._topic_ids.after(note))}
+        state = [Message(self._state_topic, value, key, number, headers) for key, value in changes.items()]
+        offsets = {self._partition: OffsetAndMetadata(offset, commit_metadata.encode(crashes, self._topic_ids))}
         async with asyncio.timeout(TIMEOUT_SECONDS):
             await self.check_topics()
             if self._consumer is None:
                 await self._producer.begin_transaction()
                 # A transaction would commit even after one of its sends had failed, so each is awaited.
-                await self._deliver([*messages, *windows])
+                await self._deliver([*messages, *state])
                 # A broker refuses a write that meets a change to its transaction, and the retry comes 100 ms later.
                 # So the offsets follow the messages, and don't go beside them.
                 await self._producer.send_offsets_to_transaction(offsets, self._group)
                 await self._producer.commit_transaction()
             else:
-                # Stored state vouches for the decisions up to it, and the offset vouches for both.
+                # In this order, stored state implies published decisions, and a committed offset implies both.
                 await self._deliver(messages)
-                await self._deliver(windows)
+                await self._deliver(state)
                 await self._consumer.commit(offsets)
         self._has_unfinished_commit = False
 
@@ -129,7 +137,7 @@ class Committer:
             raise
 
     def _learn_from_refusals(self, batches: Sequence[Packed], sent: Sequence[asyncio.Future[Any]]) -> None:
-        """Mends the guessed limits of each topic that has refused a batch."""
+        """Corrects the guessed limits of each topic that has refused a batch."""
         for batch, acknowledgement in zip(batches, sent, strict=False):
             if acknowledgement.done() and not acknowledgement.cancelled() and (error := acknowledgement.exception()):
                 if batch.topic not in self._limits:

@@ -1,7 +1,6 @@
-"""Names the ways in which a partition's events or state can be gone, and ties each commit to its topics' ids."""
+"""Names the ways in which a partition's events or state can be gone, and detects a replaced topic by its id."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -54,16 +53,6 @@ class TopicIds(NamedTuple):
         if self.state and self.state != now.state:
             raise Unreachable("its state topic was deleted")
         return now
-
-    def after(self, note: str) -> str:
-        """Returns the text to commit with an offset, which is a note of attempts.py and then these ids."""
-        return f"{note};input={self.input};state={self.state}"
-
-
-def split_note(text: str) -> tuple[str, TopicIds]:
-    """Undoes `TopicIds.after`. An offset that an operator or an older worker has set names no topics."""
-    found = re.fullmatch(r"(.*);input=(\w*);state=(\w*)", text)
-    return (text, TopicIds()) if found is None else (found[1], TopicIds(found[2], found[3]))
 
 
 def input_id_in(headers: Mapping[str, bytes | None]) -> str:

@@ -1,4 +1,4 @@
-"""Stores histories in the state topic: one record for each key, which its every commit replaces."""
+"""Stores histories in the state topic: one record for each key. Each commit of the key's events replaces it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +11,7 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 from riparian.stream_worker.state.history import KeyHistory, OlderNames, Rows, table_of
 
-# The first byte of each value is its version. Version 1 lacks the last two fields, and its basis covers the time too.
+# The first byte of each value is its version. Version 1 lacks the last two fields, and its digest covers the time.
 VERSIONS = (b"\x01", b"\x02")
 _OVERHEAD_BYTES = 32 << 10  # beside its cells, for a record's key and the names of its columns
 
@@ -24,7 +24,7 @@ class _Key(msgspec.Struct):
 class _History(msgspec.Struct, array_like=True):
     """The stored form of a KeyHistory."""
 
-    basis: str
+    history_digest: str
     taken: int
     forgotten_ms: float | None
     columns: dict[str, bytes]
@@ -55,7 +55,7 @@ def check_room(loaded_task: LoadedTask, topic: str, room: int) -> None:
         )
 
 
-def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:
+def value_of(position: tuple[int, int], history: KeyHistory) -> bytes:
     columns = {column: history.cells(column).tobytes() for column in history.columns}
     older_names = {
         column: (names.rows.column(0).tobytes(), names.is_whole) for column, names in history.older_names.items()
@@ -63,7 +63,7 @@ def value_of(place: tuple[int, int], history: KeyHistory) -> bytes:
     stored = _History(
         history.history_digest, history.taken, history.forgotten_ms, columns, older_names, {**history.unread_until}
     )
-    return VERSIONS[-1] + msgspec.msgpack.encode((place, stored))
+    return VERSIONS[-1] + msgspec.msgpack.encode((position, stored))
 
 
 def changes(jobs: Iterable[tuple[WindowOwner, Job]]) -> Iterator[tuple[bytes, bytes | None]]:
@@ -90,7 +90,7 @@ class StoredHistories:
         self.end = 0  # the input's offset after the last event that it knows
 
     def add(self, key: bytes, value: bytes) -> None:
-        place, stored = _ENTRIES.decode(memoryview(value)[1:])
+        position, stored = _ENTRIES.decode(memoryview(value)[1:])
         columns, rows = table_of({column: np.frombuffer(cells, np.int64) for column, cells in stored.columns.items()})
         columns = self._layouts.setdefault(tuple(columns), columns)
         older_names = {
@@ -98,12 +98,12 @@ class StoredHistories:
             for column, (cells, is_whole) in stored.older_names.items()
         }
         history = KeyHistory(
-            stored.basis, stored.taken, stored.forgotten_ms, columns, rows, older_names, stored.unread_until
+            stored.history_digest, stored.taken, stored.forgotten_ms, columns, rows, older_names, stored.unread_until
         )
-        self._records.append((place, _KEYS.decode(key), history))
-        self.end = max(self.end, place[0] + 1)
+        self._records.append((position, _KEYS.decode(key), history))
+        self.end = max(self.end, position[0] + 1)
 
     def restore_into(self, state: PartitionState, offset: int) -> None:
         """Adds the histories to the state of a partition that goes on at this offset."""
-        for place, key, history in sorted(self._records, key=lambda record: record[0]):
-            state[key.history_of].histories.restore(key.key, history, place if place[0] >= offset else None)
+        for position, key, history in sorted(self._records, key=lambda record: record[0]):
+            state[key.history_of].histories.restore(key.key, history, position if position[0] >= offset else None)

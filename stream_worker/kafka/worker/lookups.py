@@ -16,7 +16,7 @@ from riparian.stream_worker.kafka import topics
 from riparian.stream_worker.kafka.clients import Admin
 from riparian.stream_worker.kafka.topic_ids import topic_ids
 from riparian.stream_worker.kafka.topics import Limits
-from riparian.stream_worker.kafka.worker import history_state, state
+from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.kafka.worker.gaps import TopicIds
 from riparian.stream_worker.service.routing import Routing
 
@@ -68,7 +68,7 @@ class Lookups:
         await self._prepared[input_topic].get()
 
     async def prepare(self, routing: Routing, input_topic: str) -> None:
-        """Creates the topics that an input's routes write, and notes in `limits` what each one accepts."""
+        """Creates the topics that an input's routes write, and records in `limits` what each one accepts."""
         partition_count = await topics.wait_for_topic(self.admin, input_topic)
         self.partition_counts[input_topic] = partition_count
         for route in routing.by_input[input_topic]:
@@ -76,18 +76,18 @@ class Lookups:
             for topic in (*route.written_topics, *trigger_topics):
                 configs = topics.roomy_configs({}) if topic == route.dead_letter_topic else [{}]
                 await topics.ensure_topic(self.admin, topic, partition_count, configs)
-                self._note_limits(topic, await topics.topic_config(self.admin, topic))
+                self._update_limits(topic, await topics.topic_config(self.admin, topic))
         if routing.keeps_state:
-            topic = state.state_topic(self._group, input_topic)
-            await topics.ensure_topic(self.admin, topic, partition_count, state.TOPIC_CONFIGS, grows=True)
+            topic = state_topic.name_for(self._group, input_topic)
+            await topics.ensure_topic(self.admin, topic, partition_count, state_topic.TOPIC_CONFIGS, grows=True)
             config = await topics.topic_config(self.admin, topic)
             if topics.may_delete(config):
                 raise RiparianError(f"the topic {topic} holds windows and triggers, so it needs cleanup.policy=compact")
-            self._note_limits(topic, config)
+            self._update_limits(topic, config)
             for file in (file for route in routing.by_input[input_topic] for file in route.task_files):
                 history_state.check_room(routing.loaded_tasks[file], topic, self.limits[topic].room)
 
-    def _note_limits(self, topic: str, config: dict[str, str] | None) -> None:
+    def _update_limits(self, topic: str, config: dict[str, str] | None) -> None:
         if config is None and topic in self.limits:  # What was known or learnt is the best guess.
             self.limits[topic] = self.limits[topic]._replace(is_guess=True)
             return
@@ -99,7 +99,7 @@ class Lookups:
         await self.prepare(self._routing(), input_topic)
 
     async def _ask_ids(self, input_topic: str) -> TopicIds:
-        return TopicIds(*await topic_ids(self.admin, [input_topic, state.state_topic(self._group, input_topic)]))
+        return TopicIds(*await topic_ids(self.admin, [input_topic, state_topic.name_for(self._group, input_topic)]))
 
     async def _ask_assignment(self) -> set[TopicPartition]:
         (reply,) = await self.admin.describe_consumer_groups([self._group])

@@ -11,12 +11,12 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from riparian.schemas.errors import RiparianError, Unreachable
 from riparian.stream_worker.kafka import clients, failures
-from riparian.stream_worker.kafka.kept_tasks import keep_tasks, tasks_topic
+from riparian.stream_worker.kafka.tasks_topic import store_tasks, tasks_topic
 from riparian.stream_worker.kafka.worker import backfill
 from riparian.stream_worker.kafka.worker.lookups import Lookups
 from riparian.stream_worker.kafka.worker.partition import Member, PartitionOwner
-from riparian.stream_worker.kafka.worker.session import Session
-from riparian.stream_worker.kafka.worker.shared import Shared
+from riparian.stream_worker.kafka.worker.resources import WorkerResources
+from riparian.stream_worker.kafka.worker.session.session import Session
 from riparian.stream_worker.kafka.worker.start import settle_start
 from riparian.stream_worker.pipeline.task_store import kept_task_of, window_digests
 from riparian.stream_worker.service.metrics import Metrics
@@ -32,7 +32,7 @@ _FINISH_SECONDS = 100
 _LAG_SECONDS = 2
 _MARKER_SECONDS = 2  # between two looks for transaction markers at the end of an idle partition
 _STALL_SECONDS = 30  # before a stall is logged, and between two lines about it
-_KEEP_SECONDS = 60
+_STORE_TASKS_SECONDS = 60
 _COMPLETE_SECONDS = 1  # between a backfill's checks of whether it is complete
 
 
@@ -69,7 +69,8 @@ async def serve(
             log.info("a backfill writes to the triggers' topics only with --triggers")
     async with clients.admin(member.cluster) as admin, clients.consumer(member.cluster, **options) as consumer:
         lookups = Lookups(admin, member.group, member.client_id, lambda: reloader.routing, member.writes_triggers)
-        await _Worker(member, Shared(runner, metrics, reloader, consumer, lookups, ranges=ranges), monitor).run(stop)
+        resources = WorkerResources(runner, metrics, reloader, consumer, lookups, ranges=ranges)
+        await _Worker(member, resources, monitor).run(stop)
     if ranges is not None and not await _is_complete(member, ranges):
         raise WorkerFailed("stopped before the end of the range. The same command goes on from here.")
 
@@ -86,9 +87,9 @@ async def _is_complete(member: Member, ranges: dict[TopicPartition, range]) -> b
 class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     """Gives each assigned partition an owner, and hands the fetched messages to the owners' sessions."""
 
-    def __init__(self, member: Member, shared: Shared, monitor: Monitor) -> None:
+    def __init__(self, member: Member, resources: WorkerResources, monitor: Monitor) -> None:
         self._member = member
-        self._shared = shared
+        self._resources = resources
         self._monitor = monitor
         self._owners: dict[TopicPartition, PartitionOwner] = {}
         self._owner_tasks: dict[TopicPartition, asyncio.Task[None]] = {}
@@ -96,9 +97,9 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._is_stopping = False
 
     async def run(self, stop: asyncio.Event) -> None:
-        shared = self._shared
+        resources = self._resources
         self._monitor.not_ready = "waiting for its topics"
-        preparing = asyncio.ensure_future(self._prepare(shared.reloader.routing, is_starting=True))
+        preparing = asyncio.ensure_future(self._prepare(resources.reloader.routing, is_starting=True))
         await asyncio.wait([preparing, asyncio.ensure_future(stop.wait())], return_when=asyncio.FIRST_COMPLETED)
         if preparing.cancel():  # it was told to stop before its topics were ready
             return
@@ -106,13 +107,13 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._monitor.not_ready = "joining its group"
         try:
             async with self._tasks:
-                shared.consumer.subscribe(list(shared.reloader.routing.by_input), listener=self)
+                resources.consumer.subscribe(list(resources.reloader.routing.by_input), listener=self)
                 loops = (
                     self._fetch(),
                     self._measure_lag(),
                     self._watch_for_stalls(),
                     self._stop_when_complete(stop),
-                    shared.reloader.watch(self._prepare),
+                    resources.reloader.watch(self._prepare),
                 )
                 background = [self._tasks.create_task(loop) for loop in loops]
                 await stop.wait()
@@ -126,7 +127,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             raise error from None
 
     async def _stop_when_complete(self, stop: asyncio.Event) -> None:
-        if (ranges := self._shared.ranges) is None:
+        if (ranges := self._resources.ranges) is None:
             return
         while not await _is_complete(self._member, ranges):  # noqa: ASYNC110  (Kafka has no event for it)
             await asyncio.sleep(_COMPLETE_SECONDS)
@@ -136,7 +137,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _finish(self) -> None:
         """Stops admission, commits all that was admitted, and ends every session."""
         self._is_stopping = True
-        self._shared.is_admitting = False
+        self._resources.is_admitting = False
         self._monitor.not_ready = "stopping"
         finishing = [self._while_running(session, session.finish()) for session in self._sessions()]
         if not await _all_succeed_within(finishing, _FINISH_SECONDS):
@@ -146,14 +147,14 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _prepare(self, routing: Routing, is_starting: bool = False) -> None:
         """Prepares the topics of every input, and waits for Kafka as long as that takes."""
         member = self._member
-        lookups = self._shared.lookups
+        lookups = self._resources.lookups
         while True:
             try:
                 for topic, routes in routing.by_input.items():
                     await lookups.prepare(routing, topic)
                     if is_starting and member.backfill is None:
                         await settle_start(member.cluster, lookups.admin, member.group, routes, member.start)
-                await self._keep_tasks(routing)
+                await self._store_tasks(routing)
                 return
             except (Unreachable, KafkaError, TimeoutError) as error:
                 if isinstance(error, KafkaError) and not error.retriable:
@@ -161,13 +162,13 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 log.warning("waiting for Kafka: %s", str(error) or "it gave no answer in time")
                 await asyncio.sleep(1)
 
-    async def _keep_tasks(self, routing: Routing) -> None:
-        """Keeps the tasks for audits. A worker that may not do so still decides."""
+    async def _store_tasks(self, routing: Routing) -> None:
+        """Stores the tasks for audits. A worker that lacks the right to do so still decides."""
         for output, loaded_tasks in routing.tasks_by_output().items():
             tasks = [kept_task_of(loaded_task) for loaded_task in loaded_tasks]
             try:
-                async with asyncio.timeout(_KEEP_SECONDS):
-                    tasks += await keep_tasks(self._member.cluster, output, tasks)
+                async with asyncio.timeout(_STORE_TASKS_SECONDS):
+                    tasks += await store_tasks(self._member.cluster, output, tasks)
             except Unreachable:
                 raise
             except (RiparianError, KafkaError, TimeoutError) as error:
@@ -175,7 +176,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 log.warning(
                     "tasks can't be kept in %s, so keep their files for `record`: %s", tasks_topic(output), cause
                 )
-            self._shared.window_digests |= window_digests(loaded_tasks, tasks)
+            self._resources.window_digests |= window_digests(loaded_tasks, tasks)
 
     def _sessions(self) -> list[Session]:
         return [owner.session for owner in self._owners.values() if owner.session]
@@ -192,13 +193,13 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             task.result()
 
     async def _fetch(self) -> None:
-        consumer = self._shared.consumer
+        consumer = self._resources.consumer
         markers_passed_at = time.monotonic()
         while True:
             try:
                 fetched = await consumer.getmany(timeout_ms=1000)
             except OffsetOutOfRangeError as error:
-                self._note_out_of_range(error.args[0])
+                self._mark_out_of_range(error.args[0])
                 continue
             except KafkaError as error:
                 if not error.retriable:
@@ -206,31 +207,31 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 log.warning("fetching failed, and goes on: %r", error)
                 await asyncio.sleep(0.5)
                 for session in self._sessions():  # what was fetched before the failure is gone
-                    session.resume()
+                    session.receiver.resume()
                 continue
             for partition, messages in fetched.items():
                 owner = self._owners.get(partition)
-                if owner and owner.session and self._shared.is_admitting:
-                    owner.session.receive(messages)
+                if owner and owner.session and self._resources.is_admitting:
+                    owner.session.receiver.receive(messages)
                 elif partition in consumer.assignment():
                     consumer.pause(partition)  # until a session says where to go on
-            if self._shared.ranges is not None or time.monotonic() - markers_passed_at > _MARKER_SECONDS:
+            if self._resources.ranges is not None or time.monotonic() - markers_passed_at > _MARKER_SECONDS:
                 markers_passed_at = time.monotonic()
                 for session in self._sessions():
                     with contextlib.suppress(KafkaError):  # A rebalance has begun, and the next fetch checks again.
-                        await session.check_end_of_range()
-                        await session.pass_markers()
+                        await session.receiver.check_end_of_range()
+                        await session.receiver.pass_markers()
 
-    def _note_out_of_range(self, partitions: Collection[TopicPartition]) -> None:
+    def _mark_out_of_range(self, partitions: Collection[TopicPartition]) -> None:
         for partition in partitions:
             owner = self._owners.get(partition)
             if owner and owner.session:
-                owner.session.note_out_of_range()
-            if partition in self._shared.consumer.assignment():
-                self._shared.consumer.pause(partition)
+                owner.session.receiver.mark_out_of_range()
+            if partition in self._resources.consumer.assignment():
+                self._resources.consumer.pause(partition)
 
     async def _watch_for_stalls(self) -> None:
-        gauge = self._shared.metrics.stalled
+        gauge = self._resources.metrics.stalled
         patience = min(_STALL_SECONDS, self._monitor.stuck_seconds)
         logged_at: dict[TopicPartition, float] = {}
         while True:
@@ -244,7 +245,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     log.warning("%s, partition %d, has committed nothing for %.0f s: %s", *partition, seconds, cause)
 
     async def _measure_lag(self) -> None:
-        gauge = self._shared.metrics.lag
+        gauge = self._resources.metrics.lag
         while True:
             await asyncio.sleep(_LAG_SECONDS)
             with contextlib.suppress(KafkaError, TimeoutError):
@@ -252,11 +253,11 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                     lags = await self._lags()
                 gauge.clear()
                 for partition, lag in lags.items():
-                    gauge.labels(*partition, self._shared.lane_of(partition.topic)).set(max(0, lag))
+                    gauge.labels(*partition, self._resources.lane_of(partition.topic)).set(max(0, lag))
 
     async def _lags(self) -> dict[TopicPartition, int]:
         """Returns how many offsets are not committed yet, for each partition of which that is known."""
-        consumer = self._shared.consumer
+        consumer = self._resources.consumer
         ends = await consumer.end_offsets(list(self._owners))
         lags = {}
         for partition, owner in list(self._owners.items()):
@@ -272,8 +273,8 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         """Commits what is decided, without waiting for the engine."""
-        self._shared.is_admitting = False
-        settling = [self._while_running(session, session.settle()) for session in self._sessions()]
+        self._resources.is_admitting = False
+        settling = [self._while_running(session, session.commits.settle()) for session in self._sessions()]
         await _all_succeed_within(settling, _SETTLE_SECONDS)
         # With transactions a session may go on, because a new owner would fence it.
         if not self._member.is_exactly_once:
@@ -281,18 +282,18 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         """Starts an owner for each new partition. No heartbeats run in here, so the owner's task does the restore."""
-        self._shared.consumer.pause(*assigned)
+        self._resources.consumer.pause(*assigned)
         for partition in assigned:  # The consumer would otherwise look for a position, and fail where there is none.
-            self._shared.consumer.seek(partition, 0)
+            self._resources.consumer.seek(partition, 0)
         self._keep_only(assigned)
         if self._is_stopping:
             return
-        self._shared.is_admitting = True
+        self._resources.is_admitting = True
         self._monitor.not_ready = None
         for session in self._sessions():
-            session.resume()
+            session.receiver.resume()
         for partition in set(assigned) - self._owners.keys():
-            owner = PartitionOwner(self._shared, self._member, partition)
+            owner = PartitionOwner(self._resources, self._member, partition)
             self._owners[partition] = owner
             self._owner_tasks[partition] = self._tasks.create_task(owner.run())
         log.info("ready: %s", _describe(assigned))

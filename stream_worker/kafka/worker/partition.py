@@ -17,9 +17,9 @@ from riparian.stream_worker.kafka import clients, failures
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.ranges import Bounds
 from riparian.stream_worker.kafka.worker import committer
+from riparian.stream_worker.kafka.worker.resources import WorkerResources
 from riparian.stream_worker.kafka.worker.restore import restore
-from riparian.stream_worker.kafka.worker.session import Session
-from riparian.stream_worker.kafka.worker.shared import Shared
+from riparian.stream_worker.kafka.worker.session.session import Session
 from riparian.stream_worker.kafka.worker.start import Start
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _MOST_BATCH_BYTES = 256 << 10
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
-_LANES = itertools.cycle(range(16))  # of connections, which the partitions' producers share
+_CONNECTION_GROUPS = itertools.cycle(range(16))  # The producers of one group share their connections.
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class Stall(NamedTuple):
 class PartitionOwner:
     """Runs one session after another for a partition, until the partition is revoked."""
 
-    def __init__(self, shared: Shared, member: Member, partition: TopicPartition) -> None:
-        self._shared = shared
+    def __init__(self, resources: WorkerResources, member: Member, partition: TopicPartition) -> None:
+        self._resources = resources
         self._member = member
         self._partition = partition
-        self._lane = next(_LANES)
+        self._connection_group = next(_CONNECTION_GROUPS)
         self.session: Session | None = None
         self.committed_offset: int | None = None  # when the last session ended
         self.is_revoked = False
@@ -75,7 +75,7 @@ class PartitionOwner:
             except Exception as error:  # aiokafka fails with assertions too, once it is fenced
                 if isinstance(error, RiparianError) and not isinstance(error, Unreachable):
                     raise
-                self._shared.metrics.restarts.inc()
+                self._resources.metrics.restarts.inc()
                 self._failure = _cause_of(error)
                 log.warning(
                     "%s, partition %d, will be read again from its last commit: %s", *self._partition, self._failure
@@ -98,8 +98,8 @@ class PartitionOwner:
 
     async def _run_session(self) -> None:
         member = self._member
-        shared = self._shared
-        lookups = shared.lookups
+        resources = self._resources
+        lookups = resources.lookups
         partition = self._partition
         self._waiting_for = "its topics"
         await lookups.prepare_again(partition.topic)
@@ -115,24 +115,24 @@ class PartitionOwner:
         if member.is_exactly_once:
             # aiokafka can't fence by the group's generation, so each partition has a transactional id of its own.
             options["transactional_id"] = f"{member.group}/{partition.topic}/{partition.partition}"
-        async with clients.shared_producer(lookups.admin, self._lane, **options) as producer:
+        async with clients.shared_producer(lookups.admin, self._connection_group, **options) as producer:
             # Only now has the last owner's transaction ended, one way or the other.
             self._waiting_for = "its offset and its state to be read"
-            restored = await restore(shared, member.cluster, member.group, partition)
+            restored = await restore(resources, member.cluster, member.group, partition)
             if restored.gap is not None:
-                restored.gap.report(partition, shared.metrics)
-            shared.input_ids[partition] = restored.topic_ids.input
+                restored.gap.report(partition, resources.metrics)
+            resources.input_ids[partition] = restored.topic_ids.input
             session_committer = committer.Committer(
                 partition,
                 member.group,
                 lookups.limits,
                 producer,
-                None if member.is_exactly_once else shared.consumer,
+                None if member.is_exactly_once else resources.consumer,
                 restored.topic_ids,
                 partial(lookups.topic_ids, partition.topic),
                 member.writes_triggers,
             )
-            self.session = Session(shared, partition, session_committer, restored)
+            self.session = Session(resources, partition, session_committer, restored)
             try:
                 await self.session.run()
             finally:

@@ -16,7 +16,7 @@ from riparian.stream_worker.kafka.clients import Admin
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.group_offsets import committed_offsets
 from riparian.stream_worker.kafka.topic_ids import topic_ids
-from riparian.stream_worker.kafka.worker import gaps, state
+from riparian.stream_worker.kafka.worker import gaps, state_topic
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ Start = Literal["earliest", "latest"]
 
 
 class _Decision(msgspec.Struct):
-    """The fields by which a message is known for a decision."""
+    """The fields that identify a message as a decision."""
 
     fingerprint: str
     source: Source
@@ -112,7 +112,7 @@ def _input_of(value: bytes) -> str | None:
 
 async def _was_replaced(cluster: Cluster, admin: Admin, group: str, input_topic: str) -> bool:
     """Returns whether the group's state shows that its offsets went with an earlier topic of the input's name."""
-    topic = state.state_topic(group, input_topic)
+    topic = state_topic.name_for(group, input_topic)
     try:
         count = await topics.partition_count(admin, topic)
     except topics.Forbidden:

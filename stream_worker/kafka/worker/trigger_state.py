@@ -8,7 +8,7 @@ from riparian.schemas.triggers import TriggerStates
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 
-_VERSION = b"\x01"  # the first byte of each value
+VERSION = b"\x01"  # the first byte of each value
 
 
 class _Key(msgspec.Struct):
@@ -19,7 +19,7 @@ class _Key(msgspec.Struct):
 
 
 class _Entry(msgspec.Struct):
-    place: tuple[int, int]  # the offset and the item of the key's last event
+    position: tuple[int, int] = msgspec.field(name="place")  # the offset and the item of the key's last event
     states: TriggerStates
 
 
@@ -42,9 +42,9 @@ def changes(job: Job) -> Iterator[tuple[bytes, bytes | None]]:
     task_name = job.loaded_task.task.name
     for event_key in job.move.forgotten_keys:
         yield key_of(task_name, event_key), None
-    if job.move.after:  # even if they are as before, because the place says which key was seen longest ago
+    if job.move.after:  # Unchanged states are stored too, because the position shows which key is the oldest.
         entry = _Entry(job.record.position, job.move.after)
-        yield key_of(task_name, job.event.key), _VERSION + msgspec.msgpack.encode(entry)
+        yield key_of(task_name, job.event.key), VERSION + msgspec.msgpack.encode(entry)
     elif job.move.before:
         yield key_of(task_name, job.event.key), None
 
@@ -57,10 +57,10 @@ class StoredTriggers:
         self.end = 0  # the input's offset after the last event that it knows
 
     def add(self, key: bytes, value: bytes) -> None:
-        entry = _ENTRIES.decode(value.removeprefix(_VERSION))
+        entry = _ENTRIES.decode(value.removeprefix(VERSION))
         self._records.append((_KEYS.decode(key), entry))
-        self.end = max(self.end, entry.place[0] + 1)
+        self.end = max(self.end, entry.position[0] + 1)
 
     def restore_into(self, state: PartitionState) -> None:
-        for key, entry in sorted(self._records, key=lambda record: record[1].place):
-            state[WindowOwner(key.triggers_of, is_shadow=False)].triggers.restore(key.key, entry.states, entry.place)
+        for key, entry in sorted(self._records, key=lambda record: record[1].position):
+            state[WindowOwner(key.triggers_of, is_shadow=False)].triggers.restore(key.key, entry.states, entry.position)

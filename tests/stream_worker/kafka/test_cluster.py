@@ -56,11 +56,11 @@ def test_a_worker_starts_while_a_broker_is_frozen(cluster, topics, tmp_path, tas
     assert len(topics.decisions(count=20)) == 20
 
 
-@pytest.mark.parametrize("place", [0, 1, 2])
-def test_a_command_starts_whichever_address_is_silent(cluster, topics, tmp_path, place):
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_a_command_starts_whichever_address_is_silent(cluster, topics, tmp_path, position):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         addresses = cluster.brokers.split(",")
-        addresses[place] = f"127.0.0.1:{silent.getsockname()[1]}"
+        addresses[position] = f"127.0.0.1:{silent.getsockname()[1]}"
         topics.send(write_lines(tmp_path / "events.jsonl", events(3)), "--brokers", ",".join(addresses))
     assert len(topics.messages(topics.input)) == 3
 

@@ -32,20 +32,20 @@ def read(log):
     return messages
 
 
-def damaged(offset, place, bit):
+def damaged(offset, position, bit):
     batch = batch_at(offset)
-    batch[place] ^= 1 << bit
+    batch[position] ^= 1 << bit
     return batch
 
 
 @pytest.mark.parametrize("bit", range(8))
 def test_no_flipped_bit_hides_an_offset(bit):
-    for place in range(CHECKED_FROM, len(batch_at(3))):
-        messages = read([batch_at(0), damaged(3, place, bit), batch_at(6)])
+    for position in range(CHECKED_FROM, len(batch_at(3))):
+        messages = read([batch_at(0), damaged(3, position, bit), batch_at(6)])
         assert [message.offset for message in messages] == [0, 1, 2, 5, 6, 7, 8]
         assert "the offsets 3 to 5 can't be read" in json.loads(messages[3].headers[0][1])["message"]
 
-        messages = read([batch_at(0), damaged(3, place, bit)])
+        messages = read([batch_at(0), damaged(3, position, bit)])
         assert [message.offset for message in messages] == [0, 1, 2, 3, 4, 5]
         assert all(isinstance(message, batches.UnreadableBatch) for message in messages[3:])
 

@@ -9,8 +9,7 @@ from riparian import RiparianError, Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.kafka.worker import state
-from riparian.stream_worker.kafka.worker.attempts import Attempts
+from riparian.stream_worker.kafka.worker import state_topic, window_state
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
@@ -36,48 +35,40 @@ def test_a_restore_before_every_event_changes_no_window(vision_model, size, hop,
         record = Record(
             value=msgspec.json.encode(content | {"key": key, "time": time}), source=Source(offset=offset), id=""
         )
-        windows, stray = state.Stored(topic, "").state({})
-        assert stray == []
+        windows, orphans = state_topic.StoredState(topic, "").state({})
+        assert orphans == []
         job = Job.admit(loaded_task, record, windows[OWNER])
         assert job.window == Job.admit(loaded_task, record, unbroken).window
-        topic = {k: v for k, v in (topic | dict(state.changes(OWNER, job, 2**20))).items() if v}
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
 
 
 def test_version_1_of_the_format_opens():
     value = b"\x01" + msgspec.msgpack.encode(
         {"fingerprint": "f", "offset": 41, "start": 8, "time_ms": 5, "state": b'"text"', "image": None}
     )
-    stored = state.Stored({b'["tiny",false,"k",8]': value, b'["tiny",false,"broken",9]': value}, "")
-    windows, stray = stored.state({})
-    assert (stored.end, windows[OWNER].windows.clear(), stray) == (
+    stored = state_topic.StoredState({b'["tiny",false,"k",8]': value, b'["tiny",false,"broken",9]': value}, "")
+    windows, orphans = stored.state({})
+    assert (stored.end, windows[OWNER].windows.clear(), orphans) == (
         42,
         (("k", range(8, 9)),),
         [b'["tiny",false,"broken",9]'],
     )
     with pytest.raises(RiparianError, match="unknown version"):
-        state.Stored({b"[]": b"\x02"}, "")
+        state_topic.StoredState({b"[]": b"\x02"}, "")
 
 
 @pytest.mark.parametrize(("is_known", "last"), [(True, 9), (False, 0)])
-def test_an_older_workers_window_goes_to_another_task_only_if_its_basis_is_known(model, is_known, last):
+def test_an_older_workers_window_goes_to_another_task_only_if_its_digest_is_known(model, is_known, last):
     loaded_task = LoadedTask(make_task(model, window={"size": 2}), ENGINES)
     entry = {"fingerprint": "f", "offset": 41, "start": 8, "time_ms": 5, "state": b'"text"', "image": None}
     topic = {b'["tiny",false,"k",8]': b"\x01" + msgspec.msgpack.encode(entry)}
-    bases = {"f": loaded_task.intake.window_digest} if is_known else {}
+    digests = {"f": loaded_task.intake.window_digest} if is_known else {}
     for number in (last, last + 1):  # The second restore finds records of both workers in one window.
-        streams, stray = state.Stored(topic, "").state(bases)
+        streams, orphans = state_topic.StoredState(topic, "").state(digests)
         record = Record(value=b"more", source=Source(offset=50 + number), id="", key="k")
         job = Job.admit(loaded_task, record, streams[OWNER])
-        assert (job.window.range.last, stray) == (number, [])
-        topic = {k: v for k, v in (topic | dict(state.changes(OWNER, job, 2**20))).items() if v}
-
-
-def test_only_other_processes_that_never_came_back_count_as_deaths():
-    assert not Attempts(Attempts("riparian/1 1").started()).is_careful
-    assert Attempts("riparian/1 2 another").is_careful
-    assert Attempts(Attempts("riparian/1 4 another").abandoned()).spares_the_model is False
-    spared = Attempts("riparian/1 5 another")
-    assert (spared.spares_the_model, spared.completed(), spared.spares_the_model) == (True, "riparian/1 2", False)
+        assert (job.window.range.last, orphans) == (number, [])
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
 
 
 def test_a_window_that_was_removed_as_idle_is_stored_whole_when_it_goes_on(model):
@@ -87,9 +78,9 @@ def test_a_window_that_was_removed_as_idle_is_stored_whole_when_it_goes_on(model
     for offset, (key, time) in enumerate(steps):
         value = msgspec.json.encode({"key": key, "time": time, "state": f"the card {offset}"})
         record = Record(value=value, source=Source(offset=offset), id="")
-        restored = Job.admit(loaded_task, record, state.Stored(topic, "").state({})[0][OWNER])
+        restored = Job.admit(loaded_task, record, state_topic.StoredState(topic, "").state({})[0][OWNER])
         job = Job.admit(loaded_task, record, stream)
-        topic = {k: v for k, v in (topic | dict(state.changes(OWNER, job, 2**20))).items() if v}
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
         stored_keys.append("".join(sorted(msgspec.json.decode(k)[2] for k in topic)))
     assert stored_keys == ["a", "aa", "aab", "bb", "aaabb", "aaaabb"]
     assert (len(job.window.events), job.window) == (4, restored.window)

@@ -9,7 +9,7 @@ import pytest
 from riparian import Judge, Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.stream_worker.events.record import record_of_value
-from riparian.stream_worker.kafka.worker import history_state, state
+from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
@@ -63,7 +63,8 @@ def test_a_fact_equals_the_reference_or_says_that_it_is_cut_short_through_every_
             assert job.facts.values[name] == expected[name], (number, name)
         flagged += bool(job.facts.cut_short)
         if pick.random() < 0.2:
-            stream = state.Stored(dict(history_state.changes([(OWNER, job)])), "").state({}, offset=1)[0][OWNER]
+            stored = state_topic.StoredState(dict(history_state.changes([(OWNER, job)])), "")
+            stream = stored.state({}, offset=1)[0][OWNER]
     assert flagged < 15
     assert seed or stream.histories.get("a").rows.length < 250
 

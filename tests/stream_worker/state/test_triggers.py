@@ -15,7 +15,7 @@ from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import read_time
-from riparian.stream_worker.kafka.worker import state, trigger_state
+from riparian.stream_worker.kafka.worker import state_topic, trigger_state
 from riparian.stream_worker.pipeline.intake import Skipped
 from riparian.stream_worker.pipeline.job import Answered, Job
 from riparian.stream_worker.pipeline.ordered_output import OrderedOutput
@@ -120,7 +120,8 @@ def test_batchings_restarts_and_edits_of_another_trigger_change_nothing(rule, ot
                     topic |= trigger_state.changes(final)
             batch = []
         if then == "restart":
-            stream = state.Stored({key: value for key, value in topic.items() if value}, "").state({})[0][OWNER]
+            stored = state_topic.StoredState({key: value for key, value in topic.items() if value}, "")
+            stream = stored.state({})[0][OWNER]
 
     histories, reported = defaultdict(list), defaultdict(list)
     for job, (key, probability, seconds, _) in zip(jobs, steps, strict=False):
@@ -163,7 +164,7 @@ def cleared_at(clear_after, alarms, calm):
     task = task_with({"t": {"question": "q", "above": 0.5, "clear_below": 0.5, "clear_after": clear_after}})
     topic, cleared = {}, []
     for offset, seconds in enumerate([*alarms, *calm]):
-        stream = state.Stored({key: value for key, value in topic.items() if value}, "").state({})[0][OWNER]
+        stream = state_topic.StoredState({key: value for key, value in topic.items() if value}, "").state({})[0][OWNER]
         job = job_for(task, stream, offset, "k", seconds)
         decide(job, 0.9 if offset < len(alarms) else 0.1)
         job.move_triggers()
@@ -213,7 +214,7 @@ def test_the_key_seen_longest_ago_is_forgotten_and_a_key_at_rest_takes_no_room()
 def test_an_event_that_comes_again_without_transactions_counts_once():
     task = task_with({"t": {"question": "q", "above": 0.5, "after": 3}})
     _, jobs = changes(StreamState(), *[(task, "k", 0.9)] * 2)
-    restored = state.Stored(dict(trigger_state.changes(jobs[-1])), "").state({})[0][OWNER]
+    restored = state_topic.StoredState(dict(trigger_state.changes(jobs[-1])), "").state({})[0][OWNER]
     assert changes(restored, *[(task, "k", 0.9)] * 3)[0] == [None, None, "fired"]
 
 

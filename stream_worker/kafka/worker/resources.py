@@ -13,7 +13,7 @@ from riparian.stream_worker.service.runner import Runner
 
 
 @dataclass
-class Shared:
+class WorkerResources:
     runner: Runner
     metrics: Metrics
     reloader: Reloader
@@ -25,8 +25,12 @@ class Shared:
     # Each restore has connections of its own, so only a few go on at once.
     restores: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(8))
     is_admitting: bool = False  # false during a rebalance, and while stopping
-    # In careful mode one record at a time holds this, so that a crash is blamed on no other suspect.
-    suspect_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # One isolated record at a time holds this, so that a poison record's crash is blamed on no other.
+    isolation_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def backfill_range(self, partition: TopicPartition) -> range | None:
+        """Returns the offsets that a backfill decides, or None if this worker is no backfill."""
+        return None if self.ranges is None else self.ranges.get(partition, range(0))
 
     def lane_of(self, topic: str) -> Lane:
         return self.reloader.routing.by_input[topic][0].lane

@@ -1,4 +1,4 @@
-"""Keeps each task that decided for an output topic in a compacted topic beside it, so an audit needs no old files."""
+"""Stores each task that decided for an output topic in a compacted topic beside it, so audits need no old files."""
 
 import logging
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def tasks_topic(output_topic: str) -> str:
 
 
 async def read_kept_tasks(cluster: Cluster, output_topic: str) -> list[KeptTask]:
-    """Returns the tasks that were kept for an output topic. There are none if no worker has kept any."""
+    """Returns the tasks that were stored for an output topic. There are none if no worker has stored any."""
     topic = tasks_topic(output_topic)
     async with clients.admin(cluster) as admin:
         partitions = [TopicPartition(topic, index) for index in range(await topics.partition_count(admin, topic))]
@@ -37,8 +37,8 @@ async def read_kept_tasks(cluster: Cluster, output_topic: str) -> list[KeptTask]
     return tasks
 
 
-async def keep_tasks(cluster: Cluster, output_topic: str, tasks: Sequence[KeptTask]) -> list[KeptTask]:
-    """Adds those of the tasks that aren't kept yet, and returns the ones that were kept before."""
+async def store_tasks(cluster: Cluster, output_topic: str, tasks: Sequence[KeptTask]) -> list[KeptTask]:
+    """Adds those of the tasks that aren't stored yet, and returns the ones that were stored before."""
     topic = tasks_topic(output_topic)
     async with clients.admin(cluster) as admin:
         await topics.ensure_topic(admin, topic, 1, _TOPIC_CONFIGS)

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from riparian.stream_worker.kafka.worker.ledger import MAX_IN_FLIGHT_BYTES, MAX_WAITING_BYTES, Ledger
+from riparian.stream_worker.kafka.worker.session.ledger import MAX_IN_FLIGHT_BYTES, MAX_WAITING_BYTES, Ledger
 from riparian.stream_worker.service.routing import Routed
 
 # A record of 2**20 - 1000 bytes counts for exactly 1 MiB, so that the bounds themselves are met.

@@ -71,7 +71,7 @@ class Ledger:
         self.admitted_offset = offset
 
     def should_pause(self) -> bool:
-        """Returns whether so much is waiting that fetching should pause."""
+        """Returns whether so much is waiting that fetching should pause, as backpressure."""
         return self._fetched_bytes - self._admitted_bytes > MAX_WAITING_BYTES
 
     # Admission
@@ -91,7 +91,7 @@ class Ledger:
         return self._waiting[0]
 
     def admit(self, events: Sequence[Routed]) -> None:
-        """Notes the jobs of the record that `next_to_admit` returned. They must not be in the pipeline yet."""
+        """Records the jobs of the record that `next_to_admit` returned. They must not be in the pipeline yet."""
         fetched = self._waiting.popleft()
         self._admitted_bytes += fetched.size
         self._admitted_items += len(events) - 1
@@ -112,7 +112,7 @@ class Ledger:
         return list(self._decided)
 
     def mark_committed(self, records: Sequence[Admitted], offset: int) -> None:
-        """Notes a commit of `offset` that has succeeded. Its `records` are none, or those that `decided` returned."""
+        """Records a commit of `offset` that has succeeded. Its `records` are none, or those that `decided` returned."""
         del self._decided[: len(records)]
         for record in records:
             self._committed_items += len(record.events) - 1

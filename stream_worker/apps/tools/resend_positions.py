@@ -1,4 +1,4 @@
-"""Keeps how far `resend` has come in a compacted topic beside the dead letters. A group's offsets would expire."""
+"""Stores how far `resend` has come in a compacted topic beside the dead letters. A group's offsets would expire."""
 
 from typing import Literal
 
@@ -14,19 +14,19 @@ from riparian.stream_worker.kafka.worker.outgoing import Message
 
 
 class _Position(msgspec.Struct):
-    """The value of a progress record. Its key names a choice of codes and a partition of the dead letters."""
+    """The value of a position record. Its key names a choice of codes and a partition of the dead letters."""
 
     schema: Literal[1]
     topic_id: str  # of the dead letters' topic
     offset: int  # of the first letter that hasn't been dealt with
 
 
-def progress_name(letters_topic: str, codes: list[str]) -> str:
-    """Returns the name of one choice of codes. It is also the transactional id, and the group of earlier releases."""
+def positions_name(letters_topic: str, codes: list[str]) -> str:
+    """Returns the name of one choice of codes. It is also the transactional id."""
     return ".".join(["riparian.resend", letters_topic, *sorted(codes)])
 
 
-class Progress:
+class ResendPositions:
     """The positions of one choice of codes in the partitions of one topic of dead letters."""
 
     def __init__(self, topic: str, name: str, letters_id: str) -> None:
@@ -36,22 +36,22 @@ class Progress:
         self._stored: dict[bytes, bytes] = {}
 
     @classmethod
-    async def read(cls, cluster: Cluster, admin: clients.Admin, letters_topic: str, name: str) -> "Progress":
-        """Returns the stored progress. The last transaction under this name must have ended."""
+    async def read(cls, cluster: Cluster, admin: clients.Admin, letters_topic: str, name: str) -> "ResendPositions":
+        """Returns the stored positions. The last transaction under this name must have ended."""
         topic = f"{letters_topic}.riparian-resent"
         await topics.ensure_topic(admin, topic, 1, [{"cleanup.policy": "compact"}])
         if topics.may_delete(await topics.topic_config(admin, topic)):
             raise RiparianError(f"{topic} would forget which letters were sent. Set its cleanup.policy to compact.")
         (letters_id,) = await topic_ids(admin, [letters_topic])
-        progress = cls(topic, name, letters_id)
-        progress._stored = await _read_all(cluster, TopicPartition(topic, 0))
-        return progress
+        positions = cls(topic, name, letters_id)
+        positions._stored = await _read_all(cluster, TopicPartition(topic, 0))
+        return positions
 
     async def start(self, admin: clients.Admin, partition: TopicPartition, held: range) -> int:
         """Returns the first offset that is still to be sent, of those that a partition holds."""
         stored = self._stored.get(self._key(partition))
         if stored is None:
-            # Earlier releases committed a group's offsets, which Kafka removes with their topic.
+            # Earlier releases committed offsets to a group of this name. Kafka removes those with their topic.
             offset = (await committed_offsets(admin, self._name, [partition]))[partition].offset
             position = _Position(1, "", offset)
         else:

@@ -1,35 +1,21 @@
-"""Stores windows in a compacted topic: a record for each event in a window, and a tombstone when it leaves.
-
-The same topic has the records of history_state.py and trigger_state.py.
-
-Offsets alone wouldn't do, because retention and compaction remove the input. The KV cache is never stored: it is
-computed again, to the same bits.
-"""
+"""Stores windows in the state topic: a record for each event in a window, and a tombstone when it leaves."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from riparian.schemas.errors import RiparianError
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.kafka.topics import roomy_configs
-from riparian.stream_worker.kafka.worker import history_state, trigger_state
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
 from riparian.stream_worker.state.expiry import NO_CLOCK, KeyTimes, StreamClock
-from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import Content, Departed
 
 log = logging.getLogger(__name__)
 
-# Only closed segments are compacted, and a restore reads all the rest.
-_SMALL_SEGMENTS = {"segment.bytes": str(64 << 20), "segment.ms": str(3_600_000)}
-TOPIC_CONFIGS = roomy_configs({"cleanup.policy": "compact"}, _SMALL_SEGMENTS)
-_VERSION = b"\x01"  # the first byte of each value
+VERSION = b"\x01"  # the first byte of each value
 
 
 class _Entry(msgspec.Struct):
@@ -45,26 +31,22 @@ class _Entry(msgspec.Struct):
     previous_ms: int | None = None
     has_advanced: bool = True
     item: int = 0  # of its event, in a record that holds several
-    basis: str | None = None  # of its task's windows
+    window_digest: str | None = msgspec.field(default=None, name="basis")  # of its task
     facts: FactValues | None = None
     clock: StreamClock = NO_CLOCK  # of its stream
 
     @property
-    def place(self) -> tuple[int, int]:
+    def position(self) -> tuple[int, int]:
         return self.offset, self.item
 
     def can_follow(self, earlier: "_Entry") -> bool:
         if earlier.fingerprint == self.fingerprint:
             return True
-        return self.basis is not None and earlier.basis in (None, self.basis)
+        return self.window_digest is not None and earlier.window_digest in (None, self.window_digest)
 
 
 _KEYS = msgspec.json.Decoder(tuple[str, bool, str | None, int])  # a window owner, an event's key, and its number
 _ENTRIES = msgspec.msgpack.Decoder(_Entry)
-
-
-def state_topic(group: str, input_topic: str) -> str:
-    return f"{re.sub(r'[^a-zA-Z0-9._-]', '-', group)}.{input_topic}.state"
 
 
 def _state_key(owner: WindowOwner, event_key: str | None, number: int) -> bytes:
@@ -76,16 +58,6 @@ def keys_of(owner: WindowOwner, departed: Departed) -> Iterator[bytes]:
     for event_key, numbers in departed:
         for number in numbers:
             yield _state_key(owner, event_key, number)
-
-
-def forget(state: PartitionState) -> list[bytes]:
-    """Empties a partition's state, and returns the keys of the records that held it."""
-    keys: list[bytes] = []
-    for owner, stream in state.items():
-        keys += keys_of(owner, stream.windows.clear())
-        keys += [history_state.key_of(owner, event_key) for event_key in stream.histories.clear()]
-        keys += [trigger_state.key_of(owner.task, event_key) for event_key in stream.triggers.clear()]
-    return keys
 
 
 def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, bytes | None]]:
@@ -107,12 +79,12 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         previous_ms=window.times.previous_ms,
         has_advanced=window.times.has_advanced,
         item=job.record.source.item or 0,
-        basis=job.loaded_task.intake.window_digest,
+        window_digest=job.loaded_task.intake.window_digest,
         facts=None if job.facts is None else job.facts.values,
         clock=window.clock,
     )
     entries = [
-        # Each gets an offset before the event's, so that a crash between the records doesn't pass the event over.
+        # These get an earlier offset. If a crash stores only them, the restore then doesn't skip the event.
         replace(entry, offset=entry.offset - 1, item=0, state=msgspec.json.encode(state), image=image, facts=facts)
         for state, image, facts in window.returned
     ]
@@ -122,67 +94,51 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         if len(key) + len(value) >= room:
             log.warning("%s is too large for the state topic, so its window won't survive a restart", job.record.source)
             value = msgspec.msgpack.encode(replace(own, state=None, image=None))
-        yield key, _VERSION + value
+        yield key, VERSION + value
 
 
-class Stored:
-    """Decodes one partition of the state topic."""
+class StoredWindows:
+    """Decodes the windows' records of one partition."""
 
-    def __init__(self, records: Mapping[bytes, bytes], place: str) -> None:
+    def __init__(self) -> None:
         self._streams: defaultdict[tuple[WindowOwner, str | None], dict[int, _Entry]] = defaultdict(dict)
-        self._triggers = trigger_state.StoredTriggers()
-        self._histories = history_state.StoredHistories()
-        for key, value in records.items():
-            if not value.startswith(history_state.VERSIONS if history_state.is_history_key(key) else _VERSION):
-                raise RiparianError(f"{place} has state of an unknown version. Is this release too old?")
-            try:
-                if trigger_state.is_trigger_key(key):
-                    self._triggers.add(key, value)
-                elif history_state.is_history_key(key):
-                    self._histories.add(key, value)
-                else:
-                    task, is_shadow, event_key, number = _KEYS.decode(key)
-                    self._streams[WindowOwner(task, is_shadow), event_key][number] = _ENTRIES.decode(value[1:])
-            except (msgspec.DecodeError, ValueError) as error:
-                raise RiparianError(f"{place} has a record that is no window state: {error}") from None
-        offsets = (entry.offset for entries in self._streams.values() for entry in entries.values())
-        self.end = max(offsets, default=-1) + 1  # the input's offset after the last event in a window
-        self.known_end = max(
-            self.end, self._triggers.end, self._histories.end
-        )  # and after the last that has left any trace
-        # Without transactions, a crash may have let only some of the last record's items into the state.
-        self.ends_with_items = any(
-            entry.item and entry.offset == self.end - 1
-            for entries in self._streams.values()
-            for entry in entries.values()
-        )
+        self.end = 0  # the input's offset after the last event in a window
 
-    def state(self, bases: Mapping[str, str], offset: int = 0) -> tuple[PartitionState, list[bytes]]:
-        """Returns the state for going on at `offset`, and the keys of the records that belong to no whole window.
+    def add(self, key: bytes, value: bytes) -> None:
+        task, is_shadow, event_key, number = _KEYS.decode(key)
+        entry = _ENTRIES.decode(value[1:])
+        self._streams[WindowOwner(task, is_shadow), event_key][number] = entry
+        self.end = max(self.end, entry.offset + 1)
 
-        `bases` has the basis of each known fingerprint. Older workers' records name none, or one by an older rule.
+    def ends_with_items(self) -> bool:
+        """Returns whether the last record held several events. Without transactions, a crash may store only some."""
+        entries = (entry for entries in self._streams.values() for entry in entries.values())
+        return any(entry.item and entry.offset == self.end - 1 for entry in entries)
+
+    def restore_into(self, state: PartitionState, window_digests: Mapping[str, str]) -> list[bytes]:
+        """Adds the windows to the state, and returns the keys of the orphans: records that are in no whole window.
+
+        Older workers stored no window digest, or one by an older rule. So `window_digests`, which has the digest of
+        each known fingerprint, replaces the stored one.
         """
-        state: PartitionState = defaultdict(StreamState)
-        self._triggers.restore_into(state)
-        self._histories.restore_into(state, offset)
-        stray_keys = []
+        orphan_keys = []
         # Keys are restored in the order of their newest events, which is the order in which they were last used.
-        streams = sorted(self._streams.items(), key=lambda item: max(entry.place for entry in item[1].values()))
+        streams = sorted(self._streams.items(), key=lambda item: max(entry.position for entry in item[1].values()))
         for (owner, key), entries in streams:
             for entry in entries.values():
-                entry.basis = bases.get(entry.fingerprint, entry.basis)
-            last, newest = max(entries.items(), key=lambda item: (item[1].place, item[0]))
+                entry.window_digest = window_digests.get(entry.fingerprint, entry.window_digest)
+            last, newest = max(entries.items(), key=lambda item: (item[1].position, item[0]))
             numbers = range(newest.start, last + 1)
             events = _contents(entries, numbers, newest)
             if len(events) == len(numbers):
                 state[owner].windows.restore(
-                    key, newest.fingerprint, newest.basis, newest.start, _times(newest), events, newest.clock
+                    key, newest.fingerprint, newest.window_digest, newest.start, _times(newest), events, newest.clock
                 )
             else:
                 log.warning("the window that ends at offset %d is not whole, so it begins again", newest.offset)
                 numbers = range(0)
-            stray_keys += [_state_key(owner, key, number) for number in entries if number not in numbers]
-        return state, stray_keys
+            orphan_keys += [_state_key(owner, key, number) for number in entries if number not in numbers]
+        return orphan_keys
 
 
 def _contents(entries: Mapping[int, _Entry], numbers: range, newest: _Entry) -> list[Content]:
