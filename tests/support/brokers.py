@@ -2,17 +2,25 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import random
 import signal
 import socket
 import subprocess
+from pathlib import Path
+from typing import NamedTuple
 
 from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
 from support.commands import ROOT, wait_until
+
+SETTINGS = {
+    "log.retention.ms": -1,  # Tests send records with old timestamps, which retention would delete at any moment.
+    "log.cleaner.backoff.ms": 200,
+}
 
 
 def free_ports(count):
@@ -56,8 +64,9 @@ class LocalKafka:
     def launch(self):
         self.data.mkdir(parents=True, exist_ok=True)
         with (self.data / "stderr").open("w") as file:
-            command = [ROOT / "deploy/local-kafka", "--port", str(self.first_port), "--data", self.data, *self.flags]
-            self.process = subprocess.Popen(command, stderr=file, env=self.environment)
+            command = [ROOT / "deploy/local-kafka", "--port", str(self.first_port), "--data", self.data]
+            command += [*setting_flags(SETTINGS), *self.flags]
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=self.environment)
 
     def wait(self):
         log = self.data / "stderr"
@@ -81,6 +90,51 @@ class LocalKafka:
 
     __enter__ = start
     __exit__ = kill
+
+
+class SharedKafka(NamedTuple):
+    """A broker that other tests use at the same time, so that no test may stop it."""
+
+    brokers: str
+    data: Path
+
+
+@contextlib.contextmanager
+def shared_kafka(folder):
+    """Gives one broker to all the processes that name this folder. The first starts it, and the last ends it."""
+    folder.mkdir(exist_ok=True)
+    running = folder / "running"
+    # Each process holds a shared lock on `users`, which the system releases even if that process crashes.
+    with (folder / "users").open("w") as users:
+        with _locked(folder / "lock"):
+            fcntl.flock(users, fcntl.LOCK_SH)
+            if not running.exists():
+                kafka = LocalKafka(folder / "broker").start()
+                running.write_text(f"{kafka.process.pid} {kafka.brokers}")
+            pid, brokers = running.read_text().split()
+        try:
+            yield SharedKafka(brokers, folder / "broker")
+        finally:
+            with _locked(folder / "lock"):
+                if _is_last_user(users):
+                    running.unlink()
+                    os.kill(int(pid), signal.SIGKILL)
+                fcntl.flock(users, fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
+def _locked(path):
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _is_last_user(users):
+    try:
+        fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class LocalCluster:

@@ -95,6 +95,7 @@ class Topics:
         return asyncio.run(main())
 
     def create(self, topic, partitions=1, **config):
+        config = {"retention.ms": "-1"} | config  # A broker that was given to the tests may delete old records.
         reply = self.administer("create_topics", [NewTopic(topic, partitions, self.replicas, topic_configs=config)])
         assert reply.topic_errors[0][1] == 0, reply
         wait_until(lambda: topic in self.administer("list_topics"))
@@ -153,13 +154,13 @@ class Topics:
         worker.stop()
         return self.decisions(count=total or count)
 
-    def set_offset(self, offset, note=""):
+    def set_offset(self, offset, metadata=""):
         async def main():
             async with AIOKafkaConsumer(
                 bootstrap_servers=self.brokers, group_id=self.group, enable_auto_commit=False
             ) as consumer:
                 consumer.assign([TopicPartition(self.input, 0)])
-                await consumer.commit({TopicPartition(self.input, 0): (offset, note)})
+                await consumer.commit({TopicPartition(self.input, 0): (offset, metadata)})
 
         asyncio.run(main())
 

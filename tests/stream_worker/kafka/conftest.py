@@ -1,11 +1,10 @@
 import os
 import shutil
 import subprocess
-from functools import partial
 
 import pytest
 
-from support.brokers import LocalCluster, LocalKafka
+from support.brokers import LocalCluster, LocalKafka, shared_kafka
 from support.commands import skip_or_fail
 from support.kafka import Topics
 
@@ -15,7 +14,17 @@ def docker_runs():
 
 
 @pytest.fixture(scope="session")
-def brokers(tmp_path_factory):
+def local_broker(tmp_path_factory):
+    """Runs one broker for the whole run. It is new, and its files are on this machine."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent  # This one is common to the run's workers.
+    with shared_kafka(folder / "shared-kafka") as kafka:
+        yield kafka
+
+
+@pytest.fixture(scope="session")
+def brokers(request):
     if given := os.environ.get("RIPARIAN_TEST_BROKERS"):
         yield given
     elif docker_runs():
@@ -24,8 +33,7 @@ def brokers(tmp_path_factory):
         with KafkaContainer().with_kraft() as container:
             yield container.get_bootstrap_server()
     elif shutil.which("java") and shutil.which("mvn"):
-        with LocalKafka(tmp_path_factory.mktemp("kafka")) as kafka:
-            yield kafka.brokers
+        yield request.getfixturevalue("local_broker").brokers
     else:
         skip_or_fail("no Kafka: set RIPARIAN_TEST_BROKERS, start Docker, or install Java 17 and Maven")
 
@@ -44,14 +52,9 @@ def cluster(java, tmp_path_factory):
 
 
 @pytest.fixture
-def own_broker(java, tmp_path):
-    """Makes a broker that the test may stop, or set up in its own way."""
-    return partial(LocalKafka, tmp_path / "kafka")
-
-
-@pytest.fixture
-def kafka(own_broker):
-    with own_broker() as kafka:
+def kafka(java, tmp_path):
+    """Runs a broker that the test may freeze or kill."""
+    with LocalKafka(tmp_path / "kafka") as kafka:
         yield kafka
 
 

@@ -33,7 +33,7 @@ def test_a_decision_reaches_its_triggers_topic_with_its_fields_headers_and_time(
         task = "task.toml"
         shadow = {{ task = "task.toml", output = "{topics.output}.shadow" }}
     """)
-    topics.create(topics.input, **{"retention.ms": "-1"})
+    topics.create(topics.input)
     value = json.dumps({"state": "x", "note": "\x1b[31m[red]"}).encode()
     topics.produce({"value": value, "timestamp_ms": NINE_MS, "headers": [("Tenant", b"7"), ("secret", b"s")]})
     worker = topics.start_worker(None, "--config", tmp_path / "worker.toml")
@@ -136,7 +136,7 @@ def test_a_recordings_context_is_sent_marked_and_gets_no_decision(topics, tmp_pa
 @pytest.mark.parametrize("window", [WINDOW, ""])
 def test_a_backfill_gives_the_live_answers_through_a_kill_and_leaves_the_live_group(topics, tmp_path, model, window):
     task = write_task(tmp_path / "task.toml", model, window)
-    topics.create(topics.input, 3, **{"retention.ms": "-1"})
+    topics.create(topics.input, 3)
     messages = [
         {
             "value": json.dumps(event).encode(),

@@ -69,7 +69,7 @@ def test_a_new_group_and_removed_markers_are_no_gap(topics, task):
     topics.create(topics.input)
     produce(topics, "old", 2)
     remove_records(topics, before=2)
-    produce(topics, "read", 2, transactional_id="upstream")
+    produce(topics, "read", 2, transactional_id=topics.input)
     first = topics.start_worker(task)
     wait_until(lambda: topics.committed() == {0: 5})  # past the transaction's marker
     first.stop()

@@ -20,8 +20,8 @@ def test_gaps_tombstones_and_every_compression_lose_no_neighbour(topics, task_fi
         time.sleep(0.15)  # a new segment, which lets the cleaner at the last
         produce(codec, compression_type=codec)
     wait_until(lambda: len(topics.messages(topics.input)) == 15)
-    produce("aborted", transactional_id="upstream", aborts=True)
-    produce("committed", transactional_id="upstream")
+    produce("aborted", transactional_id=topics.input, aborts=True)
+    produce("committed", transactional_id=topics.input)
     topics.produce({"key": b"tombstone", "value": None}, {"key": b"broken", "value": b"{\xff"})
     produce("last")
     worker = topics.start_worker(task_file)

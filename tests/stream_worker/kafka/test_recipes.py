@@ -12,7 +12,6 @@ import sys
 
 import pytest
 
-from support.brokers import LocalKafka
 from support.commands import ROOT
 from support.kafka import Topics
 
@@ -20,10 +19,9 @@ PAGES_BROKERS = "127.0.0.1:9092"
 
 
 @pytest.fixture(scope="module")
-def topics(java, tmp_path_factory):
-    """The recipes get a broker of their own, since their topics have fixed names."""
-    with LocalKafka(tmp_path_factory.mktemp("kafka")) as kafka:
-        yield Topics(kafka.brokers, None)
+def topics(java, local_broker):
+    """The recipes' topics have fixed names, so they need a broker that no earlier run has used."""
+    return Topics(local_broker.brokers, None)
 
 
 def blocks(page, language):

@@ -44,7 +44,7 @@ def test_a_fitted_task_runs_in_the_worker(topics, tmp_path, task_file):
 def test_times_changed_tasks_and_sending_again(topics, tmp_path, model):
     tasks = [write_task(tmp_path / f"{n}.toml", model, f"version = {n}\nwindow = {{ size = 2 }}") for n in (1, 2)]
     path, nine = tmp_path / "stream.rec", 1767603600_000  # 2026-01-05T09:00Z
-    topics.create(topics.input, **{"retention.ms": "-1"})
+    topics.create(topics.input)
     for number, task in enumerate(tasks):
         numbers = range(5 * number, 5 * number + 5)
         topics.produce(*({"value": b"event %d" % n, "timestamp_ms": nine + 1000 * n} for n in numbers))
@@ -65,7 +65,7 @@ def test_times_changed_tasks_and_sending_again(topics, tmp_path, model):
 
 def test_a_recording_that_is_sent_again_keeps_the_times_that_expire_used(topics, tmp_path, model):
     task = write_task(tmp_path / "task.toml", model, 'window = { size = 4, expire = "10m" }')
-    topics.create(topics.input, **{"retention.ms": "-1"})
+    topics.create(topics.input)
     topics.produce(*({"value": b"event %d" % n, "timestamp_ms": 1767603600_000 + 3_600_000 * n} for n in range(4)))
     live = topics.finish(topics.start_worker(task), 4)
     record(topics, task, tmp_path / "stream.rec")

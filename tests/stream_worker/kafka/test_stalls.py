@@ -36,7 +36,9 @@ def test_a_marker_that_compaction_has_emptied_is_passed(topics, task_file):
 
     async def fence_an_open_transaction():
         """Leaves a marker with a new epoch. The cleaner empties that one, and keeps it."""
-        first, second = (AIOKafkaProducer(bootstrap_servers=topics.brokers, transactional_id="up") for _ in range(2))
+        first, second = (
+            AIOKafkaProducer(bootstrap_servers=topics.brokers, transactional_id=topics.input) for _ in range(2)
+        )
         async with first:
             await first.begin_transaction()
             await first.send_and_wait(topics.input, b"aborted", b"a")
@@ -72,14 +74,14 @@ def batch_of(values, header_name=b"name"):
     return bytes(batch)
 
 
-def test_a_batch_that_cannot_be_parsed_gets_one_error_for_its_range(kafka, tmp_path, task_file):
-    with Topics(kafka.brokers, tmp_path) as topics:
+def test_a_batch_that_cannot_be_parsed_gets_one_error_for_its_range(java, local_broker, tmp_path, task_file):
+    with Topics(local_broker.brokers, tmp_path) as topics:
         topics.create(topics.input)
         topics.produce({"value": b"first"})
         for batch in (batch_of([b"a", b"b", b"c"], b"\xff\xfe\xfd\xfc"), batch_of([b"rotting", b"e"])):
-            ask(kafka.brokers, ProduceRequest(None, -1, 10_000, [(topics.input, [(0, batch)])]))
+            ask(local_broker.brokers, ProduceRequest(None, -1, 10_000, [(topics.input, [(0, batch)])]))
         topics.produce({"value": b"last"})
-        (segment,) = (kafka.data / "log" / f"{topics.input}-0").glob("*.log")
+        (segment,) = (local_broker.data / "log" / f"{topics.input}-0").glob("*.log")
         with segment.open("r+b") as file:
             file.seek(segment.read_bytes().index(b"rotting"))
             file.write(b"R")

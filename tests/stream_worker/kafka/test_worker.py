@@ -52,7 +52,7 @@ def test_windows_bad_records_order_latency_and_metrics(topics, tmp_path, model):
 
 def test_another_producers_records_use_kafkas_key_time_and_offset(topics, tmp_path, model):
     task = write_task(tmp_path / "task.toml", model, 'window = { size = 3, expire = "1m" }')
-    topics.create(topics.input, **{"retention.ms": "-1"})  # The broker would delete records of 2023 at its next check.
+    topics.create(topics.input)
     now = 1_700_000_000_000
     values = [(b"a", now), (None, now), (b"b", now + 1), (b"c", now + 100_000)]
     topics.produce(*({"value": value, "key": b"k\xff", "timestamp_ms": time} for value, time in values))
