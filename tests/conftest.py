@@ -15,7 +15,6 @@ settings.load_profile("seeded")
 
 for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB", "TENSOR_PARALLEL"):
     os.environ.pop(f"RIPARIAN_{name}", None)
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand commands would compile the package again
 os.environ["OMP_NUM_THREADS"] = "1"  # beside other tests, torch's spinning threads are a hundred times as slow
 if TRITON != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # golden digests are the CPU's

@@ -4,21 +4,31 @@ import json
 import os
 import resource
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from support.forking import PYTHON, ForkedPopen
+
 ROOT = Path(__file__).parents[2]
-RIPARIAN = [sys.executable, "-P", "-m", "riparian"]
+RIPARIAN = [*PYTHON, "-m", "riparian"]
 
 
-def riparian(*arguments, status=0, **options):
-    done = subprocess.run([*RIPARIAN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+def riparian(*arguments, status=0, fresh=False, input=None, **options):
+    """Runs a command to its end. It is forked with its imports done, unless the test needs a `fresh` interpreter."""
+    command = [*RIPARIAN, *map(str, arguments)]
+    if input is not None:
+        options["stdin"] = subprocess.PIPE
+    start = subprocess.Popen if fresh else ForkedPopen
+    with start(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options) as process:
+        try:
+            stdout, stderr = process.communicate(input, timeout=300)
+        finally:
+            process.kill()
+    assert process.returncode == status, stderr
+    assert "Traceback" not in (stderr or "")
+    return subprocess.CompletedProcess(command, status, stdout, stderr)
 
 
 def failure_on_a_full_disk(*arguments, **variables):
