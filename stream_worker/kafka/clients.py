@@ -151,8 +151,8 @@ async def read_compacted(
     async with consumer(cluster) as reader:
         async for message in read_ranges(reader, ranges or await whole_ranges(reader, partitions)):
             if isinstance(message, batches.UnreadableBatch):
-                place = f"{message.topic}, partition {message.partition}"
-                raise RiparianError(f"{place}, has a damaged batch that ends at offset {message.offset}")
+                source = f"{message.topic}, partition {message.partition}"
+                raise RiparianError(f"{source}, has a damaged batch that ends at offset {message.offset}")
             key = message.key or b""
             if message.value is None:
                 found.values.pop(key, None)

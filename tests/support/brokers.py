@@ -20,7 +20,10 @@ from support.commands import ROOT, wait_until
 SETTINGS = {
     "log.retention.ms": -1,  # Tests send records with old timestamps, which retention would delete at any moment.
     "log.cleaner.backoff.ms": 200,
+    "broker.heartbeat.interval.ms": 500,
 }
+# With these, a lost broker is soon replaced, and soon takes its partitions back after a restart.
+QUICK_FAILOVER = {"broker.session.timeout.ms": 3000, "leader.imbalance.check.interval.seconds": 3}
 
 
 def free_ports(count):
@@ -138,19 +141,13 @@ def _is_last_user(users):
 
 
 class LocalCluster:
-    """Runs three brokers, which keep three replicas. They notice a loss, and take their partitions back, quickly."""
-
-    SETTINGS = (
-        ("broker.session.timeout.ms", 3000),
-        ("broker.heartbeat.interval.ms", 500),
-        ("leader.imbalance.check.interval.seconds", 3),
-    )
+    """Runs three brokers, which keep three replicas."""
 
     def __init__(self, data):
         first_port = free_ports(6)
         self.nodes = {}
         for number in (1, 2, 3):
-            flags = ["--nodes", "3", "--node", str(number), *setting_flags(dict(self.SETTINGS))]
+            flags = ["--nodes", "3", "--node", str(number), *setting_flags(QUICK_FAILOVER)]
             node = self.nodes[number] = LocalKafka(data / str(number), *flags)
             node.first_port = first_port
             node.brokers = f"127.0.0.1:{first_port + number - 1}"

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
 import sys
 import urllib.error
 import urllib.request
@@ -14,9 +13,10 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError
 
 from support.commands import RIPARIAN, ROOT, json_lines, riparian, wait_until
+from support.forking import ForkedPopen
 
 
-class Worker(subprocess.Popen):
+class Worker(ForkedPopen):
     """Runs the command in a process of its own, and reads its log and its metrics."""
 
     command = "worker"

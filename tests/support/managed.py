@@ -87,5 +87,6 @@ def _write_for_java(certificate, path):
 def _compile_policy(folder):
     jars = subprocess.check_output([ROOT / "deploy/local-kafka", "--fetch-only"], text=True).strip()
     source = Path(__file__).with_name("SizePolicy.java")
-    subprocess.run(["javac", "-proc:none", "-cp", f"{jars}/*", "-d", folder / "classes", source], check=True)
+    javac = ["javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none"]
+    subprocess.run([*javac, "-cp", f"{jars}/*", "-d", folder / "classes", source], check=True)
     return folder / "classes"

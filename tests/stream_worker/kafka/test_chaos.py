@@ -8,6 +8,7 @@ from statistics import median
 
 from riparian import Judge, Task
 from riparian.schemas.decision import likeliest
+from support.brokers import QUICK_FAILOVER, LocalKafka, setting_flags
 from support.chaos import KEYS, PARTITIONS, Chaos, events_in_flight
 from support.commands import json_lines, riparian, wait_until, write_lines
 from support.kafka import Topics, assert_as_run_gives, essence, events
@@ -27,10 +28,11 @@ def test_exactly_once_on_three_brokers(cluster, tmp_path, model):
         assert_exactly_once(cluster, topics, task, None, kinds * (FAULTS // len(kinds)))
 
 
-def test_exactly_once_for_batches_through_a_whole_outage(kafka, tmp_path, model):
+def test_exactly_once_for_batches_through_a_whole_outage(java, tmp_path, model):
     kinds = [Chaos.kill, Chaos.freeze, Chaos.join_and_leave, Chaos.restart_the_broker]
     task = write_chaos_task(tmp_path / "task.toml", model, 'input = { each = "events" }')
-    with Topics(kafka.brokers, tmp_path) as topics:
+    kafka = LocalKafka(tmp_path / "kafka", *setting_flags(QUICK_FAILOVER))
+    with kafka, Topics(kafka.brokers, tmp_path) as topics:
         assert_exactly_once(kafka, topics, task, 5, kinds)
 
 

@@ -7,7 +7,6 @@ import json
 import os
 import random
 import socket
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +21,7 @@ from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.sources.files import growing
 from riparian.stream_worker.sources.inputs import read_records
 from support.commands import RIPARIAN, riparian, wait_until
+from support.forking import ForkedPopen
 
 
 class Stopped(Exception):
@@ -335,7 +335,7 @@ def test_send_resumes_after_a_stop_a_kill_and_rotations(topics, tmp_path, task_f
 
     def send_until(text):
         environment = os.environ | {"XDG_STATE_HOME": str(tmp_path / "state")}
-        process = subprocess.Popen([*RIPARIAN, "send", log.path, *flags], env=environment)
+        process = ForkedPopen([*RIPARIAN, "send", log.path, *flags], env=environment)
         topics.workers.append(process)
         wait_until(lambda: text in dict(sent()).values())
         return process

@@ -89,15 +89,22 @@ def test_a_client_certificate_says_who_we_are(managed, topics, send, tmp_path, t
     assert len(topics.finish(topics.start_worker(task_file, *as_ann), 5)) == 5
 
 
-def decide_past_a_tokens_end(topics, worker, on_each_turn=lambda: None):
-    """Sends an event a second, for three times a token's life, and asserts that each is decided once."""
-    count = 3 * TOKEN_SECONDS
-    for number in range(count):
-        topics.produce({"value": json.dumps({"id": number, "state": "x"}).encode()})
-        on_each_turn()
-        time.sleep(1)
-    wait_until(lambda: on_each_turn() or worker.decided() == count)
+def decide_until(topics, worker, is_done, on_each_turn=lambda: None):
+    """Sends events until `is_done` holds, asserts that each is decided once, and returns their number."""
+    count = 0
+
+    def send_one():
+        nonlocal count
+        was_done = is_done()  # The last event is sent after that, and shows that the worker still decides.
+        topics.produce({"value": json.dumps({"id": count, "state": "x"}).encode()})
+        count += 1
+        wait_until(lambda: on_each_turn() or worker.decided() == count)
+        time.sleep(0.3)
+        return was_done
+
+    wait_until(send_one)
     assert [int(decision["id"]) for decision in topics.decisions(count=count)] == list(range(count))
+    return count
 
 
 def test_a_token_file_is_read_again_when_its_token_has_expired(managed, topics, send, tmp_path, task_file):
@@ -111,13 +118,15 @@ def test_a_token_file_is_read_again_when_its_token_has_expired(managed, topics, 
     topics.create(topics.input)
     renew()
     worker = topics.start_worker(task_file, *flags)
-    decide_past_a_tokens_end(topics, worker, renew)
+    wait_until(lambda: renew() or "ready" in worker.log.read_text())
+    expired = time.monotonic() + TOKEN_SECONDS + 1  # Every token that the worker has used so far ends before this.
+    count = decide_until(topics, worker, lambda: time.monotonic() > expired, renew)
 
     # The next token comes late.
     worker.wait_for("refused the token")
     renew(seconds=600)
     topics.produce({"value": b"late"})
-    assert len(topics.finish(worker, 3 * TOKEN_SECONDS + 1)) == 3 * TOKEN_SECONDS + 1
+    assert len(topics.finish(worker, count + 1)) == count + 1
     assert not any(words in worker.log.read_text() for words in ("was deleted", "to be created"))
 
 
@@ -143,7 +152,7 @@ def test_tokens_from_an_endpoint_are_shared_and_renewed(managed, topics, send, p
         topics.create(topics.input)
         began = time.monotonic()
         worker = topics.start_worker(task_file, *flags, *password_file)
-        decide_past_a_tokens_end(topics, worker)
+        decide_until(topics, worker, lambda: len(endpoint.tokens) >= 3)
         endpoint.shutdown()
     assert 3 <= len(endpoint.tokens) <= 1 + (time.monotonic() - began) / (TOKEN_SECONDS / 2)
     assert not any(secret in worker.log.read_text() for secret in (PASSWORD, *endpoint.tokens))
