@@ -18,7 +18,7 @@ async def test_nothing_is_admitted_during_a_rebalance():
     async with FakedSession().running() as session:
         session.resources.is_admitting = False
         await session.fetch(0)
-        assert session.runner.jobs == session.committer.commits == []
+        assert session.runner.turns == session.committer.commits == []
 
 
 async def test_a_full_lane_gives_a_partition_one_record_for_each_turn():
