@@ -6,6 +6,7 @@ crash gets an error without reaching the model. After one more crash it gets the
 """
 
 import uuid
+from functools import cache
 
 from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
 
@@ -13,7 +14,12 @@ _CRASHES_TO_ISOLATE = 2
 _CRASHES_TO_SKIP_MODEL = 5
 _CRASHES_TO_SKIP_DECODING = 6
 _ISOLATED_RECORDS = 64
-_PROCESS_ID = uuid.uuid4().hex[:12]
+
+
+@cache
+def _process_id() -> str:
+    """Returns this process's id. It isn't made at import, because processes that fork after that would share it."""
+    return uuid.uuid4().hex[:12]
 
 
 class CrashCount:
@@ -24,7 +30,7 @@ class CrashCount:
         self._total = 0
         if committed is not None:
             self._total = committed.total
-            if committed.running_process == _PROCESS_ID:  # The count includes this process, which is still alive.
+            if committed.running_process == _process_id():  # The count includes this process, which is still alive.
                 self._total -= 1
         self._records_to_isolate = _ISOLATED_RECORDS if self._total >= _CRASHES_TO_ISOLATE else 0
         self._has_started = False
@@ -49,7 +55,7 @@ class CrashCount:
     def count_this_process(self) -> Crashes:
         """Returns a count that includes this process. It stands as a crash unless a later commit replaces it."""
         self._has_started = True
-        return Crashes(self._total + 1, _PROCESS_ID)
+        return Crashes(self._total + 1, _process_id())
 
     def without_this_process(self) -> Crashes:
         return Crashes(self._total)
