@@ -10,8 +10,8 @@ from aiokafka import TopicPartition
 
 from riparian.stream_worker.kafka.worker.gaps import TopicIds
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
-from riparian.stream_worker.kafka.worker.restore import Restored
 from riparian.stream_worker.kafka.worker.session.crash_count import CrashCount
+from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.session import Session
 from riparian.stream_worker.service.routing import Routed
 

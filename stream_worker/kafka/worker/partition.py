@@ -18,7 +18,7 @@ from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.ranges import Bounds
 from riparian.stream_worker.kafka.worker import committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
-from riparian.stream_worker.kafka.worker.restore import restore
+from riparian.stream_worker.kafka.worker.session.restore import restore
 from riparian.stream_worker.kafka.worker.session.session import Session
 from riparian.stream_worker.kafka.worker.start import Start
 

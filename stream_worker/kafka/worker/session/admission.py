@@ -9,10 +9,10 @@ from riparian.schemas.decision import Failure
 from riparian.schemas.routes import Lane
 from riparian.stream_worker.kafka import wire
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
-from riparian.stream_worker.kafka.worker.restore import Restored
 from riparian.stream_worker.kafka.worker.session.commit_loop import CommitLoop
 from riparian.stream_worker.kafka.worker.session.ledger import Fetched, Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
+from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.wakeup import Wakeup
 
 _RECORDS_PER_TURN = 256  # of the intake thread

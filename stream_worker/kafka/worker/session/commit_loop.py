@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
 from riparian.stream_worker.kafka.worker.committer import Committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
-from riparian.stream_worker.kafka.worker.restore import Restored
 from riparian.stream_worker.kafka.worker.session.ledger import Admitted, Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
+from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.wakeup import Wakeup
 
 _ORPHANS_PER_COMMIT = 5000

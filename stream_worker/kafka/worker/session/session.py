@@ -18,13 +18,13 @@ from aiokafka.errors import KafkaError
 
 from riparian.stream_worker.kafka.worker.committer import Committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
-from riparian.stream_worker.kafka.worker.restore import Restored
 from riparian.stream_worker.kafka.worker.session.admission import Admission
 from riparian.stream_worker.kafka.worker.session.commit_loop import CommitLoop
 from riparian.stream_worker.kafka.worker.session.gap_recovery import GapRecovery
 from riparian.stream_worker.kafka.worker.session.ledger import Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
 from riparian.stream_worker.kafka.worker.session.reporting import report_committed
+from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.wakeup import Wakeup
 
 _TOPIC_CHECK_SECONDS = 2
