@@ -16,8 +16,8 @@ from riparian.schemas.errors import RiparianError, Unreachable
 from riparian.stream_worker.kafka import clients, failures
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.ranges import Bounds
-from riparian.stream_worker.kafka.worker import committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
+from riparian.stream_worker.kafka.worker.session import committer
 from riparian.stream_worker.kafka.worker.session.restore import restore
 from riparian.stream_worker.kafka.worker.session.session import Session
 from riparian.stream_worker.kafka.worker.start import Start

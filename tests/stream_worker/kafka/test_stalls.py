@@ -5,11 +5,13 @@ import json
 import time
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
 
+from riparian.stream_worker.kafka import batches
 from support.brokers import ask
 from support.commands import riparian, wait_until, write_lines
 from support.kafka import Topics, events
@@ -30,7 +32,9 @@ def test_a_backlog_passes_through_topics_that_take_only_small_messages(topics, t
     assert "sent 30 " in resent.stderr
 
 
-def test_a_marker_that_compaction_has_emptied_is_passed(topics, task_file):
+def test_a_marker_that_compaction_has_emptied_is_passed(topics, task_file, monkeypatch):
+    # An earlier test may have installed Riparian's reader in this process. The plain client needs aiokafka's own.
+    monkeypatch.setattr(fetcher, "PartitionRecords", batches._BatchReader.__base__)
     eager = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "0"}
     topics.create(topics.input, **{"cleanup.policy": "compact"} | eager)
 

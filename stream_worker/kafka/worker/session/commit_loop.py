@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
-from riparian.stream_worker.kafka.worker.committer import Committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
+from riparian.stream_worker.kafka.worker.session.committer import Committer
 from riparian.stream_worker.kafka.worker.session.ledger import Admitted, Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
 from riparian.stream_worker.kafka.worker.session.restore import Restored

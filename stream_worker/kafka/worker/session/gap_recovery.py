@@ -5,9 +5,9 @@ import asyncio
 from aiokafka import TopicPartition
 
 from riparian.stream_worker.kafka.worker import gaps, state_topic
-from riparian.stream_worker.kafka.worker.committer import Committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
 from riparian.stream_worker.kafka.worker.session.commit_loop import CommitLoop
+from riparian.stream_worker.kafka.worker.session.committer import Committer
 from riparian.stream_worker.kafka.worker.session.ledger import Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
 from riparian.stream_worker.kafka.worker.session.wakeup import Wakeup

@@ -16,10 +16,10 @@ from functools import partial
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from riparian.stream_worker.kafka.worker.committer import Committer
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
 from riparian.stream_worker.kafka.worker.session.admission import Admission
 from riparian.stream_worker.kafka.worker.session.commit_loop import CommitLoop
+from riparian.stream_worker.kafka.worker.session.committer import Committer
 from riparian.stream_worker.kafka.worker.session.gap_recovery import GapRecovery
 from riparian.stream_worker.kafka.worker.session.ledger import Ledger
 from riparian.stream_worker.kafka.worker.session.receiver import Receiver
