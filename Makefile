@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(shell find kernels/cpu -name '*.[ch]')
 
-.PHONY: install demo wheel test test-quick lint bench chaos gpu-check gpu-bundle gpu-estimate clean
+.PHONY: install demo wheel test test-quick test-sweeps lint bench chaos gpu-check gpu-bundle gpu-estimate clean
 
 install: .venv/installed
 
@@ -32,12 +32,20 @@ wheel: | $(BIN)/python
 	$(BIN)/python -P -m build --outdir build/wheel .
 	$(BIN)/auditwheel repair --patcher none --strip --wheel-dir dist build/wheel/*.whl
 
-test: .venv/installed .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Each file runs on one worker, in the order that tests/conftest.py gives.
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-# Without the tests that need a broker, a browser, Triton or a real model, or that take over three seconds or so.
+# Four workers fill two cores, since the tests of Kafka mostly wait.
+test: .venv/installed .venv/installed-dev
+	$(PYTEST) --numprocesses 4
+
+# Without the tests that need a broker, a browser, Triton or a real model, or that take over a second or so.
 test-quick: .venv/installed .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m "not slow" --hypothesis-profile quick
+
+# All the shapes, precisions and examples of which `make test` runs a sample. Run it after changing a kernel or a model.
+test-sweeps: .venv/installed .venv/installed-dev
+	RIPARIAN_TEST_SWEEPS=1 $(PYTEST) --numprocesses auto --maxprocesses 4 tests/kernels tests/engine tests/stream_worker/http
 
 chaos: .venv/installed .venv/installed-dev
 	RIPARIAN_CHAOS_FAULTS=$(or $(FAULTS),200) RIPARIAN_CHAOS_SEED=$(or $(SEED),0) \

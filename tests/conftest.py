@@ -1,5 +1,6 @@
 import os
 import shutil
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,7 @@ from support.commands import skip_or_fail
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=20)
 settings.load_profile("seeded")
 
 for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB", "TENSOR_PARALLEL"):
@@ -21,9 +23,23 @@ if TRITON != "cuda":
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton, as transformers may
 
 SLOW_FIXTURES = {"brokers", "java", "browser"}  # Kafka and Chromium
+LONGEST_FILES = {"test_chaos.py", "test_cluster.py", "test_compile.py", "test_install.py", "test_architectures.py"}
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    add_marks(items)
+    if hasattr(config, "workerinput"):  # Only the workers of xdist have this.
+        put_long_files_first(items)
+
+
+def put_long_files_first(items):
+    """A long file that started last would leave the other workers idle. The number of slow tests is the estimate."""
+    slow_tests = {(item.path, item.originalname) for item in items if item.get_closest_marker("slow")}
+    counts = Counter(path for path, _ in slow_tests)
+    items.sort(key=lambda item: (item.path.name not in LONGEST_FILES, -counts[item.path], item.path))
+
+
+def add_marks(items):
     """Marks each test that is given Triton's device, and marks as slow each that needs a broker, a browser or Triton.
 
     Other such tests carry their marks themselves.

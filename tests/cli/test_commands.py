@@ -52,7 +52,8 @@ def test_what_cannot_start_gets_one_line_and_exit_2(task_file, tmp_path, model):
             (["send", events, *kafka, "--topic", "a"], "no Kafka broker answers"),
             (["watch", *kafka, "--topic", "a"], "no Kafka broker answers"),
         ]:
-            message = riparian(*arguments, status=2, env=os.environ | {"HF_HUB_OFFLINE": "1"}).stderr
+            offline = {"HF_HUB_OFFLINE": "1"} if "HF_HUB_OFFLINE" in cause else {}
+            message = riparian(*arguments, status=2, env=os.environ | offline).stderr
             assert cause in message
             assert message.count("\n") == 1
     assert json_lines(events.read_text()) == [{"state": "x"}]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import RIPARIAN, failure_on_a_full_disk, json_lines, wait_until, write_lines
+from support.commands import RIPARIAN, failure_on_a_full_disk, json_lines, riparian, wait_until, write_lines
 from support.fitting import command, tickets, write_events, write_task
 
 
@@ -84,12 +84,12 @@ def test_a_new_file_of_decisions_can_be_followed():
         assert wait_until(lambda: Path("out.jsonl").exists() and Path("out.jsonl").read_text().endswith("\n"))
 
 
-def into_a_closed_pipe(*arguments, stderr_too=False):
+def into_a_closed_pipe(*arguments, status, stderr_too=False, fresh=False):
     reading, writing = os.pipe()
     os.close(reading)
     with open(writing, "wb") as pipe:
         stderr = pipe if stderr_too else subprocess.PIPE
-        return subprocess.run([*RIPARIAN, *arguments], stdout=pipe, stderr=stderr, text=True, timeout=60)
+        return riparian(*arguments, stdout=pipe, stderr=stderr, status=status, fresh=fresh)
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,11 @@ def test_a_closed_pipe_keeps_the_verdict(arguments, status):
     write_lines(Path("fewer.jsonl"), decisions[1:])
     Path("cut.rec").write_bytes(Path("a.rec").read_bytes()[:-1])
     write_events("broken.jsonl", [{"state": "", "labels": {"intent": "pin"}}, *tickets(12)])
-    assert into_a_closed_pipe(*arguments.split(), stderr_too=True).returncode == status
+    assert into_a_closed_pipe(*arguments.split(), status=status, stderr_too=True).returncode == status
 
 
 def test_a_recording_that_a_closed_pipe_cut_short_is_reported():
-    done = into_a_closed_pipe("run", "task.toml", "events.jsonl", "--record", "a.rec")
-    assert done.returncode == 1
+    done = into_a_closed_pipe("run", "task.toml", "events.jsonl", "--record", "a.rec", status=1, fresh=True)
     assert done.stderr.endswith("a.rec is cut off, because the reader of the decisions closed its pipe\n")
 
 

@@ -14,6 +14,8 @@ from support.commands import riparian, write_lines
 from support.hub import NAME, TOKEN, MockHub
 from support.tiny import CHATML, write_task, write_tokenizer
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
 TEMPLATE = "chat_template.jinja"
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
@@ -91,7 +93,6 @@ def unreachable():
         yield {"HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("has_listing", [True, False])
 def test_an_interrupted_download_is_finished_from_its_own_commit(machine, original, has_listing):
     expected = machine.prompt(original)
@@ -109,7 +110,6 @@ def test_an_interrupted_download_is_finished_from_its_own_commit(machine, origin
     assert machine.hub.requests == []
 
 
-@pytest.mark.slow
 def test_an_interrupted_download_is_refused_offline(machine, unreachable):
     machine.download("*config.json", "tokenizer.json")
     for env, reason in [(OFFLINE, "HF_HUB_OFFLINE is set"), (unreachable, "can't be reached")]:
@@ -125,7 +125,6 @@ def test_any_file_is_fetched_when_it_is_read_and_absence_is_remembered(machine):
     assert machine.evaluate(f"{both}, checkpoint.read('other.json')", **OFFLINE) == "({'mean': True}, None, None)"
 
 
-@pytest.mark.slow
 def test_a_complete_cache_with_the_clients_listing_needs_no_network(machine, original):
     machine.download("*config.json", "tokenizer.json", "chat_template.*")
     if not (machine.cache / "trees").exists():
@@ -137,7 +136,6 @@ def test_a_complete_cache_with_the_clients_listing_needs_no_network(machine, ori
     assert set(machine.cache.rglob("*")) == before
 
 
-@pytest.mark.slow
 def test_a_cache_without_a_listing_says_what_to_do_and_each_remedy_works(machine, original):
     expected = machine.prompt(original)
     machine.download("*")
@@ -168,7 +166,6 @@ def test_a_cache_that_cannot_be_written_serves_what_it_has(machine):
     assert "can't be saved in the cache" in machine.evaluate("checkpoint.read('1_Pooling/modules.json')")
 
 
-@pytest.mark.slow
 def test_every_shard_comes_from_the_cached_commit(machine, original):
     (original / "model.safetensors").unlink()
     index = {"weight_map": {"a": SHARDS[0], "b": SHARDS[1]}}
@@ -191,7 +188,6 @@ def test_a_cached_commit_that_the_hub_has_lost_is_not_mixed_with_another(machine
     assert f"Delete {machine.cache} " in machine.evaluate(f"checkpoint.read({TEMPLATE!r})")
 
 
-@pytest.mark.slow
 def test_a_mirror_whose_index_names_a_commit_that_it_lacks_still_serves(machine, original):
     machine.hub.indexed_main = "f" * 40
     assert machine.prompt() == machine.prompt(**OFFLINE) == machine.prompt(original)
@@ -203,7 +199,6 @@ def test_a_repository_without_a_config_is_named_as_that(machine, original):
     assert "it has no config.json" in machine.evaluate("'opened'")
 
 
-@pytest.mark.slow
 def test_each_reason_for_a_failed_download_has_its_own_line(machine, unreachable):
     machine.hub.is_gated = True
     for options, cause, helps_with_a_token in [
@@ -221,7 +216,6 @@ def test_each_reason_for_a_failed_download_has_its_own_line(machine, unreachable
     assert machine.evaluate("'opened'", HF_TOKEN=TOKEN) == "opened"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("silent_at", ["/api/", "/api/.*/[0-9a-f]{40}", "/config.json", "/model.safetensors"])
 def test_a_silent_hub_ends_the_start_with_a_message(machine, silent_at):
     machine.hub.silent_at = silent_at
@@ -229,7 +223,6 @@ def test_a_silent_hub_ends_the_start_with_a_message(machine, silent_at):
     assert "the Hugging Face hub can't be reached (timed out)" in message
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("silent_at", ["/api/", "GET .*/model.safetensors"])
 def test_sigterm_ends_a_start_that_waits_for_the_hub(machine, silent_at):
     machine.hub.silent_at = silent_at

@@ -13,6 +13,7 @@ from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from support.invariance import all_settings, check_invariance, streams, texts
 from support.pictures import frame_event
 from support.qwen import MAX_PIXELS
+from support.sweeps import sampled
 from support.tiny import DESCRIBED, QUESTIONS, answer_bytes, make_task
 
 GOLDEN = {"float32": "4d7b1254fbb174bd", "int8": "059956e5d1e0c3f5"}
@@ -32,7 +33,7 @@ windows = st.none() | st.fixed_dictionaries({"size": st.integers(1, 4), "hop": s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=80)
+@settings(max_examples=sampled(40, 80))
 @given(streams, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
 def test_nothing_but_the_window_changes_an_answer(model, precision, events, window, layout, chosen, random):
     check_invariance(
@@ -42,7 +43,7 @@ def test_nothing_but_the_window_changes_an_answer(model, precision, events, wind
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=40)
+@settings(max_examples=sampled(20, 40))
 @given(videos, windows, st.none() | st.just(6), all_settings, st.randoms())
 def test_nor_does_anything_else_with_frames(vision_model, precision, events, window, still, chosen, random):
     check_invariance(
@@ -52,7 +53,7 @@ def test_nor_does_anything_else_with_frames(vision_model, precision, events, win
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=20)
+@settings(max_examples=sampled(10, 20))
 @given(streams | videos, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
 def test_nor_with_a_hybrid_of_experts(hybrid_model, precision, events, window, layout, chosen, random):
     task = make_task(hybrid_model, precision, MAX_PIXELS, window=window, layout=layout, prior="content-free")
@@ -68,7 +69,7 @@ def encoder_task(first, second, precision, below, overrule=None, questions=DESCR
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=40)
+@settings(max_examples=sampled(20, 40))
 @given(streams, windows, st.sampled_from([None, 0.6, 0.9]), all_settings, st.randoms())
 def test_nor_with_an_encoder_that_may_escalate(encoder, model, precision, events, window, below, chosen, random):
     task = encoder_task(encoder, model, precision, below, window=window, prior="content-free")

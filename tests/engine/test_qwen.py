@@ -17,6 +17,7 @@ from support import oracle, qwen
 from support.backends import TRITON
 from support.commands import json_lines, riparian, write_lines
 from support.pictures import frame_event, image_bytes, scene
+from support.sweeps import sampled
 from support.tiny import QUESTIONS, answer_bytes, make_task, save_task
 
 SHORT = {
@@ -79,7 +80,7 @@ def test_the_cpu_agrees_with_transformers(tmp_path, family, options):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("family", qwen.FAMILIES)
+@pytest.mark.parametrize("family", sampled(["qwen3_5_moe"], qwen.FAMILIES))
 def test_triton_agrees_with_transformers(tmp_path, family):
     assert difference(tmp_path, qwen.write_qwen(tmp_path, family, **qwen.SMALL), TRITON, count=4) < 1e-4
 

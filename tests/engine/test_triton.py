@@ -16,6 +16,7 @@ from support.backends import TRITON, family, needs_gpu, reversed_programs
 from support.commands import json_lines, riparian, write_lines
 from support.oracle import probabilities_of
 from support.pictures import frame_event
+from support.sweeps import sampled
 from support.tiny import answer_bytes, make_task, write_task
 
 pytestmark = pytest.mark.triton
@@ -25,11 +26,16 @@ TOLERANCES = {"float32": 1e-4, "bfloat16": 0.1, "int8": 0.1}
 each_precision = pytest.mark.parametrize("precision", backends.PRECISIONS[TRITON])
 
 
+def sampled_precision(precision):
+    """Outside a sweep, the three kinds of model take one precision each."""
+    return pytest.mark.parametrize("precision", sampled([precision], backends.PRECISIONS[TRITON]))
+
+
 def probabilities(decisions):
     return np.concatenate([probabilities_of(answer) for d in decisions for answer in d["answers"].values()])
 
 
-@each_precision
+@sampled_precision("bfloat16")
 def test_run_with_windows_is_close_to_the_cpu_and_has_the_same_bits_in_any_batch(tmp_path, model, precision):
     events = write_lines(tmp_path / "events.jsonl", EVENTS)
 
@@ -46,7 +52,7 @@ def test_run_with_windows_is_close_to_the_cpu_and_has_the_same_bits_in_any_batch
     assert first[0]["fingerprint"] == second[0]["fingerprint"] != cpu[0]["fingerprint"]
 
 
-@each_precision
+@sampled_precision("float32")
 def test_frames(vision_model, precision):
     questions = {"car": {"type": "noul", "instructions": "Car?"}}
     events = [frame_event(0), frame_event(1)]
@@ -62,7 +68,7 @@ def test_frames(vision_model, precision):
         assert answer_bytes(decide(precision, device=TRITON, max_batch_tokens=20, cache_mb=0.1)) == answer_bytes(ours)
 
 
-@each_precision
+@sampled_precision("int8")
 def test_a_hybrid_of_experts_is_close_to_the_cpu_and_has_the_same_bits_in_any_batch(tmp_path, precision):
     # Every expert is chosen, or rounding might choose others than on the CPU.
     folder = qwen.write_qwen(tmp_path, "qwen3_5_moe", num_experts=2, **qwen.SMALL)

@@ -29,7 +29,7 @@ def recur(ops, heads, *steps):
 
 
 @pytest.mark.slow
-@on_every_back_end(SHAPES, st.integers(1, 6), st.integers(1, 5))
+@on_every_back_end(SHAPES, st.integers(1, 6), st.integers(1, 5), on_triton=["float32"], triton_examples=4)
 def test_a_fork_goes_on_from_a_saved_state_with_the_bits_of_an_unbroken_run(backends, heads, fork, rest):
     trunk, side, branch = [*range(fork)], [21, 22, 23], [*range(30, 30 + rest)]
     whole = agreed(backends, lambda ops: recur(ops, heads, (trunk + branch, {0: 0}, {})), 2e-5)
@@ -41,7 +41,7 @@ def test_a_fork_goes_on_from_a_saved_state_with_the_bits_of_an_unbroken_run(back
 
 
 @pytest.mark.slow
-@on_every_back_end(st.randoms(use_true_random=True))
+@on_every_back_end(st.randoms(use_true_random=True), on_triton=["bfloat16"], triton_examples=3)
 def test_states_can_be_loaded_and_overwritten_in_any_order_within_a_step(backends, random):
     heads = DeltaHeads(1, 2, 32, 32)
     filling = ([0, 1, 2, 3], {0: 0}, {1: 1, 3: 2})

@@ -16,7 +16,7 @@ sequence_lengths = st.lists(st.integers(1, 20) | st.integers(1, 150), min_size=1
 
 
 @pytest.mark.slow
-@on_every_back_end(sequence_lengths, st.sampled_from(HEADS))
+@on_every_back_end(sequence_lengths, st.sampled_from(HEADS), triton_examples=3)
 def test_packed_attention_gives_a_sequence_the_bits_that_it_has_alone(backends, lengths, heads):
     qkv = 3 * noise(0, lengths.sum(), (heads.query + 2 * heads.kv) * heads.size)
     together = agreed(backends, lambda ops: ops.packed_attention(ops.write(qkv), heads, lengths))

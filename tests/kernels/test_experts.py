@@ -20,7 +20,11 @@ def mix(ops, router, x, logits):
 
 @pytest.mark.slow
 @on_every_back_end(
-    st.integers(1, 20) | st.just(70), st.sampled_from([(1, 1), (3, 3), (5, 2), (9, 4)]), st.booleans(), st.booleans()
+    st.integers(1, 20) | st.just(70),
+    st.sampled_from([(1, 1), (3, 3), (5, 2), (9, 4)]),
+    st.booleans(),
+    st.booleans(),
+    triton_examples=3,
 )
 def test_a_row_has_the_bits_that_it_has_alone_and_ties_go_to_the_first(backends, rows, counts, normalises, shared):
     router, x = Router(*counts, normalises, shared), noise(3, rows, WIDTH)

@@ -9,7 +9,7 @@ from riparian.engine.models.rotary import Rope, Rotary
 from riparian.kernels.cpu import _native
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
 from riparian.kernels.protocol import Heads, Step
-from support.backends import TRITON, agreed, each_family, family, on_every_back_end
+from support.backends import TRITON, agreed, each_family, families, family, on_every_back_end
 
 widths = st.integers(24, 200)  # enough outputs for the largest to set the scale of the tolerance
 
@@ -87,6 +87,7 @@ def attend(ops, heads, normed, qkv, slots, cuts, reads=None):
     st.booleans(),
     st.integers(2, 150),
     st.randoms(),
+    triton_examples=3,
 )
 def test_attention_depends_on_neither_slots_nor_steps(backends, heads, normed, length, random):
     qkv = noise(0, length, (heads.query + 2 * heads.kv) * heads.size) * 3
@@ -106,7 +107,9 @@ def test_attention_depends_on_neither_slots_nor_steps(backends, heads, normed, l
     )
 
 
-@on_every_back_end(st.lists(st.tuples(st.integers(0, 200), st.integers(1, 90)), min_size=2, max_size=6))
+@on_every_back_end(
+    st.lists(st.tuples(st.integers(0, 200), st.integers(1, 90)), min_size=2, max_size=6), triton_examples=3
+)
 def test_a_branch_of_a_tree_has_the_bits_that_it_has_alone(backends, forks):
     """Each run goes on from somewhere along the one before it."""
     heads, paths, runs, count = Heads(4, 2, 32), [np.empty(0, np.int32)], [], 0
@@ -141,7 +144,7 @@ def test_a_token_that_is_not_finite_spoils_its_readers_and_no_others(device, pre
         assert not np.isfinite(after[9:]).any()
 
 
-@each_family
+@families(on_triton=["int8"])  # whose attention is in float16
 def test_even_attention_over_many_equal_values_does_not_overflow(device, precision):
     backends = family(device, precision)
     heads, slots = Heads(1, 1, 16), np.arange(9000, dtype=np.int32)

@@ -12,12 +12,21 @@ from hypothesis import strategies as st
 from riparian import Settings
 from riparian.engine.devices.backends import PRECISIONS, open_backend
 from riparian.kernels.cpu.backend import CpuOps, instruction_sets
+from support.sweeps import sampled
 
 TRITON = os.environ.get("RIPARIAN_TEST_DEVICE", "triton-interpreter")  # `make gpu-check` sets it to cuda
 
 needs_gpu = pytest.mark.skipif(TRITON != "cuda", reason="needs an NVIDIA GPU: run `make gpu-check` on one")
-FAMILIES = [(device, precision) for device in ("cpu", TRITON) for precision in PRECISIONS[device]]
-each_family = pytest.mark.parametrize(("device", "precision"), FAMILIES)
+
+
+def families(on_triton=PRECISIONS[TRITON]):
+    """Runs a test in each precision of the CPU, and in those `on_triton`. A sweep runs all of Triton's."""
+    cases = [("cpu", precision) for precision in PRECISIONS["cpu"]]
+    cases += [(TRITON, precision) for precision in sampled(on_triton, PRECISIONS[TRITON])]
+    return pytest.mark.parametrize(("device", "precision"), cases)
+
+
+each_family = families()
 
 
 @functools.cache
@@ -37,13 +46,15 @@ def reversed_programs():
     return mock.patch.dict(os.environ, RIPARIAN_PROGRAM_ORDER=other)
 
 
-def on_every_back_end(*strategies):
-    """Makes a test of a check that takes a family of back ends, and a value from each strategy."""
+def on_every_back_end(*strategies, on_triton=PRECISIONS[TRITON], triton_examples=6):
+    """Makes a test of a check that takes a family of back ends, and a value from each strategy.
 
-    few = {"max_examples": 6, "phases": [Phase.generate]}  # the interpreter is slow, and so is compiling
+    A costly check names fewer precisions or examples for Triton, which a sweep ignores.
+    """
+    few = {"max_examples": sampled(triton_examples, 6), "phases": [Phase.generate]}  # The interpreter is slow.
 
     def decorate(check):
-        @each_family
+        @families(on_triton)
         def test(device, precision):
             @settings(**{} if device == "cpu" else few)
             @given(st.tuples(*strategies))

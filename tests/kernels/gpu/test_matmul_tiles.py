@@ -7,6 +7,7 @@ from riparian.kernels.cpu.backend import CpuOps
 from riparian.kernels.gpu import tiles
 from riparian.kernels.gpu.steps import BUCKETS
 from support.backends import TRITON, agreed, family
+from support.sweeps import sampled
 
 pytestmark = pytest.mark.triton
 
@@ -14,17 +15,18 @@ DEPTH, COLUMNS = 640, 256
 ROW_COUNTS = [1, 65, 129, 257, 385]  # Each takes another tile, or splits its sums in another way.
 
 
-@pytest.fixture(params=[90, 80], ids=["hopper", "ampere"])
-def all_matrices_are_large(request, monkeypatch):
+@pytest.fixture
+def all_matrices_are_large(architecture, monkeypatch):
     """On a GPU, its own architecture is tested, and one without TMA."""
     monkeypatch.setattr(tiles, "_LARGE", 0)
     monkeypatch.setattr(tiles, "_WIDE", 0)
     monkeypatch.setattr(tiles, "_MIN_PART_DEPTH", 200)
     for ops in (*family(TRITON, "int8"), *family(TRITON, "bfloat16")):
-        if request.param == 80:
+        if architecture == "ampere":
             monkeypatch.setattr(ops.device, "hardware", ops.device.hardware._replace(capability=80))
 
 
+@pytest.mark.parametrize("architecture", sampled(["hopper"], ["hopper", "ampere"]))
 def test_an_int8_product_has_the_cpus_bits_in_every_tile(all_matrices_are_large, monkeypatch):
     def products(ops):
         layer = ops.load_linear(noise(1, COLUMNS, DEPTH), noise(2, COLUMNS))
@@ -38,6 +40,7 @@ def test_an_int8_product_has_the_cpus_bits_in_every_tile(all_matrices_are_large,
     assert products(backends[-1]) == expected
 
 
+@pytest.mark.parametrize("architecture", ["hopper", "ampere"])
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_an_activation_has_the_same_bits_in_every_tile(all_matrices_are_large, precision):
     x = noise(0, max(ROW_COUNTS), DEPTH)

@@ -23,6 +23,7 @@ from riparian.stream_worker.http.evidence import evidence
 from support.commands import ROOT, json_lines, riparian, write_lines
 from support.pictures import frame_event, image_bytes, scene
 from support.server import KEY, Server, call
+from support.sweeps import sampled
 from support.tiny import make_task, save_task
 
 ASKED = {
@@ -280,7 +281,7 @@ def test_a_body_may_be_as_lax_as_a_record(server):
 def test_schemathesis_finds_no_fault(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--checks", checks]
-    options = ["--header", f"Authorization: Bearer {KEY}", "--max-examples", "150", "--seed", "0"]
+    options = ["--header", f"Authorization: Bearer {KEY}", "--max-examples", sampled("50", "150"), "--seed", "0"]
     options += ["--exclude-path", "/v1/decide", "--suppress-health-check", "all"]
     before = len(server.calls())
     done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=tmp_path)
