@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from collections import Counter
@@ -22,7 +23,7 @@ if TRITON != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # golden digests are the CPU's
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton, as transformers may
 
-SLOW_FIXTURES = {"brokers", "java", "browser"}  # Kafka and Chromium
+SLOW_FIXTURES = {"brokers", "java", "browser", "hybrid_model"}  # Kafka, Chromium and transformers
 LONGEST_FILES = {"test_chaos.py", "test_cluster.py", "test_compile.py", "test_install.py", "test_architectures.py"}
 
 
@@ -30,6 +31,12 @@ def pytest_collection_modifyitems(config, items):
     add_marks(items)
     if hasattr(config, "workerinput"):  # Only the workers of xdist have this.
         put_long_files_first(items)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking over all that torch and the tests have imported, again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 def put_long_files_first(items):
@@ -40,7 +47,7 @@ def put_long_files_first(items):
 
 
 def add_marks(items):
-    """Marks each test that is given Triton's device, and marks as slow each that needs a broker, a browser or Triton.
+    """Marks each test that is given Triton's device, and marks as slow each that needs Triton or a slow fixture.
 
     Other such tests carry their marks themselves.
     """

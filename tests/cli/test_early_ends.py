@@ -46,6 +46,7 @@ def stop_when_idle(number, *arguments):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_a_signal_ends_the_recording_of_a_stream(number, status):
     Path("a.rec").write_text("old")
     assert stop_when_idle(number, "--force")[0] == status
@@ -53,11 +54,13 @@ def test_a_signal_ends_the_recording_of_a_stream(number, status):
     assert not list(Path().glob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_killed_run_has_recorded_all_that_it_showed():
     stop_when_idle(signal.SIGKILL)
     assert command("replay", "a.rec", status=1).startswith("50 decisions agree")
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_the_old_recording_and_has_named_the_new():
     Path("a.rec").write_text("old")
     _, messages = stop_when_idle(signal.SIGKILL, "--force")
@@ -67,6 +70,7 @@ def test_a_killed_run_leaves_the_old_recording_and_has_named_the_new():
     assert command("replay", draft, status=1).startswith("50 decisions agree")
 
 
+@pytest.mark.slow
 def test_a_signal_stops_a_run_over_a_file_though_nobody_reads_on_and_it_replaces_nothing():
     Path("a.rec").write_text("old")
     with running(write_events("many.jsonl", tickets(3000)), "--record", "a.rec", "--force") as process:

@@ -36,6 +36,7 @@ def contents():
         "eval task.toml events.jsonl --html old",
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_leaves_every_file_as_it_was(arguments):
     Path("old").write_text("what was there")
     before = contents()

@@ -79,6 +79,7 @@ def test_nor_with_an_encoder_that_may_escalate(encoder, model, precision, events
 @pytest.mark.parametrize("precision", GOLDEN)
 @settings(max_examples=15)
 @given(bare_videos, windows, st.sampled_from([None, 0.9]), all_settings, st.randoms())
+@pytest.mark.slow
 def test_nor_with_an_encoder_of_frames(frame_encoder, vision_model, precision, events, window, below, chosen, random):
     task = encoder_task(frame_encoder, vision_model, precision, below, window=window and window | {"still": 6})
     check_invariance(task, events, chosen, random)

@@ -55,6 +55,7 @@ def test_the_call_after_an_interrupted_one_gives_the_right_answers(model):
 
 @pytest.mark.parametrize("module", ["msgspec", "typer", "numpy", "tokenizers"])
 @pytest.mark.parametrize("becomes", ["KeyboardInterrupt", "ImportError"])
+@pytest.mark.slow
 def test_an_interrupt_during_an_import_ends_the_command_quietly(task_file, module, becomes):
     program = f"""
 import runpy, signal, sys

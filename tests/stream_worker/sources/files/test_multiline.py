@@ -107,6 +107,7 @@ def test_the_last_event_of_a_quiet_pipe_goes_out(monkeypatch):
     os.close(reading)
 
 
+@pytest.mark.slow
 def test_a_slow_disk_never_splits_an_event(monkeypatch):
     monkeypatch.setattr(pauses, "QUIET_SECONDS", 0.01)
 

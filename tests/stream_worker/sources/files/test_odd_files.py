@@ -96,6 +96,7 @@ def test_odd_utf8_is_utf8(line, count):
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n")))
+@pytest.mark.slow
 def test_any_utf8_is_utf8(text):
     (record,) = text_records(Bytes(iter([f"<{text}>\n".encode()]), may_wait=False), "a.log", Input())
     assert record.value.decode() == f"<{text}>"

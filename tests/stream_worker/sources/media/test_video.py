@@ -119,6 +119,7 @@ def gradient(height, width):
 @pytest.mark.parametrize(
     ("size", "kept"), [((1080, 1920), (1080, 1920)), ((1280, 720), (1280, 720)), ((1440, 2560), (1080, 1920))]
 )
+@pytest.mark.slow
 def test_a_large_frame_keeps_its_proportions_and_up_to_two_megapixels(tmp_path, size, kept):
     video = write_video(tmp_path / "clip.mp4", [gradient(*size)])
     Image.fromarray(gradient(*size)).save(tmp_path / "one.bmp")

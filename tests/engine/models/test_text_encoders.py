@@ -129,6 +129,7 @@ def test_triton_agrees_with_the_cpu(tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.slow
 def test_packing_never_changes_a_vector(tmp_path, precision):
     write_bert(tmp_path)
     encoders = [Model(tmp_path, ops).encoder for ops in family("cpu", precision)]

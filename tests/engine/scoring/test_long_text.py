@@ -86,6 +86,7 @@ def test_other_threads_run_while_a_long_text_is_tokenised(roomy_model):
     assert during > 5  # if the GIL were held, it could have a turn only before and after
 
 
+@pytest.mark.slow
 def test_a_long_context_starts_and_refuses_a_long_line_under_a_limit_on_memory(tmp_path):
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))

@@ -79,6 +79,7 @@ def test_full_width_letters_are_plain_ones_to_each_family(tmp_path, model_type):
 
 
 @pytest.mark.parametrize("model_type", TOKENIZERS)
+@pytest.mark.slow
 def test_known_text_keeps_its_tokens(tmp_path, model_type):
     prompt, library = prompt_of(write_bert(tmp_path, model_type)), TOKENIZERS[model_type]()
 
