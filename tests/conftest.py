@@ -39,6 +39,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Triton reports as leaked whatever is still frozen at the exit.
+
+
 def put_long_files_first(items):
     """A long file that started last would leave the other workers idle. The number of slow tests is the estimate."""
     slow_tests = {(item.path, item.originalname) for item in items if item.get_closest_marker("slow")}

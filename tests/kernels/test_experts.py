@@ -24,6 +24,7 @@ def mix(ops, router, x, logits):
     st.sampled_from([(1, 1), (3, 3), (5, 2), (9, 4)]),
     st.booleans(),
     st.booleans(),
+    on_triton=["float32", "bfloat16"],
     triton_examples=3,
 )
 def test_a_row_has_the_bits_that_it_has_alone_and_ties_go_to_the_first(backends, rows, counts, normalises, shared):

@@ -5,7 +5,9 @@ It needs a process of its own, because Triton is either a compiler or an interpr
 
 import json
 import re
+import subprocess
 import sys
+import tempfile
 
 import numpy as np
 
@@ -50,17 +52,27 @@ def decoder_launches(recorder, precision, shape):
         yield recorded.launches(next(steps_of(tokens)))
 
 
+def spilled_bytes(code):
+    from triton import knobs
+
+    with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as file:
+        file.write(code.asm["cubin"])
+        usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name], text=True)
+    stack, local = map(int, re.findall(r"\b(?:STACK|LOCAL):(\d+)", usage))
+    return stack + local
+
+
 def facts_of(launch, code):
     named = launch.named
     first = getattr(launch.arguments[0], "base", launch.arguments[0])
-    machine_code = read_machine_code(code)
     ptx = code.asm["ptx"]
     return {
         "kernel": launch.name,
         "factors": str(named.get("DTYPE", first.dtype)).removeprefix("torch."),
-        "shared": machine_code.shared_bytes,
-        "spilled": machine_code.spilled_bytes,
-        "loop": machine_code.loop._asdict(),
+        "shared": code.metadata.shared,
+        "spilled": spilled_bytes(code),
+        # Disassembling takes most of a second, and only this kernel's loop is checked.
+        "loop": read_machine_code(code).loop._asdict() if launch.name == "recur" else None,
         "mma": sorted(set(re.findall(r"\b(?:wg)?mma\.(?:sync|mma_async)\S+", ptx))),
         "tma": "cp.async.bulk.tensor" in ptx,
         "atomic": bool(re.search(r"\b(atom|red)\.", ptx)),

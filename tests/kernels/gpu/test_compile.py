@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import ROOT, json_lines
+from support.sweeps import sampled
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +18,7 @@ if os.environ.get("RIPARIAN_TEST_SM_80"):
     SHARED_BYTES[80] = 163 << 10
 # These have the largest heads, rows and matrices, and every kernel between them.
 SHAPES = ["Qwen3.5-27B", "Qwen3.5-35B-A3B", "BERT-base"]
-MORE_SHAPES_FOR_HOPPER = ["Llama-3.1-8B", "MiniLM"]
+MORE_SHAPES_FOR_HOPPER = sampled([], ["Llama-3.1-8B", "MiniLM"])
 TENSOR_CORE_TYPES = {
     "bfloat16": ".bf16.bf16",
     "bf16": ".bf16.bf16",
