@@ -59,7 +59,7 @@ lint: .venv/installed .venv/installed-dev
 
 .venv/installed-peers: benchmarks/requirements.txt | .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --requirement $<
-	$(BIN)/python -m pip install --quiet --no-deps 'openvino>=2026' 'nncf>=3'
+	$(BIN)/python -m pip install --quiet --no-deps 'openvino>=2026' 'nncf>=3' 'drain3>=0.9.11'
 	@touch $@
 
 bench: .venv/installed .venv/installed-peers

@@ -27,17 +27,17 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
+    "release": Benchmark("speed.release.table.measure", "performance.md", "this code beside an earlier release"),
     "encoders": Benchmark("speed.encoders.measure_texts", "performance.md", "MiniLM beside its peers"),
     "siglip": Benchmark("speed.encoders.measure_frames", "performance.md", "SigLIP beside its peers"),
     "language-models": Benchmark("speed.language_models.measure", "performance.md", "SmolLM2 beside its peers"),
     "video": Benchmark("speed.video.measure", "performance.md", "SmolVLM on windows of frames"),
     "hybrid": Benchmark("speed.hybrid.measure", "performance.md", "Qwen3.5's shape on the CPU"),
-    "whole-jobs": Benchmark("speed.whole_jobs.measure", "performance.md", "whole jobs from a file"),
+    "escalation-rate": Benchmark("speed.escalation.measure", "performance.md", "tickets that escalate"),
     "kafka": Benchmark("speed.kafka_latency.measure", "performance.md", "a worker's capacity and latency"),
     "overload": Benchmark("speed.overload.measure", "performance.md", "a full bulk lane, and a backlog"),
     "http": Benchmark("speed.http_load.measure", "performance.md", "the server below and above its capacity"),
     "pipeline": Benchmark("speed.pipeline.measure", "performance.md", "the pipeline around a tiny model"),
-    "log-rates": Benchmark("speed.log_rates.measure", "logs.md", "real log lines a second"),
     "fact-costs": Benchmark("speed.fact_costs.measure", "facts.md", "the time and memory of histories"),
     "accuracy-against-rate": Benchmark("quality.accuracy_against_rate.measure", "performance.md", "on 77 intents"),
     "int8": Benchmark("quality.int8.measure", None, "what int8 changes in the answers", False),
@@ -57,12 +57,12 @@ BENCHMARKS = {
     "gpu-kernels": Benchmark("gpu.kernel_times.measure", None, "each kernel's time beside its roofline"),
     "gpu-estimate": Benchmark("gpu.estimate.measure", None, "an estimate of those times, without a GPU"),
 }
-DEFAULT_NAMES = ["encoders", "siglip", "language-models", "whole-jobs", "kafka"]
+DEFAULT_NAMES = ["release", "encoders", "siglip", "language-models", "escalation-rate", "kafka"]
 
 
 class Planned(NamedTuple):
     name: str
-    measure: Callable[[argparse.Namespace, Path], str | None]  # A GPU's benchmark prints as it goes, and returns None.
+    measure: Callable[[argparse.Namespace, Path], str | None]  # It returns None if it has printed its own results.
     options: argparse.Namespace
 
 

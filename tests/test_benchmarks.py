@@ -52,3 +52,9 @@ def test_the_peak_builds_on_the_kernels(tmp_path):
 from harness import machine
 print(*machine.peaks(machine.CpuOps().isa, 1, pathlib.Path(sys.argv[1])))"""
     assert in_benchmarks(script, tmp_path).split() == ["float32", "int16", "int8"]
+
+
+def test_a_folder_without_riparian_is_not_taken_for_the_release(tmp_path):
+    done = run_benchmarks("release", "--release", tmp_path, "--rows", "memory", "--scale", "0.0001")
+    assert done.returncode == 1
+    assert "holds no Riparian" in done.stderr

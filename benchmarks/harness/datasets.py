@@ -1,13 +1,16 @@
-"""Reads the public data sets from the folder that --data names."""
+"""Reads the public data sets from the folder that --data names, or makes up their like."""
 
 import csv
 import gzip
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from harness.workloads import made_up_tickets
+from harness.workloads import made_up_log_lines, made_up_tickets
 
 Labelled = list[tuple[str, str]]  # text and label
 
@@ -16,6 +19,9 @@ SPAM = "sms-spam.tsv.gz"  # the SMS Spam Collection, with the columns label and 
 CARDS = "cards.csv.gz"  # the Fraud Detection Handbook's payments: txn, time, customer, terminal, amount and fraud
 ALERTS = "BGL_2k.log"  # from Loghub
 LOGS = "logs"  # a NAME.csv.gz for each of Loghub's samples, with the columns template and line
+
+LOG_LINES = 12_000  # as many as Loghub's six samples have
+CARDS_TEST_START = "2018-05-16"  # A fit gets the payments before this day.
 
 # These six of Banking77's categories are the options of `workloads.INTENT`.
 SIX_INTENTS = {
@@ -48,11 +54,47 @@ def logs(folder: Path | None) -> dict[str, list[dict[str, str]]]:
     return {path.name.removesuffix(".csv.gz"): read_csv(path) for path in paths}
 
 
+def log_lines(folder: Path | None) -> list[str]:
+    """Returns the lines of all the logs, or made-up ones if there is no folder."""
+    if folder is None:
+        return list(islice(made_up_log_lines(), LOG_LINES))
+    return [row["line"] for log in logs(folder).values() for row in log]
+
+
+def card_payments(folder: Path | None) -> list[dict[str, Any]]:
+    payments: list[dict[str, Any]] = read_csv(find(folder, CARDS))
+    for payment in payments:
+        payment["labels"] = {"q": payment.pop("fraud")}
+    return payments
+
+
+def made_up_card_payments() -> list[dict[str, Any]]:
+    """Returns about as many payments as `card_payments`, on the same days. A fraud is five times the usual amount."""
+    pick = random.Random(0)
+    usual = [pick.uniform(5, 100) for _ in range(700)]
+    payments = []
+    for number in range(94_000):
+        customer = pick.randrange(len(usual))
+        is_fraud = pick.random() < 0.005
+        amount = usual[customer] * pick.lognormvariate(0, 0.4) * (5 if is_fraud else 1)
+        time = datetime(2018, 4, 1) + timedelta(seconds=64 * number)
+        payment = {"txn": number, "time": time.isoformat(), "customer": customer, "amount": f"{amount:.2f}"}
+        payments.append(payment | {"labels": {"q": is_fraud}})
+    return payments
+
+
 def tickets(folder: Path | None) -> Iterator[str]:
     """Returns Banking77's distinct messages, or endless made-up ones if there is no folder."""
     if folder is None:
         return made_up_tickets()
-    return iter(dict.fromkeys(row["text"] for row in read_csv(find(folder, BANKING))))
+    return iter(dict.fromkeys(text for text, _ in intents(folder)))
+
+
+def shuffled_tickets(folder: Path | None) -> list[str]:
+    """Returns about 10,000 distinct tickets. Banking77 is sorted by intent, so its first ones are no fair sample."""
+    distinct = list(dict.fromkeys(islice(tickets(folder), 10_500)))
+    random.Random(0).shuffle(distinct)
+    return distinct
 
 
 def tickets_source(folder: Path | None) -> str:

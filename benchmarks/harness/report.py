@@ -21,19 +21,24 @@ def replace_section(page: Path, name: str, text: str) -> None:
     page.write_text(re.sub(f"{start}.*{end}", lambda _: new, old, flags=re.S) if start in old else f"{old}\n{new}\n")
 
 
+def _spread(figures: Sequence[float]) -> str:
+    if len(figures) == 1:
+        return ""
+    return f" ±{(max(figures) - min(figures)) / 2 / median(figures):.0%}"
+
+
 def milliseconds(seconds: Sequence[float]) -> str:
     """Returns the median, with half of the range as a share of it."""
     if not seconds:
         return "far behind"
     middle = median(seconds)
-    spread = f" ±{(max(seconds) - min(seconds)) / 2 / middle:.0%}" if len(seconds) > 1 else ""
-    return f"{1000 * middle:,.{int(middle < 0.1)}f}{spread}"
+    return f"{1000 * middle:,.{int(middle < 0.1)}f}{_spread(seconds)}"
 
 
 def rate(rates: Sequence[float]) -> str:
     """Returns the median, with half of the range as a share of it."""
     middle = median(rates)
-    return f"{middle:,.{int(middle < 100)}f} ±{(max(rates) - min(rates)) / 2 / middle:.0%}"
+    return f"{middle:,.{int(middle < 100)}f}{_spread(rates)}"
 
 
 def model_name(model: str) -> str:

@@ -24,16 +24,25 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 class Run(NamedTuple):
+    events: int
     rate: float  # events a second, once the model is loaded
     megabytes: float  # the peak memory
 
+    @property
+    def seconds(self) -> float:
+        return self.events / self.rate
 
-def run_file(task: Path, events: Path | str, *flags: str, output: Path = Path(os.devnull)) -> Run:
+
+def run_file(
+    task: Path, events: Path | str, *flags: str, output: Path = Path(os.devnull), riparian: Sequence[str] = RIPARIAN
+) -> Run:
     """Runs the real `riparian run`, and returns the rate that it reports."""
-    command = [sys.executable, "-c", _WITH_PEAK, *RIPARIAN, "run", task, events, "-o", output, "--force", *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    rate = re.search(r"([\d,.]+) a second", done.stderr)[1]
-    return Run(float(rate.replace(",", "")), int(done.stdout) / 1024)
+    command = [sys.executable, "-c", _WITH_PEAK, *riparian, "run", task, events, "-o", output, "--force", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    count, rate = re.search(r"([\d,]+) events?, .*?\(([\d,.]+) a second", done.stderr).groups()
+    return Run(int(count.replace(",", "")), float(rate.replace(",", "")), int(done.stdout) / 1024)
 
 
 def run_rate(task: Path, events: Path | str, *flags: str) -> float:

@@ -73,6 +73,12 @@ CARDS = {
         "gap": {"op": "since_last"},
     },
 }
+_ABOUT = {
+    "type": "choice",
+    "instructions": "What is the log line about?",
+    "criteria": {"disk": "disks", "network": "connections", "memory": "memory use", "routine": "routine work"},
+}
+MASKED_LOGS = {"input": {"mask": "log"}, "overflow": "truncate", "questions": {"about": _ABOUT}}
 
 LOG_KEYS, WINDOW = 3, 8
 DOCUMENT_TOKENS = 4000

@@ -56,10 +56,8 @@ def fit_and_run(scratch: Path, model: str, keys: dict[str, Any], train: list[Eve
 
 
 def cards(options: argparse.Namespace, scratch: Path) -> str:
-    rows: list[Event] = datasets.read_csv(datasets.find(options.data, datasets.CARDS))
-    for row in rows:
-        row["labels"] = {"q": row.pop("fraud")}
-    train = [row for row in rows if row["time"] < "2018-05-16"]
+    rows = datasets.card_payments(options.data)
+    train = [row for row in rows if row["time"] < datasets.CARDS_TEST_START]
     test = rows[len(train) :]
     result = fit_and_run(scratch, MINILM, CARDS, train, test)
     labels = np.array([row["labels"]["q"] for row in test])

@@ -15,10 +15,11 @@ from harness import report
 from harness.kafka import Client, connect, local_kafka, worker
 from harness.machine import ROOT
 from harness.timing import running, without_answer_cache
-from harness.workloads import INTENT, MINILM, SMOLLM, TICKET_QUESTIONS, write_task
+from harness.workloads import SMOLLM, TICKET_QUESTIONS, write_task
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 
+_EVENTS = 200  # that measure the capacity
 _SECONDS = 30  # at each load
 
 
@@ -42,19 +43,18 @@ async def _latency_cells(client: Client, rate: float) -> list[str]:
 
 @without_answer_cache
 def measure(options: argparse.Namespace, scratch: Path) -> str:
-    async def measure_rows(brokers: str) -> list[list[str]]:
-        rows = []
-        for model, questions, count in ((MINILM, {"intent": INTENT}, 15_000), (SMOLLM, TICKET_QUESTIONS, 200)):
-            async with worker(brokers, write_task(scratch, model, "int8", {"questions": questions})) as client:
-                capacity = await client.capacity(count)
-                half = await _latency_cells(client, capacity / 2)
-            async with _copy_worker(brokers, scratch) as client:
-                await client.capacity(count)
-                copied = await _latency_cells(client, capacity / 2)
-            rows.append([report.model_name(model), f"{capacity:,.{int(capacity < 100)}f}", *half, *copied])
-        return rows
+    task = write_task(scratch, SMOLLM, "int8", {"questions": TICKET_QUESTIONS})
+
+    async def measure_row(brokers: str) -> list[str]:
+        async with worker(brokers, task) as client:
+            capacity = await client.capacity(_EVENTS)
+            half = await _latency_cells(client, capacity / 2)
+        async with _copy_worker(brokers, scratch) as client:
+            await client.capacity(_EVENTS)
+            copied = await _latency_cells(client, capacity / 2)
+        return [report.model_name(SMOLLM), report.rate([capacity]), *half, *copied]
 
     with local_kafka(scratch) as brokers:
-        rows = uvloop.run(measure_rows(brokers))
+        row = uvloop.run(measure_row(brokers))
     headings = ["Model", "Capacity, events a second", "p50 ms", "p99 ms", "Copying, p50 ms", "Copying, p99 ms"]
-    return report.table(headings, rows)
+    return report.table(headings, [row])

@@ -53,7 +53,12 @@ def _scaling(model: Path, scratch: Path) -> str:
     files = [_log_file(scratch / f"{count}-{keys}.jsonl", count, keys) for count, keys in sizes]
     rounds = [[run_file(task, events) for events in files] for _ in range(_ROUNDS)]
     rows = [
-        [f"{count:,}", f"{keys:,}", f"{1e6 / median(rate for rate, _ in runs):,.0f}", f"{max(m for _, m in runs):,.0f}"]
+        [
+            f"{count:,}",
+            f"{keys:,}",
+            f"{1e6 / median(r.rate for r in runs):,.0f}",
+            f"{max(r.megabytes for r in runs):,.0f}",
+        ]
         for (count, keys), runs in zip(sizes, zip(*rounds, strict=True), strict=True)
     ]
     return report.table(["Log lines, windows of 8", "Keys", "Microseconds an event", "Peak memory, MB"], rows)

@@ -1,0 +1,1 @@
+"""The present code beside an earlier release, through the real commands alone."""
