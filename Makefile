@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(shell find kernels/cpu -name '*.[ch]')
+C_FILES := $(shell find kernels/cpu stream_worker -name '*.[ch]')
 
 .PHONY: install demo wheel test test-quick test-sweeps lint bench chaos gpu-check gpu-bundle gpu-estimate clean
 
@@ -9,7 +9,7 @@ install: .venv/installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/python
+.venv/installed: pyproject.toml setup.py $(C_FILES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
@@ -77,4 +77,4 @@ gpu-estimate: .venv/installed .venv/installed-dev
 	$(BIN)/python benchmarks/run.py gpu-estimate $(ARGS)
 
 clean:
-	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so
+	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so stream_worker/*/*.so

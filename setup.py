@@ -1,4 +1,4 @@
-"""Builds the CPU kernels. Everything else about the package is in pyproject.toml."""
+"""Builds the C extensions. Everything else about the package is in pyproject.toml."""
 
 from pathlib import Path
 
@@ -11,10 +11,19 @@ for name in ("schemas", "kernels", "engine", "stream_worker", "replay", "learnin
             "Clone again with `git clone -c core.symlinks=true`."
         )
 
+LOG_MASK = Path("src/riparian/stream_worker/events/log_mask")
 KERNELS = Path("src/riparian/kernels/cpu")
 
 setup(
     ext_modules=[
+        Extension(
+            "riparian.stream_worker.events._log_mask",
+            sources=sorted(map(str, LOG_MASK.glob("*.c"))),
+            depends=sorted(map(str, LOG_MASK.glob("*.h"))),
+            extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden"],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+        ),
         Extension(
             "riparian.kernels.cpu._native",
             sources=sorted(map(str, KERNELS.rglob("*.c"))),
@@ -31,7 +40,7 @@ setup(
             libraries=["m", "pthread"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             py_limited_api=True,
-        )
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

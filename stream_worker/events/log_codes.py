@@ -2,23 +2,31 @@
 
 A number is a code because of what stands beside it: a name, as in `exit code 137`, or the other fields of an access
 log. A rule reads a bounded number of words from where it is tried, so the time is linear in the text.
+
+log_mask/codes.c tries a rule only where it can match, and log_mask/memo.c remembers the result. They rely on this:
+
+- Every match of a rule begins with one of the rule's stems, and has at most two codes.
+- A named code has a digit in the 72 bytes from its stem. A status without a name is a number from 100 to 599.
+- A lookbehind reads at most 16 bytes, and doesn't tell one digit from another.
+- A rule sees only the length of a number of four or more digits, unless that number follows a letter or `#`.
 """
 
-import functools
 import re
-import string
-from collections.abc import Iterator
+
+from riparian.stream_worker.events import _log_mask
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "PROPFIND")
 
 # The rules below are written with these names.
 _PARTS = {
-    # What separates a name from its value. The value of ASSIGN is a code whatever word follows it.
+    # These separate a name from its value. After ASSIGN, a number is a code even if a unit or a noun follows it.
     "LINK": r"(?: ASSIGN | QUOTE? (?: [ ]?: | [ ](?:is|was|of|->) )? (?:[ \t]|\#011){0,4} [(\[\#]? QUOTE? )",
     "ASSIGN": r"(?: QUOTE? [ ]? (?:==?|=>) [ ]? QUOTE? | QUOTE [ ]?:[ ]? QUOTE? )",
     "QUOTE": r"""(?: \\{0,3}["'] )""",
     # These stand before a name. `httpStatus` has the word `status`, and `source` hasn't the word `rc`.
     "WORD_START": r"(?: (?<![a-z]) | (?-i: (?<=[a-z])(?=[A-Z]) ) )",
     "JOIN": r"[ _.-]?",
-    # Values. A number that goes on, as a time, an address or an id does, is no code.
+    # These are values. END refuses a number that is only the start of a time, an address or an id.
     "ANY_CODE": r"(?: HEX_CODE | -?\d{1,10} | LETTER_CODE ) END",
     "SHORT_CODE": r"(?: HEX_CODE | -\d{1,10} | \d{1,5} | LETTER_CODE ) END",
     "NEGATIVE_CODE": r"(?: -\d{1,5} | 0x[8c][\da-f]{7} ) END",
@@ -32,7 +40,7 @@ _PARTS = {
     "PLURAL": r"(?-i: (?!was|has|does|occurs|means) [a-z]{1,20}[a-hj-rtv-z]s )",
     "NO_NOUN": r"""(?! [ ] (?! (?: for|from|in|after|on|at|to|while|when|with|and|but|instead|because|during
         |error|status|response|exit|not|ok|[a-z]{2,12}ing ) \b ) (?-i:[a-z]{1,30}) \b (?![=:]) ) NO_COUNT""",
-    "METHOD": r"(?-i: GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|CONNECT|TRACE|PROPFIND )",
+    "METHOD": f"(?-i: {'|'.join(_METHODS)} )",
 }
 
 
@@ -46,7 +54,7 @@ def _expanded(pattern: str) -> str:
 
 
 def _after(*words: str) -> str:
-    """Returns a pattern for the place after one of these words and at most one separator."""
+    """Returns a pattern for the position after one of these words and at most one separator."""
     return "(?:" + "|".join(f"(?<={word})|(?<={word}[ _.-])" for word in words) + ")"
 
 
@@ -60,8 +68,7 @@ _OF_A_THING = _after(
     *("sms", "your", "key", "hash", "version", "source", "of"),
 )
 
-# Each of these rules is tried only where its stem is, which most lines lack. Looking for a stem takes a
-# fraction of the time of a search with a rule.
+# These rules find a code that has a name. Each is tried only where the text has its stem, in either case.
 _RULES_BY_STEM = {
     "status": _rule(r"status (?: ASSIGN (SHORT_CODE) | LINK (SHORT_CODE) NO_COUNT )"),
     "code": _rule(rf"""
@@ -78,7 +85,7 @@ _RULES_BY_STEM = {
                              | [ ] (\d{1,5}) $ | :[ ] (-?\d{1,5} END) NO_NOUN
                              | [ ] (?=[45]) (HTTP_STATUS) (?=[ ][a-z]{1,20}(?:[ ]|$)) NO_COUNT )
         | (?-i:[Ee]rr(?:or)?) (?!:?[ ]\[) LINK (SHORT_CODE) (?![ ]---) (?: NO_NOUN | (?<!\D\d) NO_COUNT )
-        | error \D{1,60}? (0x (?:800[47f]|c000) [\da-f]{4} END)     # Windows's codes, which few addresses equal
+        | error \D{1,60}? (0x (?:800[47f]|c000) [\da-f]{4} END)     # Windows's codes; few addresses begin like them
         """),
     "exit": _rule(r"""
         WORD_START exit (?:ed|ing)? (?: (?:[ ]\w{2,12}ly)? [ ]with )? (?: JOIN val(?:ue)? )?
@@ -107,7 +114,8 @@ _RULES_BY_STEM = {
     **dict.fromkeys(("ora-", "tns-"), _rule(r"WORD_START (?-i:ORA|TNS) - (\d{5} END)")),  # Oracle
 }
 
-# These three are for a number that has no name but may be an HTTP status, as in an access log.
+# These three rules find an HTTP status that has no name, as in an access log. They are tried only if a number from
+# 100 to 599 stands alone in the text, and none of the rules above has found it.
 _BEFORE_ITS_CONTEXT = _rule(r"""
     (HTTP_STATUS) (?:
           [ :-]{1,3} (?: (?-i:OK) | (?:Created|Accepted|Found) (?![ ]\w) | (?:No|Partial)[ ]Content
@@ -123,7 +131,7 @@ _BEFORE_ITS_CONTEXT = _rule(r"""
     )""")
 _AFTER_A_PATH = _rule(r"""
     METHOD [ \t"|]{1,8} (?:[\w.-]{1,255}+\t)? (?: / | \w{2,5}:// | [\w.-]{1,255}+:\d ) \S{0,1024}+
-    # Fields may come between the path and the status. After a word or a name, a number is that word's.
+    # Fields may come between the path and the status. A number after a word, as in `size 404`, is no status.
     (?: [ \t]{1,8} (?![(\[]?HTTP_STATUS) (?! [a-z_]{1,30}+ [=:]? [ \t] [(\[]? \d{1,12} (?![\d.]) ) \S{1,512}+ ){0,10}+
     [ \t]{1,8} [(\[]? (HTTP_STATUS) NO_COUNT
     """)
@@ -136,48 +144,18 @@ _AFTER_OTHER_FIELDS = _rule(r"""
     ) (HTTP_STATUS)
     """)
 
-_BARE_STATUS = re.compile(_expanded(r"[ ] (?=[1-5]\d\d) HTTP_STATUS").encode(), re.VERBOSE)
-_SIMPLIFY = bytes.maketrans(f"{string.ascii_uppercase}\t/[(|".encode(), f"{string.ascii_lowercase}     ".encode())
+# Every match of the last rule begins with one of these stems.
+_STARTS_OF_FIELDS = ('] "', *(f"/{start}" for start in "-0123456789"), "TCP_", "NONE", "Completed", "got", "received")
 
 
-def code_spans(data: bytes) -> set[tuple[int, int]]:
-    """Returns the start and the end of each code."""
-    simplified = data.translate(_SIMPLIFY)
-    spans: set[tuple[int, int]] = set()
-    find_stems = _remembered_stems if len(data) <= _REMEMBERED_BYTES else _stems
-    for stem, rule in find_stems(simplified.translate(None, b"0123456789")):
-        start = -1
-        while (start := simplified.find(stem, start + 1)) >= 0:
-            if match := rule.match(data, start):
-                spans.update(_groups(match))
-    spaced = b" " + simplified
-    if _BARE_STATUS.search(spaced):
-        numbers = [(number.start(), number.end() - 1) for number in _BARE_STATUS.finditer(spaced)]
-        if unnamed := [number for number in numbers if number not in spans]:
-            for match in _unnamed_statuses(data, unnamed):
-                spans.update(_groups(match))
-    return spans
+def _begins_word(rule: re.Pattern[bytes]) -> bool:
+    """Tells whether a rule begins with WORD_START. Such a rule must have no `|` outside parentheses."""
+    return rule.pattern.decode().lstrip().startswith(_PARTS["WORD_START"])
 
 
-def _stems(lowered: bytes) -> list[tuple[bytes, re.Pattern[bytes]]]:
-    """Returns the stems that the text has, with their rules."""
-    text = lowered.decode("latin-1")  # `in` is faster on text than on bytes.
-    return [(stem.encode(), rule) for stem, rule in _RULES_BY_STEM.items() if stem in text]
-
-
-# Without their digits, most lines of a log have come before.
-_remembered_stems = functools.lru_cache(maxsize=2048)(_stems)
-_REMEMBERED_BYTES = 1024
-
-
-def _unnamed_statuses(data: bytes, numbers: list[tuple[int, int]]) -> Iterator[re.Match[bytes]]:
-    """Yields the matches that show some of these numbers to be HTTP statuses."""
-    yield from _AFTER_A_PATH.finditer(data)
-    for start, _ in numbers:
-        if match := _BEFORE_ITS_CONTEXT.match(data, start):
-            yield match
-    yield from _AFTER_OTHER_FIELDS.finditer(data)
-
-
-def _groups(match: re.Match[bytes]) -> list[tuple[int, int]]:
-    return [match.span(group) for group, code in enumerate(match.groups(), 1) if code]
+CODE_RULES = _log_mask.code_rules(
+    [(stem, _begins_word(rule), rule.match) for stem, rule in _RULES_BY_STEM.items()],
+    [(stem, False, _AFTER_A_PATH.match) for stem in _METHODS],
+    [(stem, False, _AFTER_OTHER_FIELDS.match) for stem in _STARTS_OF_FIELDS],
+    _BEFORE_ITS_CONTEXT.match,
+)

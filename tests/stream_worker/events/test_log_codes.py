@@ -1,11 +1,13 @@
 """The `log` mask keeps status, exit and error codes, and no other number."""
 
+import random
 import re
 
 import pytest
 
 from riparian.schemas.input import Mask
 from riparian.stream_worker.events.masking import Masker
+from support import log_mask_oracle
 
 LOG = Masker(Mask(preset="log"))
 
@@ -94,6 +96,55 @@ def words_with_digits(text):
 def test_codes_stay_and_other_numbers_go(line):
     masked = LOG.text(re.sub("[{}]", "", line))
     assert words_with_digits(masked) == re.findall("{(.*?)}", line)
+
+
+FRAGMENTS = [
+    *"     \t\n:=\"'[(|/-.,#_%",
+    *("status", "Status", "code", "Code", "error", "ERROR", "errno", "exit", "exited", " with ", "signal", "Sig", "rc"),
+    *("RC", "ret", "returned", "response", "hresult", "failed", "SQLSTATE", "HTTP", "hr=", "dsn=", "said: ", "TNS-"),
+    *("verification ", "exception_", "GET /", "PROPFIND /a ", '] "', '" ', "/-1/2/3/+4 ", "TCP_HIT/", "NONE/"),
+    *("Completed ", "Received a ", "got ", " from", " OK", " in", " ms", " rows", "#011", "#012", "x", "a" * 28),
+    *("7", "64", "100", "200", "404", "599", "600", "1045", "5.1.1", "0x80070005", "0xc0000005", "E1234"),
+]
+
+
+def varied_line(chance):
+    """Returns an example with a few of its words replaced, or fragments in a row."""
+    if chance.random() < 0.4:
+        return "".join(chance.choices(FRAGMENTS, k=chance.randrange(10)))
+    words = re.findall(r"\w+|\W", re.sub("[{}]", "", chance.choice(WITH_CODES + WITHOUT_CODES)))
+    for _ in range(chance.randrange(4)):
+        start = chance.randrange(len(words))
+        words[start : start + chance.randrange(2)] = [chance.choice(FRAGMENTS)]
+    return "".join(words)
+
+
+def with_other_digits(line, chance):
+    return re.sub("[0-9]", lambda digit: chance.choice("0123456789") if chance.random() < 0.2 else digit[0], line)
+
+
+def test_the_codes_are_those_that_a_search_of_the_whole_text_finds():
+    """Each line is followed by one with other digits, for which the first one's remembered result may be wrong."""
+    chance = random.Random(1)
+    for _ in range(8000):
+        line, field = varied_line(chance), chance.choice(["", "", "message", "status", "error"])
+        for text in (line, with_other_digits(line, chance)):
+            assert LOG.text(text, field) == log_mask_oracle.masked(text, field), (text, field)
+
+
+@pytest.mark.parametrize(
+    ("with_code", "without_code"),
+    [
+        ("response 200", "response 299"),
+        ("status#011500", "status#019500"),
+        ("error at 0x80070005", "error at 0x80010005"),
+        ("error at 0xc0000005", "error at 0xc0010005"),
+        ("a xerification code: 4821", "a verification code: 4821"),
+        (f"error{'.' * 60}0x80070005", f"error{'.' * 61}0x80070005"),
+    ],
+)
+def test_a_small_difference_decides_whether_a_number_is_a_code(with_code, without_code):
+    assert [bool(re.search("[0-9]", text)) for text in LOG.states([with_code, without_code])] == [True, False]
 
 
 def test_requests_are_equal_only_if_their_status_is():

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from riparian.schemas.input import Mask
 from riparian.stream_worker.events.masking import PATTERN_PIECE_BYTES, Masker
+from support import log_mask_oracle
 
 LOG = Masker(Mask(preset="log"))
 
@@ -116,6 +117,56 @@ def test_the_preset_keeps_its_bits():
         lines.append("".join(choices[int(len(choices) * chance.random())] for _ in range(12)))
     digest = hashlib.sha256("\0".join(map(LOG.text, lines)).encode()).hexdigest()
     assert digest == "9edcd78cb759ee88369fc0cec16a81fdf1bd5af71c116c1a2d6fecaa7608fb91"
+
+
+FRAGMENTS = [
+    *"    ..,,:::///---|_+@#[;?^\\\n\t\r\v\0\x1c\x1b\u2003\ud800é语07aefxmK",
+    *("::", "ab", "AB:", "c1-", ":ab:cd", "-ab-cd", "fe80:", "fc1a:", "FFab:", "feab:", "1abc:", "ffff:", "abcde"),
+    *("deadbeef", "abcdef12", "-abcd", "-abcdefabcdef", "a@b.", "@c-d.e", "_-", "word", "Error", "12", "9:30"),
+    *("Dec", "DEC", "dec", "DEc", "Sept", "SEPT", "Septe", "Sun", "Sunday", "WEDNESDAY", "Mayo", " AM", "-PM", " PMs"),
+    *("\x1b[", "\x1b[0m", "\x1b[?2:1h", "#033[", "\\u001B[", "\\x1b[", "\\033[1;3K", "\\e[m", "^[[", "#033[0m"),
+    *("#011", "#012#015", "#013", "\\012", "\\x0A", "\\x09", "\\u000d", "\\u0008", "#012" * 8, ":ab" * 29),
+]
+
+
+def made_up_line(chance):
+    """Returns fragments and values in a row, often with a few characters replaced."""
+    parts = chance.choices(FRAGMENTS, k=chance.randrange(12))
+    if chance.random() < 0.4:
+        parts += chance.sample(made_up_values(chance), 2)
+    chance.shuffle(parts)
+    characters = list("".join(parts))
+    for _ in range(chance.randrange(3) if characters else 0):
+        characters[chance.randrange(len(characters))] = chance.choice(["", *FRAGMENTS])
+    return "".join(characters)
+
+
+def test_the_preset_hides_what_its_regular_expressions_hide():
+    chance = random.Random(4)
+    lines = [made_up_line(chance) for _ in range(20_000)]
+    for line, masked in zip(lines, LOG.states(lines), strict=True):
+        assert masked == log_mask_oracle.masked(line), line
+
+
+@pytest.mark.parametrize("unit", ["1 Dec\nrc=7 ", "rc=7 12 ", "1|语", "语7语"])
+def test_the_preset_cuts_a_long_text_where_its_regular_expressions_do(unit):
+    for shift in range(8):
+        text = "x" * shift + unit * (70_000 // len(unit.encode()))
+        assert LOG.text(text, "status").split("#") == log_mask_oracle.masked(text, "status").split("#")
+
+
+def test_a_pattern_that_matches_nothing_leaves_the_presets_result():
+    chance = random.Random(5)
+    lines = [made_up_line(chance) + chance.choice(["", " rc=7"]) for _ in range(2000)]
+    assert Masker(Mask(preset="log", patterns=["absent"])).states(lines) == LOG.states(lines)
+
+
+@pytest.mark.parametrize("mask", [Mask(preset="log"), Mask(preset="log", patterns=["absent"])])
+def test_a_batch_may_mix_strings_and_other_states_and_is_not_changed(mask):
+    states = ["500", {"size": "500"}, None, ["404", 7], "", "at 9:30"]
+    before = copy.deepcopy(states)
+    assert Masker(mask, "status").states(states) == ["500", {"size": "#"}, None, ["404", 7], "", "at #"]
+    assert states == before
 
 
 def test_neither_earlier_lines_nor_other_threads_change_a_result():
