@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-C_FILES := $(shell find kernels/cpu stream_worker -name '*.[ch]')
+C_FILES := $(shell find kernels stream_worker -name '*.[ch]')
 
 .PHONY: install demo wheel test test-quick test-sweeps lint bench chaos gpu-check gpu-bundle gpu-estimate clean
 
@@ -77,4 +77,4 @@ gpu-estimate: .venv/installed .venv/installed-dev
 	$(BIN)/python benchmarks/run.py gpu-estimate $(ARGS)
 
 clean:
-	rm -rf .venv build dist src/*.egg-info kernels/cpu/*.so stream_worker/*/*.so
+	rm -rf .venv build dist src/*.egg-info kernels/*/*.so stream_worker/*/*.so

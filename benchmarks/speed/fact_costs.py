@@ -22,8 +22,7 @@ from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.service.routing import WindowOwner
-from riparian.stream_worker.state.facts import FactRule
-from riparian.stream_worker.state.history import KeyHistory, digest_cell
+from riparian.stream_worker.state.history import Histories, KeyHistory, digest_cell
 from riparian.stream_worker.state.history_rule import HistoryRule
 from riparian.stream_worker.state.identity import Identity
 
@@ -35,16 +34,14 @@ _TIMED_EVENTS = 20_000
 
 def _history_of(task: Task, events: int) -> KeyHistory:
     """Takes that many payments of one key through the check for duplicates, the history and the facts."""
-    history_rule, fact_rule = HistoryRule(task), FactRule(task)
-    history = history_rule.continued(None)
+    rule, histories = HistoryRule(task), Histories()
     for number in range(events):
-        fields = {"amount": f"{number * 37 % 10_000 / 100:.2f}"}
+        amount = f"{number * 37 % 10_000 / 100:.2f}"
         time_ms = _START_MS + number * _HOURS_APART * 3_600_000
-        identity = Identity(digest_cell(msgspec.json.encode([number, fields])), is_named=True)
-        history = history_rule.continued(history)
-        if not history_rule.is_duplicate(history, identity):
-            history = history_rule.add(history, fields, time_ms, identity)
-            fact_rule.facts(fields, time_ms, history)
+        identity = Identity(digest_cell(msgspec.json.encode([number, amount])), is_named=True)
+        rule.store(histories, "key", rule.prepare(histories, "key", [amount], time_ms, identity))
+    history = histories.get("key")
+    assert history is not None
     return history
 
 

@@ -3,7 +3,6 @@
 Applying them takes comparisons and one sum in a fixed order, so they give the same bits on every machine.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,11 +11,12 @@ from numpy.typing import NDArray
 
 from riparian.engine.scoring.answers import AnswerForm
 from riparian.kernels.elementary import softmax
+from riparian.kernels.facts import _native
 from riparian.schemas.decision import Answer, probabilities_of
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Task
 
-TREE_DEPTH = 3
+TREE_DEPTH = 3  # kernels/facts/trees.c has the same number.
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,25 @@ class Trees:
 
 def fact_columns(facts: Sequence[FactValues], names: Sequence[str]) -> NDArray[np.float64]:
     """Returns a row of numbers for each event, in which a null fact is NaN."""
-    rows = [[math.nan if (value := own.get(name)) is None else value for name in names] for own in facts]
-    return np.array(rows, np.float64).reshape(len(facts), len(names))
+    columns = np.empty((len(facts), len(names)), np.float64)
+    _native.fill_fact_columns(list(facts), tuple(names), columns)
+    return columns
 
 
 def tree_logits(trees: Trees, features: NDArray[np.float64]) -> NDArray[np.float64]:
     """Returns each option's logit for each row of features: an event's facts, and then the model's probabilities."""
-    count, branches = trees.features.shape
-    rows = np.arange(len(features))[:, None]
-    roots = np.arange(count) * branches
-    nodes = np.zeros((len(features), count), np.intp)  # Node n has the children 2n + 1 and 2n + 2.
-    for _ in range(TREE_DEPTH):
-        at = roots + nodes
-        values = features[rows, trees.features.take(at)]
-        goes_left = np.where(np.isnan(values), trees.missing_left.take(at), values <= trees.thresholds.take(at))
-        nodes = 2 * nodes + 2 - goes_left
-    leaves = trees.leaves[np.arange(count), nodes - branches]
-
-    logits = np.tile(trees.start, (len(features), 1))
-    for option in np.unique(trees.options):
-        # A running sum fixes the order, which numpy's plain sum doesn't guarantee.
-        logits[:, option] += np.cumsum(leaves[:, trees.options == option], axis=1)[:, -1]
+    logits = np.empty((len(features), len(trees.start)), np.float64)
+    logits[:] = trees.start
+    _native.add_tree_logits(
+        np.ascontiguousarray(trees.options, np.int64),
+        np.ascontiguousarray(trees.features, np.int64),
+        np.ascontiguousarray(trees.thresholds, np.float64),
+        np.ascontiguousarray(trees.missing_left, np.bool_),
+        np.ascontiguousarray(trees.leaves, np.float64),
+        np.ascontiguousarray(features, np.float64),
+        logits,
+        len(features),
+    )
     return logits
 
 
@@ -76,14 +74,25 @@ class FactAnswerer:
     ) -> list[dict[str, Answer]]:
         """Returns each event's final answers. The model's answers may be empty if `needs_model` is false."""
         columns = fact_columns(facts, self._fact_names)
-        final = [dict(answers) for answers in model_answers]
-        for name, trees in self._trees.items():
-            features = columns
-            if trees.reads_model:
-                probabilities = [list(probabilities_of(answers[name]).values()) for answers in model_answers]
-                features = np.hstack([columns, probabilities])
-            for answers, logits in zip(final, tree_logits(trees, features).tolist(), strict=True):
-                answer = self._forms[name].answer(softmax(logits))
-                answer.escalated = trees.reads_model and answers[name].escalated
-                answers[name] = answer
-        return [{name: answers[name] for name in self._questions} for answers in final]
+        final: list[dict[str, Answer]] = [{} for _ in facts]
+        for name in self._questions:
+            if name in self._trees:
+                answers = self._tree_answers(name, columns, model_answers)
+            else:
+                answers = [of_model[name] for of_model in model_answers]
+            for of_event, answer in zip(final, answers, strict=True):
+                of_event[name] = answer
+        return final
+
+    def _tree_answers(
+        self, name: str, features: NDArray[np.float64], model_answers: Sequence[dict[str, Answer]]
+    ) -> list[Answer]:
+        trees, form = self._trees[name], self._forms[name]
+        if trees.reads_model:
+            probabilities = [list(probabilities_of(of_model[name]).values()) for of_model in model_answers]
+            features = np.hstack([features, probabilities])
+        answers = [form.answer(softmax(logits)) for logits in tree_logits(trees, features).tolist()]
+        if trees.reads_model:
+            for answer, of_model in zip(answers, model_answers, strict=True):
+                answer.escalated = of_model[name].escalated
+        return answers

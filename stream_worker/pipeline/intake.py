@@ -31,7 +31,8 @@ from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.refusals import Refusals, UnfitTable
 from riparian.stream_worker.state.digests import window_digest
 from riparian.stream_worker.state.facts import FactRule, Facts, in_words
-from riparian.stream_worker.state.history import EVENTS, HistoryChange, KeyHistory
+from riparian.stream_worker.state.history import Cells, HistoryChange
+from riparian.stream_worker.state.history_rule import HistoryPosition as HistoryPosition
 from riparian.stream_worker.state.history_rule import HistoryRule
 from riparian.stream_worker.state.identity import Identity, identity_of
 from riparian.stream_worker.state.losses import Loss, Losses
@@ -49,14 +50,6 @@ _LONG_HTML = 'the event is a long page of HTML, whose beginning may be all marku
 
 class Skipped(NamedTuple):
     reason: str
-
-
-class HistoryPosition(NamedTuple):
-    """Where an event stands in its key's history."""
-
-    earlier_events: int  # that the history had taken
-    needed_events: int  # of those, the most that its facts depend on
-    was_counted: bool  # It was among them, and isn't taken again.
 
 
 @dataclass(slots=True)
@@ -152,51 +145,50 @@ class Intake:
         if self._keeps_state:
             self._warnings.check_key_and_time(record, event, admission.time_ms)
 
-        fields = {} if self._fact_rule is None else named_fields(record, mapping, payload, self._fact_rule.paths)
-        if self._fact_rule is not None and (warning := self._fact_rule.check(fields)):
-            self._warnings.warn_of_number(record, warning)
+        values = []
+        if self._fact_rule is not None:
+            fields = named_fields(record, mapping, payload, self._fact_rule.paths)
+            values = list(map(fields.get, self._fact_rule.paths))
         if self.history_rule is None:
+            facts = None if self._fact_rule is None else self._fact_rule.facts(self._read(record, values), None)
             if state.histories.get(event.key) is not None:
                 self._warnings.warn_of_unused_history(record)
-            self._add_facts_and_window(admission, record, fields, None, state.windows)
+            self._add_facts_and_window(admission, record, facts, state.windows)
         elif state.histories.has_counted(event.key, record.position):
+            self._read(record, values)  # An event that was refused the first time is refused again.
             _pass_over(admission, record, state)
         else:
-            self._add_with_history(admission, record, fields, identity_of(record, event, content, mapping), state)
+            self._add_with_history(admission, record, values, identity_of(record, event, content, mapping), state)
         self.losses.add(admission.losses)
 
+    def _read(self, record: Record, values: list[Any]) -> Cells:
+        cells, warning = ({}, None) if self._fact_rule is None else self._fact_rule.read(values, None)
+        if warning:
+            self._warnings.warn_of_number(record, warning)
+        return cells
+
     def _add_with_history(
-        self, admission: Admission, record: Record, fields: dict[str, Any], identity: Identity, state: StreamState
+        self, admission: Admission, record: Record, values: list[Any], identity: Identity, state: StreamState
     ) -> None:
-        rule = self.history_rule
+        rule, key = self.history_rule, admission.event.key
         assert rule is not None
-        key = admission.event.key
-        stored = state.histories.get(key)
-        earlier = rule.continued(stored)
-        if admission.elapsed is not exact_elapsed:
-            earlier = earlier.next_to(admission.time_ms, admission.elapsed)
-        # A dead letter that failed after intake is in its history already. It gets the facts that it had there.
-        own_row = earlier.find(EVENTS, identity.digest) if record.is_resent else None
-        is_duplicate = not record.is_resent and rule.is_duplicate(earlier, identity)
-        if is_duplicate:
+        update = rule.prepare(
+            state.histories, key, values, admission.time_ms, identity, record.is_resent, admission.elapsed
+        )
+        if update.warning:
+            self._warnings.warn_of_number(record, update.warning)
+        if update.is_duplicate:
             admission.skipped = Skipped("duplicate")
-        elif own_row is not None:
-            self._add_facts_and_window(admission, record, fields, earlier.up_to(own_row), state.windows)
         else:
-            history = rule.add(earlier, fields, admission.time_ms, identity)
-            self._add_facts_and_window(admission, record, fields, history, state.windows)
-            admission.history_change = state.histories.put(key, history, rule.max_keys)
-            admission.losses += (Loss("history", "max_keys"),) * len(admission.history_change.forgotten_keys)
-            if stored is not None and not rule.can_continue(stored):
-                admission.losses += (Loss("history", "edit"),)
-        reads_all = admission.facts is not None and admission.facts.reads_older_names
-        needed_events = earlier.taken if reads_all else rule.needed_events(earlier)
-        admission.history_position = HistoryPosition(earlier.taken, needed_events, is_duplicate or own_row is not None)
+            self._add_facts_and_window(admission, record, update.facts, state.windows)
+            admission.history_change = change = rule.store(state.histories, key, update)
+            if change is not None:
+                admission.losses += change.losses
+        admission.history_position = update.position
 
     def _add_facts_and_window(
-        self, admission: Admission, record: Record, fields: dict[str, Any], history: KeyHistory | None, windows: Windows
+        self, admission: Admission, record: Record, facts: Facts | None, windows: Windows
     ) -> None:
-        facts = None if self._fact_rule is None else self._fact_rule.facts(fields, admission.time_ms, history)
         self._add_to_window(admission, record, facts, windows)
         if facts is not None:
             admission.facts = facts
@@ -204,7 +196,8 @@ class Intake:
 
     def facts_alone(self, fields: dict[str, Any]) -> Facts | None:
         """Returns the facts of an event that belongs to no stream, from its fields by path. None may need a history."""
-        return None if self._fact_rule is None else self._fact_rule.facts(fields, None, None)
+        rule = self._fact_rule
+        return None if rule is None else rule.facts_alone([fields.get(path) for path in rule.paths])
 
     def _carried_fields(self, record: Record, found: dict[str, Any], content: Any) -> dict[str, Any] | None:
         carried = within_limit(found, record)

@@ -1,47 +1,42 @@
 """Computes a task's facts from an event and its key's history.
 
 Sums are rounded once, from their exact value, and the rest is comparisons and single divisions. So a fact has the same
-bits on every machine. Nothing is carried from one event's facts to the next, so a wrong event spoils none for good.
+bits on every machine. There are no running totals, so a wrong event stops mattering once no fact covers it.
+The arithmetic is in kernels/facts.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from math import fsum, isnan
-from statistics import median
-from typing import Any, NamedTuple
+import re
+from collections.abc import Sequence
+from math import inf, nan
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from riparian.kernels.facts._native import FactProgram
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import Fact, FactValues
-from riparian.schemas.limits import RECENT_EVENTS
+from riparian.schemas.limits import MAX_HISTORY, RECENT_EVENTS
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.fields import scalar_text
 from riparian.stream_worker.events.names import refuse_rounded
 from riparian.stream_worker.events.numbers import has_two_readings, read_number, two_readings
-from riparian.stream_worker.state.history import NAMES_OF, NUMBERS_OF, TIMES, KeyHistory
+from riparian.stream_worker.state.history import NAMES_OF, NUMBERS_OF, TIMES, Cells, KeyHistory, name_cell
 
-_SMALLEST = 1e-100  # Above this, no ratio can overflow.
-_SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {
-    "sum": fsum,
-    "mean": lambda numbers: fsum(numbers) / len(numbers),
-    "min": min,
-    "max": max,
-}
+# Most amounts in a table look like this. Such a text has one reading under either decimal mark, which `float` gives.
+_AMOUNT = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,2})?")
 
 
-class Facts(NamedTuple):
+class Facts(msgspec.Struct, gc=False):
     """The facts of one event."""
 
     values: FactValues
     cut_short: list[str]  # those that needed more than the history holds
     unreadable: list[str]  # those that are null because the event lacks their field or its time
-    is_late: bool = False  # the event before it has a later time
-    reads_older_names: bool = False  # an `is_new` rests on events that the history has forgotten
+    is_late: bool = False  # The event before it has a later time.
+    reads_older_names: bool = False  # An `is_new` depends on events that the history has forgotten.
 
 
-class _Plan(NamedTuple):
+class _Plan(msgspec.Struct, frozen=True):
     """One fact, with what can be worked out before any event."""
 
     name: str
@@ -69,144 +64,125 @@ class FactRule:
 
     def __init__(self, task: Task) -> None:
         self.paths = list(dict.fromkeys(task.fact_fields))
+        self._decimal = task.input.decimal
+        # With `[history] size`, a fact is about those last events only, so it never misses an earlier one.
         self._is_sized = task.history is not None and task.history.size is not None
         facts = task.facts or {}
-        self._plans = [
-            _Plan(name, fact.op, column_of(fact), fact.within_ms, fact.needs_time) for name, fact in facts.items()
-        ]
-        self._decimal = task.input.decimal
-        read_decimal = partial(read_number, decimal=self._decimal)
-        self._readers: dict[str, tuple[str, Callable[[object], object]]] = {
-            column_of(fact): (fact.field, read_decimal if fact.reads_number else read_name)
-            for fact in facts.values()
-            if fact.field is not None
-        }
+        plans = [_Plan(name, fact.op, column_of(fact), fact.within_ms, fact.needs_time) for name, fact in facts.items()]
+        median_rows = MAX_HISTORY if self._is_sized else RECENT_EVENTS
+        self._program = FactProgram(tuple(map(msgspec.structs.astuple, plans)), TIMES, median_rows)
+        fields = {column_of(fact): (fact.field, fact.reads_number) for fact in facts.values() if fact.field is not None}
+        self._fields = [(column, self.paths.index(path), is_number) for column, (path, is_number) in fields.items()]
 
-    def check(self, fields: Mapping[str, Any]) -> str | None:
-        """Raises EventError for a text that has no one meaning. Returns a warning if one has a likeliest meaning."""
+        looking_back = [plan for plan in plans if plan.op != "value"]
+        self._with_older_names = [] if self._is_sized else [plan for plan in plans if plan.op == "is_new"]
+        self._from_table_alone = [plan for plan in looking_back if plan not in self._with_older_names]
+        self._longest_ms = max((plan.within_ms for plan in plans if plan.within_ms is not None), default=-inf)
+        self._covers_all_events = not self._is_sized and any(fact.covers_all_events for fact in facts.values())
+
+    def read(self, values: Sequence[object], time_ms: int | None) -> tuple[Cells, str | None]:
+        """Returns an event's cells, from the value of each of `paths`. A field that the event lacks is None.
+
+        Raises EventError for a text that is ambiguous. If one reading is far likelier, it returns a warning instead.
+        """
+        cells: Cells = {TIMES: nan if time_ms is None else float(time_ms)}
         warning = None
-        for column, (field, _) in self._readers.items():
-            if not isinstance(text := fields.get(field), str):
-                continue
-            if column.startswith(NAMES_OF):
-                refuse_rounded(text, field)
-            elif self._decimal is None and has_two_readings(text):
-                if (number := read_number(text)) is None:
-                    raise EventError("invalid_field", two_readings(text, field))
-                warning = f"is read with the number {number:g}, though {two_readings(text, field)}"
-        return warning
-
-    def facts(self, fields: Mapping[str, Any], time_ms: int | None, history: KeyHistory | None) -> Facts:
-        """Returns the facts of an event, which is the newest of `history`. Only `value` needs no history."""
-        view = None if history is None else _View(history, self._is_sized)
-        facts = Facts({}, [], [], view is not None and view.is_late)
-        own: dict[str, Any] = {column: read(fields.get(field)) for column, (field, read) in self._readers.items()}
-        own[TIMES] = time_ms
-        for plan in self._plans:
-            if (plan.needs_time and time_ms is None) or (plan.column != TIMES and own[plan.column] is None):
-                facts.values[plan.name] = None
-                facts.unreadable.append(plan.name)
-            elif plan.op == "value":
-                facts.values[plan.name] = own[plan.column]
+        for column, index, is_number in self._fields:
+            value = values[index]
+            if is_number and isinstance(value, str) and _AMOUNT.fullmatch(value):
+                cells[column] = float(value)
+            elif is_number:
+                number = read_number(value, self._decimal)
+                cells[column] = nan if number is None else number
+                if self._decimal is None and has_two_readings(value):
+                    warning = _warning_of_two_readings(str(value), number, self.paths[index])
             else:
-                assert view is not None
-                facts.values[plan.name] = value = view.value_of(plan)
-                if view.is_cut_short(plan, value):
-                    facts.cut_short.append(plan.name)
-        return facts._replace(reads_older_names=True) if view is not None and view.has_read_older_names else facts
+                if isinstance(value, str):
+                    refuse_rounded(value, self.paths[index])
+                cells[column] = name_cell(read_name(value))
+        return cells, warning
 
+    def facts_alone(self, values: Sequence[object]) -> Facts:
+        """Returns the facts of a task that has only `value` facts. It takes an ambiguous number as unreadable."""
+        cells: Cells = {}
+        for column, index, _ in self._fields:
+            number = read_number(values[index], self._decimal)
+            cells[column] = nan if number is None else number
+        return self.facts(cells, None)
 
-class _View:
-    """Reads a history whose newest event is the one being judged. That event has all that the facts asked for need."""
+    def facts(self, cells: Cells, history: KeyHistory | None) -> Facts:
+        """Returns the facts of an event, which is the newest of `history`. Only `value` needs no history."""
+        if history is None:
+            values, unreadable, _ = self._program.run(cells, None, None)
+            return Facts(values, [], unreadable)
+        values, unreadable, is_late = self._program.run(cells, history.table, history.columns)
+        facts = Facts(values, [], unreadable, is_late)
+        for plan in self._with_older_names:
+            if values[plan.name] is not False and plan.name not in unreadable:
+                _look_in_older_names(plan, history, facts)
+        if history.unread_until or (history.taken > len(history.table) and self._may_cover_forgotten_events(history)):
+            self._name_those_cut_short(history, facts)
+        return facts
 
-    def __init__(self, history: KeyHistory, is_sized: bool) -> None:
-        """If the task has `[history] size`, its facts mean those last events, and no earlier ones."""
-        self._history = history
-        self._is_sized = is_sized
-        self._times = history.numbers(TIMES)
-        self._now = self._times.item(-1)
-        self._rows_within: dict[float, NDArray[np.bool_]] = {}
-        self._numbers: dict[tuple[str, float | None], list[float]] = {}
-        self.has_read_older_names = False
-        self.is_late = len(self._times) > 1 and self._now < self._times.item(-2)
+    def _may_cover_forgotten_events(self, history: KeyHistory) -> bool:
+        return self._covers_all_events or _reaches_forgotten_events(history, self._longest_ms)
 
-    def value_of(self, plan: _Plan) -> bool | int | float | None:
-        history = self._history
-        if plan.op in _SUMMARIES:
-            return _SUMMARIES[plan.op](self._numbers_within(plan.column, plan.within_ms))
-        if plan.op == "count":
-            return len(self._within(self._times, plan.within_ms))
-        if plan.op == "distinct":
-            return len(set(self._within(history.cells(plan.column), plan.within_ms).tolist()) - {0})
-        if plan.op == "since_last":
-            return self._since_last()
-        if plan.op == "is_new":
-            return self._is_new(plan.column)
-        return self._ratio_to_median(plan.column)
+    def _name_those_cut_short(self, history: KeyHistory, facts: Facts) -> None:
+        names = set(facts.cut_short)
+        for plan in self._from_table_alone:
+            if plan.name not in facts.unreadable and self._is_cut_short(plan, history, facts.values[plan.name]):
+                names.add(plan.name)
+        facts.cut_short = [name for name in facts.values if name in names]
 
-    def is_cut_short(self, plan: _Plan, value: object) -> bool:
-        """Returns whether something that was forgotten could have changed a fact's value."""
-        history = self._history
-        if plan.op == "is_new" and not self._is_sized:
-            is_whole = history.older_names[plan.column].is_whole and plan.column not in history.unread_until
-            self.has_read_older_names |= value is not False and not is_whole
-            return value is not False and not is_whole
-        if plan.column in history.unread_until and value is not False and self._lacks_unread_rows(plan):
+    def _is_cut_short(self, plan: _Plan, history: KeyHistory, value: object) -> bool:
+        """Returns whether something that was forgotten, or never read, could have changed a fact's value."""
+        if value is not False and history.unread_rows(plan.column) and self._covers_unread_rows(plan, history):
             return True
         if plan.within_ms is not None:
-            return history.forgotten_ms is not None and history.forgotten_ms >= self._now - plan.within_ms
+            return _reaches_forgotten_events(history, plan.within_ms)
         if self._is_sized or plan.op in ("since_last", "ratio_to_median"):
             return False
-        return history.taken > history.rows.length
+        return history.taken > len(history.table)
 
-    def _lacks_unread_rows(self, plan: _Plan) -> bool:
-        """Returns whether a fact covers events from before its field was read."""
-        covered = self._within(np.arange(len(self._times)), plan.within_ms)
+    def _covers_unread_rows(self, plan: _Plan, history: KeyHistory) -> bool:
+        """Returns whether a fact covers events from before the task read its field."""
+        unread_rows = history.unread_rows(plan.column)
+        if plan.within_ms is not None:
+            times = history.numbers(TIMES)
+            unread = times[:unread_rows]
+            return bool(np.any((unread >= times[-1] - plan.within_ms) & (unread <= times[-1])))
         if plan.op == "ratio_to_median" and not self._is_sized:
-            covered = covered[-RECENT_EVENTS:]
-        return bool(covered[0] < self._history.unread_rows(plan.column))
-
-    def _within(self, cells: NDArray[Any], within_ms: float | None) -> NDArray[Any]:
-        """Returns the cells of the newest event, and of those that are at most `within_ms` before it and not after."""
-        if within_ms is None:
-            return cells
-        if within_ms not in self._rows_within:
-            self._rows_within[within_ms] = (self._times >= self._now - within_ms) & (self._times <= self._now)
-        return cells[self._rows_within[within_ms]]
-
-    def _numbers_within(self, column: str, within_ms: float | None) -> list[float]:
-        if (column, within_ms) not in self._numbers:
-            self._numbers[column, within_ms] = _present(self._within(self._history.numbers(column), within_ms).tolist())
-        return self._numbers[column, within_ms]
-
-    def _since_last(self) -> float | None:
-        earlier = self._times[:-1]
-        before = earlier[earlier <= self._now]
-        return (self._now - before.item(before.argmax())) / 1000 if len(before) else None
-
-    def _is_new(self, column: str) -> bool | None:
-        names = self._history.cells(column)
-        own, earlier = names[-1], names[:-1]
-        if own in earlier:
-            return False
-        older = earlier[:0] if self._is_sized else self._history.older_names[column].rows.column(0)
-        if own in older:
-            self.has_read_older_names = True
-            return False
-        return True if earlier.any() or len(older) else None
-
-    def _ratio_to_median(self, column: str) -> float | None:
-        numbers = self._history.numbers(column)
-        *earlier, own = (numbers if self._is_sized else numbers[-RECENT_EVENTS:]).tolist()
-        earlier = _present(earlier)
-        usual = median(earlier) if earlier else 0.0
-        return float(own / usual) if abs(usual) >= _SMALLEST else None
+            return len(history.table) - RECENT_EVENTS < unread_rows
+        return True
 
 
-def _present(numbers: list[float]) -> list[float]:
-    if isnan(sum(numbers)):
-        return [number for number in numbers if not isnan(number)]
-    return numbers
+def _warning_of_two_readings(text: str, number: float | None, path: str) -> str:
+    """Raises EventError if neither reading is likelier, in which case there is no `number`."""
+    if number is None:
+        raise EventError("invalid_field", two_readings(text, path))
+    return f"is read with the number {number:g}, though {two_readings(text, path)}"
+
+
+def _reaches_forgotten_events(history: KeyHistory, within_ms: float) -> bool:
+    if history.forgotten_ms is None:
+        return False
+    table = history.table
+    return history.forgotten_ms >= table.number(len(table) - 1, history.columns[TIMES]) - within_ms
+
+
+def _look_in_older_names(plan: _Plan, history: KeyHistory, facts: Facts) -> None:
+    """Completes an `is_new` whose name none of the history's earlier rows has."""
+    older = history.older_names[plan.column]
+    own = history.table.cell(len(history.table) - 1, history.columns[plan.column])
+    if older.table.find(0, own) is not None:
+        facts.values[plan.name] = False
+        facts.reads_older_names = True
+        return
+    if len(older.table):
+        facts.values[plan.name] = True
+    if not older.is_whole or plan.column in history.unread_until:
+        facts.cut_short.append(plan.name)
+        facts.reads_older_names = True
 
 
 def in_words(values: FactValues) -> str:

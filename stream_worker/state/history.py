@@ -4,13 +4,17 @@ import hashlib
 import math
 import struct
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TypeAlias
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from riparian.kernels.facts._native import CellTable
 from riparian.stream_worker.events.elapsed import Elapsed, shift_ms
+from riparian.stream_worker.state.losses import Loss
 
 TIMES = "times"  # the column of the events' times, in milliseconds
 EVENTS = "events"  # the column of the digests of their ids and contents
@@ -19,14 +23,11 @@ NUMBERS_OF = "numbers of "  # These two begin the name of a field's column.
 NAMES_OF = "names of "
 CELL_BYTES = 8
 
-_NUMBER = struct.Struct("=d")
-_CELL = struct.Struct("=q")
+# An event's cells, by column. A number is a float, or NaN if missing. A digest is an int, or 0 if missing.
+Cells: TypeAlias = dict[str, float | int]
 
-
-def number_cell(number: float | None) -> int:
-    """Returns a number's bits. A missing one is NaN."""
-    cell: int = _CELL.unpack(_NUMBER.pack(math.nan if number is None else number))[0]
-    return cell
+_DIGEST = struct.Struct("=q")
+_EMPTY_HASH = hashlib.blake2b(digest_size=CELL_BYTES)  # Copying this is faster than making a new one.
 
 
 def name_cell(name: str | None) -> int:
@@ -35,114 +36,75 @@ def name_cell(name: str | None) -> int:
 
 
 def digest_cell(data: bytes) -> int:
-    cell: int = _CELL.unpack(hashlib.blake2b(data, digest_size=CELL_BYTES).digest())[0]
+    hashed = _EMPTY_HASH.copy()
+    hashed.update(data)
+    cell: int = _DIGEST.unpack(hashed.digest())[0]
     return cell
 
 
-_NO_NUMBER = number_cell(None)
+def missing_cell(column: str) -> float | int:
+    return math.nan if column == TIMES or column.startswith(NUMBERS_OF) else 0
 
 
-def missing_cell(column: str) -> int:
-    return _NO_NUMBER if column == TIMES or column.startswith(NUMBERS_OF) else 0
+class OlderNames(msgspec.Struct, frozen=True, gc=False):
+    """The different names that one column had in the events that a history has forgotten. `is_new` needs them."""
+
+    table: CellTable  # has one column, with the oldest name first
+    is_whole: bool  # false once there were too many names, and the oldest were dropped
 
 
-class Rows(NamedTuple):
-    """A stretch of a table's rows. Its cells never change, so any thread may read it.
+class KeyHistory(msgspec.Struct, frozen=True, gc=False):
+    """The last events of one key, in the order in which they came. It never changes, so any thread may read it."""
 
-    Every event on its way to a commit holds its key's history as it was then. Those share one buffer, in which a new
-    row goes after all that they see. So only a key's newest rows may be `appended` to.
-    """
-
-    buffer: NDArray[np.int64]
-    start: int
-    end: int
-
-    @classmethod
-    def of(cls, cells: NDArray[np.int64]) -> "Rows":
-        return cls(cells, 0, len(cells))
-
-    @property
-    def length(self) -> int:
-        return self.end - self.start
-
-    def column(self, index: int) -> NDArray[np.int64]:
-        return self.buffer[self.start : self.end, index]
-
-    def appended(self, row: Sequence[int]) -> "Rows":
-        buffer, start, end = self
-        if end == len(buffer):
-            start, end = 0, self.length
-            buffer = np.empty((end + end // 4 + 2, len(row)), np.int64)
-            buffer[:end] = self.buffer[self.start : self.end]
-        buffer[end] = row
-        return Rows(buffer, start, end + 1)
-
-    def without_first(self, count: int) -> "Rows":
-        return Rows(self.buffer, self.start + count, self.end)
-
-
-class OlderNames(NamedTuple):
-    """The different names that one column had in the events that a history has forgotten, which `is_new` needs."""
-
-    rows: Rows  # of one cell each, oldest first
-    is_whole: bool  # None has been forgotten in turn.
-
-
-class KeyHistory(NamedTuple):
-    """The last events of one key, in the order in which they came."""
-
-    history_digest: str  # of the key by which the events were read
-    taken: int  # how many events it has had, the forgotten ones too
-    forgotten_ms: float | None  # the latest time of those that were forgotten
-    columns: Mapping[str, int]  # each one's place in a row
-    rows: Rows
+    history_digest: str  # of the task's [input] key
+    taken: int  # how many events the key has had, including the forgotten ones
+    forgotten_ms: float | None  # the latest time of a forgotten event
+    columns: Mapping[str, int]  # each column's position in a row
+    table: CellTable  # has a row for each event
     older_names: Mapping[str, OlderNames]  # by column
-    unread_until: Mapping[str, int]  # by column, `taken` after the last event of which no task read that field
+    unread_until: Mapping[str, int]  # by column, `taken` after the last event whose task didn't read that field
 
-    def cells(self, column: str) -> NDArray[np.int64]:
-        buffer, start, end = self.rows
-        return buffer[start:end, self.columns[column]]
+    def column_bytes(self, column: str) -> bytes:
+        return self.table.column(self.columns[column])
 
     def numbers(self, column: str) -> NDArray[np.float64]:
-        return self.cells(column).view(np.float64)
-
-    def find(self, column: str, cell: int) -> int | None:
-        """Returns the first row that has this cell, if one does."""
-        (found,) = (self.cells(column) == cell).nonzero()
-        return found.item(0) if len(found) else None
+        return np.frombuffer(self.column_bytes(column), np.float64)
 
     def unread_rows(self, column: str) -> int:
         """Returns how many of the oldest rows may lack a column's field because the task didn't read it then."""
-        return max(0, self.unread_until.get(column, 0) - (self.taken - self.rows.length))
+        return max(0, self.unread_until.get(column, 0) - (self.taken - len(self.table)))
 
     def next_to(self, time_ms: int | None, elapsed: Elapsed) -> "KeyHistory":
-        """Returns the history with its times moved, all alike, so that its last lies at its right gap from this one."""
+        """Shifts all the times alike, so that the last one is as far from `time_ms` as `elapsed` says.
+
+        Times without a year need this at New Year, for example.
+        """
         times = self.numbers(TIMES)
         last_ms = next((int(time) for time in reversed(times) if not math.isnan(time)), None)
         if not (shift := shift_ms(elapsed, last_ms, time_ms)):
             return self
-        cells = {column: self.cells(column) for column in self.columns} | {TIMES: (times + shift).view(np.int64)}
-        columns, rows = table_of(cells)
+        cells = {column: self.column_bytes(column) for column in self.columns} | {TIMES: (times + shift).tobytes()}
+        columns, table = table_of(cells)
         forgotten_ms = None if self.forgotten_ms is None else self.forgotten_ms + shift
-        return self._replace(forgotten_ms=forgotten_ms, columns=columns, rows=rows)
+        return replace(self, forgotten_ms=forgotten_ms, columns=columns, table=table)
 
     def up_to(self, row: int) -> "KeyHistory":
-        """Returns the history without the events after this row. It is only for reading."""
-        later = self.rows.length - row - 1
-        return self._replace(taken=self.taken - later, rows=self.rows._replace(end=self.rows.end - later))
+        """Returns the history without the events after this row."""
+        later = len(self.table) - row - 1
+        return replace(self, taken=self.taken - later, table=self.table.between(0, row + 1))
 
 
-def table_of(columns: Mapping[str, NDArray[np.int64]]) -> tuple[dict[str, int], Rows]:
-    """Returns the `columns` and the `rows` of a history with these cells."""
-    places = {column: place for place, column in enumerate(columns)}
-    return places, Rows.of(np.column_stack(list(columns.values())))
+def table_of(cells: Mapping[str, bytes]) -> tuple[dict[str, int], CellTable]:
+    """Returns the `columns` and the `table` of a history that has these cells in each column."""
+    return {column: position for position, column in enumerate(cells)}, CellTable(list(cells.values()))
 
 
-class HistoryChange(NamedTuple):
+class HistoryChange(msgspec.Struct, frozen=True, gc=False):
     """What one event did to the histories of its stream."""
 
     history: KeyHistory  # of its key
-    forgotten_keys: tuple[str | None, ...] = ()  # to make room
+    forgotten_keys: tuple[str | None, ...] = ()  # the keys that were dropped to make room
+    losses: tuple[Loss, ...] = ()
 
 
 class Histories:
@@ -155,26 +117,30 @@ class Histories:
     def get(self, key: str | None) -> KeyHistory | None:
         return self._by_key.get(key)
 
-    def put(self, key: str | None, history: KeyHistory, max_keys: int) -> HistoryChange:
-        self._by_key[key] = history
-        self._by_key.move_to_end(key)
-        forgotten_keys = []
-        while len(self._by_key) > max_keys:
-            forgotten_keys.append(self._by_key.popitem(last=False)[0])
-        return HistoryChange(history, tuple(forgotten_keys))
+    def put(self, key: str | None, history: KeyHistory, max_keys: int) -> tuple[str | None, ...]:
+        """Sets a key's history, and returns the keys that were dropped to make room for it."""
+        by_key = self._by_key
+        by_key[key] = history
+        by_key.move_to_end(key)
+        if len(by_key) <= max_keys:
+            return ()
+        return tuple(by_key.popitem(last=False)[0] for _ in range(len(by_key) - max_keys))
 
     def drop(self, key: str | None) -> None:
         self._by_key.pop(key, None)
 
-    def restore(self, key: str | None, history: KeyHistory, place: tuple[int, int] | None) -> None:
-        """Takes a stored history. Keys come in the order last seen. Events up to `place` may come a second time."""
-        self._by_key[key] = history
-        if place is not None:
-            self._restored_at[key] = place
+    def restore(self, key: str | None, history: KeyHistory, position: tuple[int, int] | None) -> None:
+        """Adds a stored history. Call it for the key that was seen longest ago first.
 
-    def has_counted(self, key: str | None, place: tuple[int, int]) -> bool:
+        `position` is the offset and item of the history's last event, if the stream will deliver that event again.
+        """
+        self._by_key[key] = history
+        if position is not None:
+            self._restored_at[key] = position
+
+    def has_counted(self, key: str | None, position: tuple[int, int]) -> bool:
         """Returns whether a stored history includes the event at this offset and item."""
-        return place <= self._restored_at.get(key, (-1, -1))
+        return position <= self._restored_at.get(key, (-1, -1))
 
     def clear(self) -> list[str | None]:
         """Forgets every key, and returns them."""

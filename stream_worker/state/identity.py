@@ -1,6 +1,6 @@
 """Tells whether two records are the same event, so that one which is sent again counts once."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -10,13 +10,13 @@ from riparian.stream_worker.events.decoding import has_id, split_labels
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.state.history import digest_cell
 
-_IN_ONE_ORDER = msgspec.json.Encoder(order="sorted")
+_SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 
-class Identity(NamedTuple):
-    digest: int  # of the event's id and its content, less its labels
-    is_named: bool = False  # Its record has the id, which so isn't made from a line number or an offset.
-    own_id: str | None = None  # the id, unless it is made up or is that of a whole batch
+class Identity(msgspec.Struct, frozen=True, gc=False):
+    digest: int  # of the event's id and its content, without its labels
+    is_named: bool = False  # The id is in the record. It isn't made from a line number or an offset.
+    own_id: str | None = None  # the id, unless it is made up or belongs to a whole batch
 
 
 def identity_of(record: Record, event: Event, content: Any, mapping: Input) -> Identity:
@@ -29,5 +29,5 @@ def identity_of(record: Record, event: Event, content: Any, mapping: Input) -> I
             _, content = split_labels(content, mapping)
     # The items of a batch may have equal contents, and all have the batch's id.
     item = record.source.item if is_named and not is_own else None
-    digest = digest_cell(_IN_ONE_ORDER.encode((event.id, item, content)))
+    digest = digest_cell(_SORTED_JSON.encode((event.id, item, content)))
     return Identity(digest, is_named, event.id if is_own else None)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 import msgspec
-import numpy as np
 
+from riparian.kernels.facts._native import CellTable
 from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
-from riparian.stream_worker.state.history import KeyHistory, OlderNames, Rows, table_of
+from riparian.stream_worker.state.history import KeyHistory, OlderNames, table_of
 
 # The first byte of each value is its version. Version 1 lacks the last two fields, and its digest covers the time.
 VERSIONS = (b"\x01", b"\x02")
@@ -56,10 +56,8 @@ def check_room(loaded_task: LoadedTask, topic: str, room: int) -> None:
 
 
 def value_of(position: tuple[int, int], history: KeyHistory) -> bytes:
-    columns = {column: history.cells(column).tobytes() for column in history.columns}
-    older_names = {
-        column: (names.rows.column(0).tobytes(), names.is_whole) for column, names in history.older_names.items()
-    }
+    columns = {column: history.column_bytes(column) for column in history.columns}
+    older_names = {column: (names.table.column(0), names.is_whole) for column, names in history.older_names.items()}
     stored = _History(
         history.history_digest, history.taken, history.forgotten_ms, columns, older_names, {**history.unread_until}
     )
@@ -91,14 +89,13 @@ class StoredHistories:
 
     def add(self, key: bytes, value: bytes) -> None:
         position, stored = _ENTRIES.decode(memoryview(value)[1:])
-        columns, rows = table_of({column: np.frombuffer(cells, np.int64) for column, cells in stored.columns.items()})
+        columns, table = table_of(stored.columns)
         columns = self._layouts.setdefault(tuple(columns), columns)
         older_names = {
-            column: OlderNames(Rows.of(np.frombuffer(cells, np.int64).reshape(-1, 1)), is_whole)
-            for column, (cells, is_whole) in stored.older_names.items()
+            column: OlderNames(CellTable([cells]), is_whole) for column, (cells, is_whole) in stored.older_names.items()
         }
         history = KeyHistory(
-            stored.history_digest, stored.taken, stored.forgotten_ms, columns, rows, older_names, stored.unread_until
+            stored.history_digest, stored.taken, stored.forgotten_ms, columns, table, older_names, stored.unread_until
         )
         self._records.append((position, _KEYS.decode(key), history))
         self.end = max(self.end, position[0] + 1)

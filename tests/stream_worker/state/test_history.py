@@ -66,7 +66,7 @@ def test_a_fact_equals_the_reference_or_says_that_it_is_cut_short_through_every_
             stored = state_topic.StoredState(dict(history_state.changes([(OWNER, job)])), "")
             stream = stored.state({}, offset=1)[0][OWNER]
     assert flagged < 15
-    assert seed or stream.histories.get("a").rows.length < 250
+    assert seed or len(stream.histories.get("a").table) < 250
 
 
 def test_past_its_limits_a_decision_names_the_facts_that_are_cut_short(encoder, monkeypatch):
