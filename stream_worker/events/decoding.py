@@ -3,7 +3,10 @@
 import binascii
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
+
+import msgspec
 
 from riparian.engine.scoring.prompt import TEXT_ONLY
 from riparian.schemas.errors import ErrorCode, EventError
@@ -19,9 +22,79 @@ from riparian.stream_worker.events.names import can_be_name, joined_key, name_of
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Item, Record
 from riparian.stream_worker.events.signatures import IMAGE, IMAGE_AS_TEXT
+from riparian.stream_worker.events.times import EventTime, read_time
 
 NO_IMAGE = "the image is no JPEG, PNG or WebP file in base64. A URL or a path is never opened."
 _IF_A_FIELD = ' If "image" is an ordinary field, set [input] state.'
+
+
+class Decoded(msgspec.Struct):
+    """A batch of events as parallel lists, with one row for each record. Failures are kept by their row."""
+
+    events: list[Event]
+    contents: list[Any]
+    times: list[EventTime | None]
+    named: list[dict[str, Any]]
+    failures: dict[int, EventError]
+    time_failures: dict[int, EventError]
+
+
+class Decoder:
+    def __init__(self, mapping: Input, sees_images: bool = True, named_paths: Sequence[str] = ()) -> None:
+        self._mapping = mapping
+        self._sees_images = sees_images
+        self._named_paths = named_paths
+
+    def decode(self, records: Sequence[Record]) -> Decoded:
+        batch = Decoded([], [], [], [], {}, {})
+        for row, record in enumerate(records):
+            payload = Payload(record.value)
+            event, content, time, named = Event(id=record.id), None, None, {}
+            try:
+                event, error = decode(record, self._mapping, self._sees_images, payload)
+                if error is not None:
+                    batch.failures[row] = error
+                with contextlib.suppress(EventError):
+                    content = content_of(record, self._mapping, payload)
+                named = _named_fields(record, self._mapping, payload, self._named_paths)
+                if event.time is not None:
+                    time = read_time(event.time, self._mapping)
+                elif record.time_ms is not None:
+                    time = EventTime(record.time_ms)
+            except EventError as time_error:
+                batch.time_failures[row] = time_error
+            except Exception as fault:
+                batch.failures[row] = EventError(
+                    "engine_failure", f"reading the event failed with {type(fault).__name__}"
+                )
+            batch.events.append(event)
+            batch.contents.append(content)
+            batch.times.append(time)
+            if self._named_paths:
+                batch.named.append(named)
+        return batch
+
+
+def _named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequence[str]) -> dict[str, Any]:
+    """Returns those of the fields that the record has, unmasked.
+
+    A path is read from the event, then from its field "state", and then from the objects around it.
+    """
+    try:
+        content = None if record.failure is not None else content_of(record, mapping, payload)
+    except EventError:
+        return {}
+    if not isinstance(content, dict):
+        return {}
+    around = payload.envelope_parts() if record.item is None else record.item.enclosing
+    holders = (content, content.get("state"), *around)
+    fields = {}
+    for path in paths:
+        for holder in holders:
+            if (steps := steps_to(holder, path)) is not None:
+                fields[path] = value_at(holder, steps)
+                break
+    return fields
 
 
 def decode(

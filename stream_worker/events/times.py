@@ -3,7 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
-from typing import NamedTuple
+
+import msgspec
 
 from riparian.schemas.errors import EventError
 from riparian.schemas.task import Input
@@ -38,7 +39,7 @@ _WORD = re.compile(r"\b[A-Z]{3,5}\b")
 _UNMAPPED = Input()
 
 
-class EventTime(NamedTuple):
+class EventTime(msgspec.Struct, frozen=True, gc=False):
     ms: int  # since 1970
     elapsed: Elapsed = exact_elapsed  # from an earlier event's time to this one
     is_exact: bool = True  # Otherwise it lacks a year, or its hour came twice.
