@@ -5,35 +5,21 @@ from typing import Any
 
 import msgspec
 
-from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_CARRIED_BYTES
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import content_of
-from riparian.stream_worker.events.fields import steps_to, value_at
+from riparian.stream_worker.events.decoding import shared_decoder
+from riparian.stream_worker.events.fields import fields_at
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 
 
 def named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequence[str]) -> dict[str, Any]:
-    """Returns those of the fields that the record has, unmasked.
-
-    A path is read from the event, then from its field "state", and then from the objects around it.
-    """
-    try:
-        content = None if record.failure is not None else content_of(record, mapping, payload)
-    except EventError:
+    """Returns those of the fields that one record has, unmasked."""
+    if record.failure is not None:
         return {}
-    if not isinstance(content, dict):
-        return {}
-    around = payload.envelope_parts() if record.item is None else record.item.enclosing
-    holders = (content, content.get("state"), *around)
-    fields = {}
-    for path in paths:
-        for holder in holders:
-            if (steps := steps_to(holder, path)) is not None:
-                fields[path] = value_at(holder, steps)
-                break
-    return fields
+    contents = shared_decoder(mapping).reader.read([record], [payload])
+    [content] = contents.values
+    return fields_at(paths, content, contents.enclosing.get(0, ())) if isinstance(content, dict) else {}
 
 
 def within_limit(fields: dict[str, Any], record: Record) -> dict[str, Any]:

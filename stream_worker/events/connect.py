@@ -3,6 +3,8 @@
 import binascii
 from typing import Any
 
+from riparian.stream_worker.events.json_text import as_object
+
 ENVELOPE_START = '{"schema":'
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _LONGEST_DECIMAL = 100  # in characters of base64
@@ -18,6 +20,21 @@ def is_envelope(content: Any) -> bool:
 def payload_of(envelope: dict[str, Any]) -> Any:
     """Returns the payload, with its decimals as numbers."""
     return _with_decimals(envelope["payload"], envelope["schema"])
+
+
+def opened_envelope(envelope: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Returns the payload and the envelope, both with decimals as numbers. A field's path may begin at either."""
+    payload = payload_of(envelope)
+    return as_object(payload), envelope | {"payload": payload}
+
+
+def line_in_envelope(text: str) -> str:
+    """Returns the line that Kafka Connect has sent as a payload. Any other text stays as it is."""
+    if text.startswith(ENVELOPE_START) and is_envelope(envelope := as_object(text)):
+        line = envelope["payload"]
+        if isinstance(line, str):
+            return line.strip()
+    return text
 
 
 def _with_decimals(value: Any, schema: Any) -> Any:

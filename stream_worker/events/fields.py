@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgspec
 
-from riparian.schemas.input import fallbacks
+from riparian.schemas.input import fallbacks, with_fallbacks
 from riparian.stream_worker.events.json_text import as_object
 
 Steps: TypeAlias = tuple[str | int, ...]  # the names and indexes that lead from a record to one of its fields
@@ -17,6 +18,28 @@ Steps: TypeAlias = tuple[str | int, ...]  # the names and indexes that lead from
 def column_name(name: str) -> str:
     """Returns the one spelling that " Account ID", "account-id" and "account_id" share."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).replace("\ufeff", "").strip()).casefold()
+
+
+def own_name(record: dict[str, Any], path: str) -> str | None:
+    """Returns the name of the record's own field that a whole path names, as it is written or as a column."""
+    if path in record:
+        return path
+    name = column_name(path)
+    return name if name in record else None
+
+
+def outer_names(paths: Iterable[str]) -> set[str]:
+    """Returns the names, as columns, of a record's own fields at which these paths may begin.
+
+    A path that begins at Kafka Connect's envelope also counts from the payload inside.
+    """
+    starts = [
+        start
+        for path in paths
+        for one in (path, *with_fallbacks(path))
+        for start in (one, one.removeprefix("payload."))
+    ]
+    return {column_name(name) for path in starts for name in (path, path.partition(".")[0])}
 
 
 def steps_to(record: Any, path: str) -> Steps | None:
@@ -64,16 +87,20 @@ def _steps_to(record: Any, path: str) -> Steps | None:
         return None if inner is None else (int(first), *inner)
     if not isinstance(record, dict):
         return None
-    for spelling in (path, column_name(path)):
-        if spelling in record:
-            return (spelling,)
-    for dot in re.finditer(r"\.", path):
-        outer = path[: dot.start()]
+    if (name := own_name(record, path)) is not None:
+        return (name,)
+    for outer, rest in _cuts(path):
         if outer not in record:
             outer = column_name(outer)
-        if inner := _steps_to(record.get(outer), path[dot.end() :]):
+        if inner := _steps_to(record.get(outer), rest):
             return (outer, *inner)
     return None
+
+
+@lru_cache(maxsize=1024)
+def _cuts(path: str) -> tuple[tuple[str, str], ...]:
+    """Returns what comes before and after each dot of a path."""
+    return tuple((path[: dot.start()], path[dot.end() :]) for dot in re.finditer(r"\.", path))
 
 
 def _steps_among_pairs(pairs: list[Any], path: str) -> Steps | None:
@@ -105,12 +132,35 @@ def value_at(record: Any, steps: Steps) -> Any:
 
 def lookup(record: Any, path: str) -> Any:
     """Returns a field's value, or None if it is missing."""
+    if type(record) is dict and path in record:
+        return record[path]
     steps = steps_to(record, path)
     return None if steps is None else value_at(record, steps)
 
 
+def fields_at(paths: Iterable[str], content: dict[str, Any], enclosing: tuple[Any, ...]) -> dict[str, Any]:
+    """Returns those of the fields that an event's content has, by path.
+
+    A path is read from the content, then from its field "state", and then from the objects around it.
+    """
+    fields = {}
+    for path in paths:
+        if path in content:
+            fields[path] = content[path]
+            continue
+        for holder in (content, content.get("state"), *enclosing):
+            if (steps := steps_to(holder, path)) is not None:
+                fields[path] = value_at(holder, steps)
+                break
+    return fields
+
+
 def without(record: dict[str, Any], path: str) -> dict[str, Any]:
     """Returns the record less one field, and less that field's fallbacks."""
+    if path in record and "|" not in path:
+        rest = record.copy()
+        del rest[path]
+        return rest
     for one in dict.fromkeys((path, *fallbacks(path))):
         if (steps := _steps_to(record, one)) is not None:
             record = _without(record, steps)

@@ -12,7 +12,7 @@ from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_ITEMS, MAX_REPEATED_BYTES
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import decode, is_skipped
+from riparian.stream_worker.events.decoding import decode, is_skipped, shared_decoder
 from riparian.stream_worker.events.fields import Steps, narrowed, steps_to, value_at
 from riparian.stream_worker.events.json_text import as_object
 from riparian.stream_worker.events.payload import Payload
@@ -34,7 +34,7 @@ def items_of(record: Record, mapping: Input, payload: Payload | None = None) -> 
     if mapping.each is None or record.failure is not None:
         return [record]
     try:
-        whole = (payload or Payload(record.value)).content(mapping)
+        whole = shared_decoder(mapping).reader.whole(record, payload)
         items = _split(whole, mapping.each)
     except EventError as error:
         return [replace(record, failure=Failure(error.code, error.message))]
@@ -82,7 +82,7 @@ def by_key(record: Record, mapping: Input, may_split: bool) -> list[Keyed]:
 
 
 def _record_of(record: Record, item_id: str, number: int, count: int, item: Item, failure: Failure | None) -> Record:
-    item = item._replace(size=len(record.value) // count)
+    item = replace(item, size=len(record.value) // count)
     return replace(record, id=item_id, source=replace(record.source, item=number), item=item, failure=failure)
 
 

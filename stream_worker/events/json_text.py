@@ -12,12 +12,13 @@ from riparian.schemas.limits import MAX_JSON_DEPTH
 # What Python and JavaScript write, and strict JSON forbids: NaN, Infinity, and an emoji that was cut in half.
 _MAY_BE_LAX = re.compile(rb"NaN|Infinity|\\u[dD][89a-fA-F]")
 _OBJECT_START = re.compile(r"\s*\{")
+_parse_strictly = msgspec.json.Decoder().decode
 
 
 def parse_json(data: bytes) -> Any:
     """Parses JSON in which NaN and Infinity are null, and half a surrogate pair is U+FFFD."""
     try:
-        return msgspec.json.decode(data)
+        return _parse_strictly(data)
     except msgspec.DecodeError as strict_error:
         if not _MAY_BE_LAX.search(data):
             raise

@@ -30,8 +30,12 @@ _FORWARDED = re.compile(r"-{2,} ?Forwarded message ?-{2,}|Begin forwarded messag
 def has_html_document(state: Any) -> bool:
     """Returns whether a state, or one of its fields, is a whole page of HTML."""
     if isinstance(state, str):
-        return _HTML_DOCUMENT.match(state) is not None
-    return isinstance(state, dict) and any(isinstance(one, str) and _HTML_DOCUMENT.match(one) for one in state.values())
+        return "<" in state and _HTML_DOCUMENT.match(state) is not None
+    if isinstance(state, dict):
+        for value in state.values():
+            if isinstance(value, str) and "<" in value and _HTML_DOCUMENT.match(value):
+                return True
+    return False
 
 
 def own_words(message: str) -> str:

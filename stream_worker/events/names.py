@@ -16,22 +16,28 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 def name_of(value: object, part: str) -> str | None:
     """Returns an id or a key as text, or None if it is empty. Raises EventError if the value can't be one."""
-    if value is None or value == "":
+    if type(value) is str:
+        name = value
+    elif type(value) is int:
+        name = str(value)
+    elif value is None:
         return None
-    if isinstance(value, (dict, list, bool)):
+    elif isinstance(value, (dict, list, bool)):
         raise EventError("invalid_field", f"the {part} must be text or a number")
-    if isinstance(value, float) and abs(value) >= _LARGEST_EXACT_FLOAT:
+    elif isinstance(value, float) and abs(value) >= _LARGEST_EXACT_FLOAT:
         raise _rounded(value, part)
-    name = scalar_text(value)
-    if len(name.encode()) > MAX_NAME_BYTES:
+    else:
+        name = scalar_text(value)
+    if len(name if name.isascii() else name.encode()) > MAX_NAME_BYTES:
         raise EventError("invalid_field", f"the {part} is longer than {MAX_NAME_BYTES} bytes")
-    refuse_rounded(name, part)
-    return name
+    if "+" in name:
+        refuse_rounded(name, part)
+    return name or None
 
 
 def can_be_name(value: object) -> bool:
     """Returns whether a value is a number, or a text that isn't empty."""
-    return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
+    return isinstance(value, (str, int, float)) and not isinstance(value, bool) and value != ""
 
 
 def refuse_rounded(text: str, part: str) -> None:

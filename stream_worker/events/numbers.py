@@ -4,7 +4,7 @@ import re
 
 _LONGEST = 100  # in characters
 _LARGEST = 1e100  # Within this, no sum can overflow.
-_PLAIN = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
+_PLAIN = re.compile(r"\s*+[+-]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]+|)\s*+")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 _CODES = (
@@ -19,6 +19,7 @@ _GROUP_MARKS = dict.fromkeys(map(ord, "\u00a0\u202f\u2009'\u2019"), ord(" "))
 _SPELLINGS = _FULL_WIDTH | _MINUS_SIGNS | _GROUP_MARKS
 # In these numbers, the only mark may be a thousands separator or a decimal mark.
 _TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_MARK_AND_THREE_DIGITS = re.compile(r"[.,][0-9][0-9][0-9]")  # This is quicker to search for.
 # India groups digits in twos before the last three.
 _WHOLE = r"[0-9]*|[1-9][0-9]{{0,2}}(?P<group>[ {0}])(?:[0-9]{{2,3}}(?P=group))*[0-9]{{3}}"
 _BY_DECIMAL_MARK = {
@@ -38,7 +39,8 @@ def read_number(value: object, decimal: str | None = None) -> float | None:
     if len(value) > _LONGEST:
         return None
     if _PLAIN.fullmatch(value) and not (decimal == "," and has_two_readings(value)):
-        return plain_number(float(value))
+        number = float(value)
+        return number if abs(number) <= _LARGEST else None
     if (truth := _TRUTHS.get(value.strip().lower())) is not None:
         return truth
     sign, digits = _sign_and_digits(value)
@@ -55,16 +57,16 @@ def plain_number(value: object) -> float | None:
         if len(value) > _LONGEST or not _PLAIN.fullmatch(value):
             return None
         value = float(value)
-    if isinstance(value, int | float) and abs(value) <= _LARGEST:
+    if isinstance(value, (float, int)) and abs(value) <= _LARGEST:
         return float(value)
     return None
 
 
 def has_two_readings(value: object) -> bool:
     """Returns whether a field is a text such as 4.000 or $1,200, whose value depends on the decimal mark."""
-    if not isinstance(value, str) or len(value) > _LONGEST or not _TWO_WAYS.search(value):
+    if not isinstance(value, str) or len(value) > _LONGEST or not _MARK_AND_THREE_DIGITS.search(value):
         return False
-    return _TWO_WAYS.fullmatch(_sign_and_digits(value)[1]) is not None
+    return bool(_TWO_WAYS.search(value) and _TWO_WAYS.fullmatch(_sign_and_digits(value)[1]))
 
 
 def has_decimal_comma(text: str) -> bool:

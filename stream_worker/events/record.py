@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from riparian.schemas.event import Event
 from riparian.stream_worker.events.fields import Steps, narrowed
 
 
-class Item(NamedTuple):
+class Item(msgspec.Struct):
     """The position of one event in a record that holds a list of events."""
 
     value: Any

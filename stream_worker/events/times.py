@@ -1,7 +1,7 @@
 """Reads an event's time, as people write it."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache, partial
 
 import msgspec
@@ -10,8 +10,8 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.task import Input
 from riparian.schemas.zones import zone_of
 from riparian.stream_worker.events.elapsed import (
+    DAY_MS,
     EPOCH,
-    MILLISECOND,
     Elapsed,
     elapsed_in_zone,
     elapsed_without_date,
@@ -26,8 +26,7 @@ PLAUSIBLE_MS = range(631_152_000_000, 4_102_444_800_000)  # the years 1990 to 20
 DAY_NUMBERS_ADVICE = 'Under [input], set time_format = "spreadsheet" for days, or "seconds" for seconds.'
 
 _LONGEST_TIME = 200
-# The least value that is read as nanoseconds, and so on. 1e11 seconds is the year 5138; 1e11 milliseconds is 1973.
-_UNITS_MS = ((1e17, 1e-6), (1e14, 1e-3), (1e11, 1.0), (0, 1e3))
+_NAIVE_EPOCH = datetime(1970, 1, 1)
 _DAY_ZERO = datetime(1899, 12, 30)  # of spreadsheets
 _RECENT_DAYS = (36_526, 54_789)  # the years 2000 to 2049
 _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d+)?")  # Eight digits are a date, 20260105.
@@ -35,8 +34,12 @@ _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d+)?")  # Eight digits are a date, 20260
 _DIGITS_OF_A_DATE = re.compile(r"((?:199|20\d)\d{5})(?:(\d{4}|\d{6})|(\d{6})\.?(\d{3}))(?:\.0+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _ISO_AND_ZONE = re.compile(r"(.*?\d) ?(UTC|GMT|(?<= )[A-Z]{3,5})")
+_SPACE_BEFORE_OFFSET = re.compile(r" (?=[+-]\d\d:?\d\d$)")
 _WORD = re.compile(r"\b[A-Z]{3,5}\b")
 _UNMAPPED = Input()
+_MINUTES_OF_DAY = [f"T{minute // 60:02}:{minute % 60:02}" for minute in range(24 * 60)]
+_SECONDS = [f":{second:02}" for second in range(60)]
+_FRACTIONS = ["Z", *(f".{ms:03}Z" for ms in range(1, 1000))]
 
 
 class EventTime(msgspec.Struct, frozen=True, gc=False):
@@ -48,9 +51,16 @@ class EventTime(msgspec.Struct, frozen=True, gc=False):
 def read_time(time: object, mapping: Input) -> EventTime:
     """Reads the time that an event names. Raises EventError if it can't be read."""
     try:
-        if mapping.time_format is None:
-            return _unformatted(time, mapping)
-        return _formatted(scalar_text(time).strip()[:_LONGEST_TIME], mapping)
+        if mapping.time_format is not None:
+            return _formatted(scalar_text(time).strip()[:_LONGEST_TIME], mapping)
+        if isinstance(time, str):
+            text = time.strip().upper()[:_LONGEST_TIME]
+            if "-" in text or not _NUMBER.fullmatch(text):
+                return _iso(text, mapping)
+            return _since_1970(float(text), time, mapping)
+        if isinstance(time, (int, float)) and not isinstance(time, bool):
+            return _since_1970(time, time, mapping)
+        raise ValueError
     except (ValueError, OverflowError):
         if mapping.time_format is not None:
             raise EventError("invalid_field", f'the time {time!r:.60} doesn\'t fit "{mapping.time_format}"') from None
@@ -70,11 +80,15 @@ def epoch_ms(time: object) -> int:
     return read_ms(time, _UNMAPPED)
 
 
-@lru_cache(maxsize=64)
 def iso_time(time_ms: int) -> str:
     """Returns a time as ISO 8601 in UTC, with milliseconds only if there are some."""
-    moment = EPOCH + timedelta(milliseconds=time_ms)
-    return moment.isoformat(timespec="milliseconds" if time_ms % 1000 else "seconds").replace("+00:00", "Z")
+    day, ms = time_ms // DAY_MS, time_ms % DAY_MS
+    return f"{_iso_date(day)}{_MINUTES_OF_DAY[ms // 60_000]}{_SECONDS[ms // 1000 % 60]}{_FRACTIONS[ms % 1000]}"
+
+
+@lru_cache(maxsize=1024)
+def _iso_date(day: int) -> str:
+    return (EPOCH + timedelta(days=day)).date().isoformat()
 
 
 def may_be_day_number(time: object) -> bool:
@@ -83,20 +97,16 @@ def may_be_day_number(time: object) -> bool:
     return number is not None and _RECENT_DAYS[0] <= number < _RECENT_DAYS[1]
 
 
-def _unformatted(time: object, mapping: Input) -> EventTime:
-    if isinstance(time, str):
-        text = time.strip().upper()[:_LONGEST_TIME]
-        if not _NUMBER.fullmatch(text):
-            return _iso(text, mapping)
-        number = float(text)
-    elif isinstance(time, int | float) and not isinstance(time, bool):
-        number = time
-    else:
-        raise ValueError
+def _since_1970(number: float, written: object, mapping: Input) -> EventTime:
+    """Reads a number whose size tells its unit. 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973."""
     if not 0 <= number < 1e20:
         raise ValueError
-    time_ms = round(number * next(unit for least, unit in _UNITS_MS if number >= least))
-    if time_ms not in PLAUSIBLE_MS and (digits := _DIGITS_OF_A_DATE.fullmatch(scalar_text(time).strip())):
+    if number < 1e14:
+        time_ms = round(number * (1e3 if number < 1e11 else 1.0))
+    else:
+        time_ms = round(number * (1e-3 if number < 1e17 else 1e-6))
+    is_plausible = PLAUSIBLE_MS.start <= time_ms < PLAUSIBLE_MS.stop
+    if not is_plausible and (digits := _DIGITS_OF_A_DATE.fullmatch(scalar_text(written).strip())):
         date, short, seconds, fraction = digits.groups()
         return _iso(f"{date}T{short}" if short else f"{date}T{seconds}.{fraction}", mapping)
     return EventTime(time_ms)
@@ -106,7 +116,9 @@ def _iso(text: str, mapping: Input) -> EventTime:
     zone_name = None
     if text[-2:].isalpha() and (named := _ISO_AND_ZONE.fullmatch(text)):
         text, zone_name = named.groups()
-    return _in_zone(datetime.fromisoformat(re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text)), zone_name, mapping)
+    if " " in text:
+        text = _SPACE_BEFORE_OFFSET.sub("", text)
+    return _in_zone(datetime.fromisoformat(text), zone_name, mapping)
 
 
 def _formatted(text: str, mapping: Input) -> EventTime:
@@ -139,10 +151,8 @@ def _formatted(text: str, mapping: Input) -> EventTime:
 
 def _in_zone(moment: datetime, zone_name: str | None, mapping: Input) -> EventTime:
     """Returns a time by its own offset, or else by the name after it, or else in the task's `timezone` or UTC."""
-    if moment.tzinfo is not None:
+    if moment.tzinfo is not None or (mapping.timezone is None if zone_name is None else zone_name in ("UTC", "GMT")):
         return EventTime(_milliseconds(moment))
-    if zone_name in ("UTC", "GMT") or (zone_name is None and mapping.timezone is None):
-        return EventTime(_milliseconds(moment.replace(tzinfo=UTC)))
     if mapping.timezone is not None:
         zone = zone_of(mapping.timezone)
         if zone_name is None:
@@ -159,4 +169,6 @@ def _in_zone(moment: datetime, zone_name: str | None, mapping: Input) -> EventTi
 
 
 def _milliseconds(moment: datetime) -> int:
-    return (moment - EPOCH) // MILLISECOND
+    """Returns the milliseconds since 1970. A moment without a zone is in UTC."""
+    gap = moment - (_NAIVE_EPOCH if moment.tzinfo is None else EPOCH)
+    return gap.days * DAY_MS + (gap.seconds * 1000 + gap.microseconds // 1000)

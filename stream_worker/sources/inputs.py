@@ -75,7 +75,8 @@ def _refuse_to_follow(name: str, follow: bool) -> None:
 def with_key(records: Iterable[Record], key: str | None) -> Iterator[Record]:
     """Yields the records, giving `key` to each one that has none."""
     for record in records:
-        record.key = record.key or key
+        if not record.key:
+            record.key = key
         yield record
 
 

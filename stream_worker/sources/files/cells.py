@@ -7,27 +7,23 @@ from riparian.schemas.decision import Failure
 from riparian.schemas.input import with_fallbacks
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.fields import column_name, lookup
-from riparian.stream_worker.events.names import without_float_ending
 from riparian.stream_worker.events.numbers import has_decimal_comma, has_two_readings, two_readings
 from riparian.stream_worker.events.times import may_be_day_number
 from riparian.stream_worker.sources.files.header import Header, first_rows
 
 
 class CellRules(NamedTuple):
-    id_column: str
-    name_columns: Sequence[str]  # the columns of ids and keys
-    doubtful_columns: Sequence[str]  # the columns in which the point of 4.000 may be a thousands separator
+    """The rules of one table. Each column is given by its index."""
+
+    id_column: int | None
+    name_columns: Sequence[int]  # the columns of ids and keys, in which 7.0 is 7, as it is in JSON
+    doubtful_columns: dict[str, int]  # by name, the columns in which the point of 4.000 may be a thousands separator
     has_day_numbers: bool  # its times may be a spreadsheet's days
 
-    def with_whole_names(self, row: dict[str, str]) -> dict[str, str]:
-        """Returns a row in which the id or the key 7.0 is 7, as it is in JSON."""
-        floats = [column for column in self.name_columns if row.get(column, "").endswith(".0")]
-        return row | {column: without_float_ending(row[column]) for column in floats} if floats else row
-
-    def failure_of(self, row: dict[str, str]) -> Failure | None:
-        for column in self.doubtful_columns:
-            if has_two_readings(row.get(column)):
-                return Failure("invalid_field", two_readings(row[column], column))
+    def failure_of(self, cells: list[str]) -> Failure | None:
+        for name, column in self.doubtful_columns.items():
+            if has_two_readings(cells[column]):
+                return Failure("invalid_field", two_readings(cells[column], name))
         return None
 
 
@@ -50,4 +46,10 @@ def cell_rules(sample: str, header: Header, mapping: Input, fact_fields: Sequenc
     # Times in seconds pass through the same numbers, but seldom begin there. One cell may be a total or a header.
     day_numbers = sum(map(may_be_day_number, times))
     has_day_numbers = mapping.time_format is None and day_numbers > len(times) / 2 and may_be_day_number(times[0])
-    return CellRules(column_name(id_path), name_columns, doubtful_columns, has_day_numbers)
+    indexes = header.indexes
+    return CellRules(
+        indexes.get(column_name(id_path)),
+        [indexes[name] for name in name_columns if name in indexes],
+        {name: indexes[name] for name in doubtful_columns if name in indexes},
+        has_day_numbers,
+    )

@@ -39,6 +39,11 @@ class Header(NamedTuple):
     def columns(self) -> list[str]:
         return [column_name(cell) or f"column_{index}" for index, cell in enumerate(self.cells, 1)]
 
+    @property
+    def indexes(self) -> dict[str, int]:
+        """Returns each column's index by its name. Of two columns with one name, the last counts."""
+        return {column: index for index, column in enumerate(self.columns)}
+
 
 def _candidate_rows(sample: str, delimiter: str) -> Iterator[Header]:
     """Yields the sample's first rows as `delimiter` cuts them, without the empty ones."""

@@ -36,31 +36,35 @@ class RowReader:
         self._quotes_ahead = _Quotes.OPEN  # This is how the quotes stand after the last of them.
         self._size_ahead = 0
         self._partial_rows_ahead = 0
+        # Making a parser costs more than parsing a row, so there is one. It raises IndexError if it needs more lines.
+        self._unparsed: list[str] = []  # The parser takes the last line first.
+        self._parser = csv.reader(
+            iter(self._unparsed.pop, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
 
     def __iter__(self) -> Iterator[tuple[Line, list[str] | None]]:
         """Yields each row's first line, and its cells if its quotes are in order."""
-        while line := self._next_line():
-            cells = self._read_row(line)
-            if cells is None and self._delimiter == "\t":
-                cells = line.text.split("\t")  # Much TSV has no quoting at all, and there a quote is text.
-            yield line, cells
+        while line := self._take_line_ahead() if self._ahead else next(self._lines, None):
+            cells: list[str] | _Quotes | None = None
+            if line.failure is None:
+                cells = self._parse(line.text)
+                if cells is _Quotes.OPEN:
+                    cells = self._read_long_row(line)
+            if type(cells) is list:
+                yield line, cells
+            else:
+                # Much TSV has no quoting at all, and there a quote is text.
+                yield line, line.text.split("\t") if self._delimiter == "\t" else None
 
-    def _next_line(self) -> Line | None:
-        if not self._ahead:
-            return next(self._lines, None)
+    def _take_line_ahead(self) -> Line:
         line = self._ahead.popleft()
         self._size_ahead -= len(line.text)
         if not self._is_whole_tsv_row(line):
             self._partial_rows_ahead -= 1
         return line
 
-    def _read_row(self, first: Line) -> list[str] | None:
-        """Returns the cells of the row that begins at `first`, or None if it can't be read as a quoted row."""
-        if first.failure:
-            return None
-        quotes, cells = self._parse([first.text])
-        if quotes is not _Quotes.OPEN:
-            return cells
+    def _read_long_row(self, first: Line) -> list[str] | None:
+        """Returns the cells of a row whose first line leaves a quote open, or None if it isn't a quoted row."""
         if not self._ahead:
             self._quotes_ahead = _Quotes.OPEN
         self._read_ahead(first)
@@ -68,10 +72,13 @@ class RowReader:
             return None
         if self._is_whole_tsv_row(first) and self._partial_rows_ahead == 0:
             return None  # Each line is a whole row by itself, so the quotes are text.
-        _, cells = self._parse([first.text, *(line.text for line in self._ahead)])
-        if cells is not None:
-            self._ahead.clear()
-            self._size_ahead = self._partial_rows_ahead = 0
+        self._unparsed += [line.text + "\n" for line in reversed(self._ahead)]
+        cells = self._parse(first.text)
+        self._unparsed.clear()
+        if not isinstance(cells, list):
+            return None
+        self._ahead.clear()
+        self._size_ahead = self._partial_rows_ahead = 0
         return cells
 
     def _read_ahead(self, first: Line) -> None:
@@ -89,20 +96,18 @@ class RowReader:
             if line.failure:
                 self._quotes_ahead = _Quotes.BROKEN
             else:
-                self._quotes_ahead, _ = self._parse(['"' + line.text])  # The line begins inside the open quote.
+                parsed = self._parse('"' + line.text)  # The line begins inside the open quote.
+                self._quotes_ahead = _Quotes.CLOSED if isinstance(parsed, list) else parsed
 
-    def _parse(self, texts: list[str]) -> tuple[_Quotes, list[str] | None]:
-        """Returns how the quotes stand after these lines, and the cells if they are closed."""
-        # The reader asks for the extra line only if a quote is still open.
-        lines = [text + "\n" for text in texts] + ['"\n']
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+    def _parse(self, text: str) -> list[str] | _Quotes:
+        """Returns the cells of the row that begins with this line, or how its quotes stand if they aren't closed."""
+        self._unparsed.append(text + "\n")
         try:
-            cells = next(reader)
+            return next(self._parser)
+        except IndexError:
+            return _Quotes.OPEN
         except csv.Error:
-            return _Quotes.BROKEN, None
-        if reader.line_num > len(texts):
-            return _Quotes.OPEN, None
-        return _Quotes.CLOSED, cells
+            return _Quotes.BROKEN
 
     def _is_whole_tsv_row(self, line: Line) -> bool:
         return self._delimiter == "\t" and line.text.count("\t") == self._width - 1

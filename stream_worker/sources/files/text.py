@@ -3,7 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, count
 
 import msgspec
 
@@ -87,7 +87,10 @@ class Text:
                 if self.line_count > after:
                     open_line.add(texts[0] + self._newline)
                     # Only a block's first line can be too long, since only it began in an earlier block.
-                    batch = [_line(first, open_line), *_short_lines(first + 1, texts[1:])]
+                    others = texts[1:]
+                    if "\r" in block or "\ufeff" in block:
+                        others = [_trimmed(text) for text in others]
+                    batch = [_line(first, open_line), *map(Line, count(first + 1), others)]
                     yield batch[max(0, after + 1 - first) :]
                 open_line = RecordBuffer()
             open_line.add(rest)
@@ -153,9 +156,9 @@ def unreadable(damage: DamagedStream) -> Failure:
 def _line(number: int, buffer: RecordBuffer) -> Line:
     if buffer.failure:
         return Line(number, "", buffer.failure, buffer.beginning.lstrip("\ufeff"))
+    return Line(number, _trimmed(buffer.text))
+
+
+def _trimmed(text: str) -> str:
     # Files that were joined have a byte order mark at each seam.
-    return Line(number, buffer.text.rstrip("\r\n").lstrip("\ufeff"))
-
-
-def _short_lines(first_number: int, texts: list[str]) -> list[Line]:
-    return [Line(number, text.rstrip("\r\n").lstrip("\ufeff")) for number, text in enumerate(texts, first_number)]
+    return text.rstrip("\r\n").lstrip("\ufeff")
