@@ -27,7 +27,7 @@ class Contents(msgspec.Struct):
 
     values: list[Any]  # one for each record, and None if it can't be read
     enclosing: dict[int, tuple[Any, ...]]  # by row: the objects around an item, or the parts of an envelope
-    errors: dict[int, Exception]  # by row
+    failures: dict[int, EventError]  # by row
 
 
 class ContentReader:
@@ -50,7 +50,7 @@ class ContentReader:
         """Returns the records' contents. `payloads` are their own, if something else reads them too."""
         values = []
         enclosing = {}
-        errors: dict[int, Exception] = {}
+        failures = {}
         for row, record in enumerate(records):
             content: Any
             try:
@@ -66,9 +66,9 @@ class ContentReader:
                             content = with_journal_texts(content)
             except Exception as error:
                 content = None
-                errors[row] = error.with_traceback(None)
+                failures[row] = row_failure(error)
             values.append(content)
-        return Contents(values, enclosing, errors)
+        return Contents(values, enclosing, failures)
 
     def whole(self, record: Record, payload: Payload | None) -> Any:
         """Returns the JSON value in which [input] each looks for items."""
@@ -125,6 +125,16 @@ class ContentReader:
                         fields[path] = value_at(outer, steps)
                         break
         return fields
+
+
+def row_failure(error: Exception) -> EventError:
+    """Returns a row's failure without a traceback, which would keep the whole batch in memory.
+
+    An unexpected error fails only its row too. It would come again at every try, and so stall the stream.
+    """
+    if isinstance(error, EventError):
+        return EventError(error.code, error.message)
+    return EventError("engine_failure", f"reading the event failed with {type(error).__name__}")
 
 
 def _pattern_fields(text: str, pattern: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from riparian.engine.scoring.prompt import TEXT_ONLY
 from riparian.schemas.errors import ErrorCode, EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.content import ContentReader, Contents
+from riparian.stream_worker.events.content import ContentReader, Contents, row_failure
 from riparian.stream_worker.events.fields import fields_at, is_empty, lookup
 from riparian.stream_worker.events.image_field import NO_IMAGE, image_of_text
 from riparian.stream_worker.events.labels import label_fields, split_labels
@@ -82,10 +82,11 @@ class Decoder:
 
     def events(self, records: Sequence[Record], contents: Contents) -> tuple[list[Event], dict[int, EventError]]:
         """Returns the events in these records' contents, and the failures by row."""
-        events: list[Event] = []
+        events = []
         failures = {}
-        unread = contents.errors
-        for record, content in zip(records, contents.values, strict=True):
+        values = contents.values
+        for row, record in enumerate(records):
+            content = values[row]
             event = Event(id=record.id)
             try:
                 if record.key is not None:
@@ -97,8 +98,8 @@ class Decoder:
                     (self._layouts.get(names) or self._layout(names)).fill(event, content)
                 elif type(content) is str and not self._needs_fields:
                     event.state = content
-                elif len(events) in unread:
-                    raise unread[len(events)]
+                elif row in contents.failures:
+                    raise row_failure(contents.failures[row])
                 else:
                     self._fill_without_fields(event, content)
                 state = event.state
@@ -109,9 +110,8 @@ class Decoder:
                         raise EventError("empty", "the event's state is empty")
                     event.state = None
             except Exception as error:
-                failures[len(events)] = _failure(error)
-                error.__traceback__ = None  # It would make a cycle through `unread`.
-                if not isinstance(error, EventError):
+                failures[row] = row_failure(error)
+                if failures[row].code == "engine_failure":
                     event = Event(id=record.id)
             events.append(event)
         return events, failures
@@ -145,7 +145,7 @@ class Decoder:
                 try:
                     fields = fields_at(self._named_paths, content, contents.enclosing.get(row, ()))
                 except Exception as error:
-                    batch.failures[row] = _failure(error)
+                    batch.failures[row] = row_failure(error)
             batch.named.append(fields)
 
     def _add_times(self, batch: Decoded, records: Sequence[Record]) -> None:
@@ -154,21 +154,11 @@ class Decoder:
                 try:
                     batch.times[row] = read_time(event.time, self._mapping)
                 except EventError as error:
-                    batch.time_failures[row] = _failure(error)
+                    batch.time_failures[row] = row_failure(error)
                 except Exception as error:
-                    batch.failures[row] = _failure(error)
+                    batch.failures[row] = row_failure(error)
             elif (time_ms := records[row].time_ms) is not None:
                 batch.times[row] = EventTime(time_ms)
-
-
-def _failure(error: Exception) -> EventError:
-    """Returns a row's failure without a traceback, which would keep the whole batch in memory.
-
-    An unexpected error fails only its row too. It would come again at every try, and so stall the stream.
-    """
-    if isinstance(error, EventError):
-        return EventError(error.code, error.message)
-    return EventError("engine_failure", f"reading the event failed with {type(error).__name__}")
 
 
 # The key has the mapping's id, since a mapping can't be hashed. Its decoder keeps it alive, so the id isn't reused.
@@ -197,8 +187,8 @@ def decode(
 def content_of(record: Record, mapping: Input, payload: Payload | None) -> Any:
     """Returns the image, the text or the fields from which one record's event is taken."""
     contents = shared_decoder(mapping).reader.read([record], None if payload is None else [payload])
-    if contents.errors:
-        raise contents.errors.pop(0)
+    if contents.failures:
+        raise contents.failures.pop(0)
     return contents.values[0]
 
 
