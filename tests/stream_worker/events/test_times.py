@@ -114,7 +114,7 @@ def test_a_timezone_that_cannot_be_used_stops_the_task(mapping, message):
 
 
 @pytest.mark.parametrize(
-    ("times", "time_format", "gap"),
+    ("times", "time_format", "elapsed"),
     [
         ((46027.375, 46027.5), "", None),
         ((46027.375, 46027.5), 'input.time_format = "spreadsheet"', 10_800),

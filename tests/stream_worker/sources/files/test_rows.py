@@ -23,14 +23,13 @@ def test_rows_that_each_leave_a_quote_open_take_linear_work(tmp_path, monkeypatc
     parsed = []
     real_reader = csv.reader
 
-    def counted(lines):
-        for line in lines:
-            parsed.append(line)
-            yield line
+    def counted(line):
+        parsed.append(line)
+        return line
 
     (tmp_path / name).write_text(content)
     records = read_records(str(tmp_path / name), Input())
-    monkeypatch.setattr(csv, "reader", lambda lines, **options: real_reader(counted(lines), **options))
+    monkeypatch.setattr(csv, "reader", lambda lines, **options: real_reader(map(counted, lines), **options))
     records = list(records)
     assert [record.source.line for record in records] == list(range(2, 502))
     assert sum(record.failure is not None for record in records) == failures
