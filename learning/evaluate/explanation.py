@@ -21,11 +21,10 @@ from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.escalation import Escalation
-from riparian.stream_worker.pipeline.intake import with_facts
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.state.content import Original, with_facts
 from riparian.stream_worker.state.stream_state import StreamState
-from riparian.stream_worker.state.windows import Original
 
 log = logging.getLogger(__name__)
 

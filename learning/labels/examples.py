@@ -11,7 +11,7 @@ from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.learning.labels.identity import EventDigests
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.state.windows import Original
+from riparian.stream_worker.state.content import Original
 
 
 class GivenLabel(NamedTuple):

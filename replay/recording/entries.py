@@ -66,15 +66,16 @@ def event_entry(record: Record, pixels: str | None, decisions: list[bytes]) -> E
     )
 
 
-def job_entry(job: Job) -> EventEntry:
-    """Returns the entry of a job that this process has decided."""
-    if job.record.is_context:
-        entry = event_entry(job.record, None, [])
-        entry.fingerprint = job.loaded_task.fingerprint
-    else:
-        entry = event_entry(job.record, job.frame_digest, [job.encoded_decision()])
-    entry.edition = job.loaded_task.trigger_digest
-    return entry
+def job_entries(job: Job) -> Iterator[EventEntry]:
+    """Yields an entry for each event of a job that this process has decided."""
+    for row, (record, decision) in enumerate(zip(job.batch.records, job.encoded_decisions(), strict=True)):
+        if record.is_context:
+            entry = event_entry(record, None, [])
+            entry.fingerprint = job.loaded_task.fingerprint
+        else:
+            entry = event_entry(record, job.batch.frame_digest(row), [decision])
+        entry.edition = job.loaded_task.trigger_digest
+        yield entry
 
 
 def record_of(entry: EventEntry) -> Record:

@@ -228,8 +228,7 @@ def _events_in_history(row: _Row, known: KnownTask) -> int:
 def _pixels_of(record: Record, known: KnownTask) -> str | None:
     if known.frame_intake is None:
         return None
-    window = known.frame_intake.admit(record, StreamState()).window
-    return None if window is None else window.frame_digest
+    return known.frame_intake.admit([record], StreamState()).frame_digest(0)
 
 
 class _Kept(NamedTuple):

@@ -76,7 +76,7 @@ def _opened(kept: KeptTask) -> KnownTask:
         return KnownTask(task_entry(kept, tensors={}), task, None)
     has_same_weights = models[0].checkpoint.digest == kept.parts["weights"]
     entry = task_entry(kept, tensor_checksums(task) if has_same_weights else {})
-    return KnownTask(entry, task, Intake(models[0].prompt) if models[0].prompt.sees_frames else None)
+    return KnownTask(entry, task, Intake([models[0].prompt]) if models[0].prompt.sees_frames else None)
 
 
 def _unknown(decision: Decision, edition: str) -> RiparianError:

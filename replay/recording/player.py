@@ -1,11 +1,13 @@
 """Runs a recording's events through the pipeline again."""
 
+import dataclasses
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import chain, islice
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -16,69 +18,25 @@ from riparian.engine.scoring.fingerprint import SECOND_STAGE
 from riparian.replay.recording import migrations
 from riparian.replay.recording.entries import RanTask, record_of, tensor_checksums
 from riparian.replay.recording.file import Recording
-from riparian.schemas.decision import Decision, Failure, probabilities_of
+from riparian.replay.recording.played import Played, is_judged
+from riparian.schemas.decision import Decision, probabilities_of
 from riparian.schemas.recording import EventEntry, TaskEntry
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.batch_size import in_batches
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.ordered_run import decide_in_order
+from riparian.stream_worker.pipeline.pipeline import Pipeline
 from riparian.stream_worker.pipeline.task_store import kept_task_of
 from riparian.stream_worker.state.expiry import KeyTimes
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.triggers import Triggers
 
 _SHUFFLED = 64  # events at a time
-_LONG_AGO_MS = 0  # the pipeline skips a job with this deadline, and keeps its position in the order
-
-
-def is_judged(decision: Decision, refusal: Failure | None = None) -> bool:
-    """Returns whether a decision follows from the event and the task alone, and not from load, routes or a fault.
-
-    `refusal` is why the replay refuses the same record, if it does.
-    """
-    if decision.error is None:
-        return decision.status == "ok" or decision.reason in ("empty", "duplicate")
-    if decision.error.code == "too_large":
-        return not _outgrew_its_topic(decision, refusal)
-    return decision.error.code not in ("engine_failure", "invalid_answer", "no_route", "unkeyed_message")
-
-
-def _outgrew_its_topic(decision: Decision, refusal: Failure | None) -> bool:
-    """Returns whether a `too_large` error stands in for a decision that its output topic had no room for.
-
-    Such an error keeps the usage, window and reason of the decision that it replaced. A record or an image that is too
-    large has none of these, and the replay refuses it as too large again.
-    """
-    if decision.source.topic is None:
-        return False
-    was_admitted = decision.usage.input_tokens > 0 or any((decision.window, decision.reason, decision.facts))
-    replaced_another_error = refusal is not None and refusal.code != "too_large"
-    return was_admitted or replaced_another_error
-
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class Played:
-    """Holds an event's job in the replay, and what was recorded for it."""
-
-    job: Job
-    index: int
-    entry: EventEntry
-    recorded: list[Decision]
-    triggers: Triggers  # the triggers of its stream
-    is_chosen: bool = True
-
-    @property
-    def outgrew_its_topic(self) -> bool:
-        """Whether its decision was replaced by an error after it had moved the triggers."""
-        return any(decision.error and decision.error.code == "too_large" for decision in self.recorded)
-
-    @property
-    def comparable(self) -> list[Decision]:
-        """The recorded decisions that the replay must give again."""
-        return [decision for decision in self.recorded if is_judged(decision, self.job.failure)]
+_LONG_AGO_MS = 0  # the pipeline skips an event with this deadline, and keeps its position in the order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +46,23 @@ class ReplayOptions:
     escalate_model: str | None = None  # and where the second one is
     only_id: str | None = None
     shuffle_seed: int | None = None
+
+
+class _Recorded(NamedTuple):
+    """An event as the recording has it, with the task and the stream that are to take it."""
+
+    record: Record
+    entry_index: int
+    entry: EventEntry
+    decisions: list[Decision]
+    loaded_task: LoadedTask
+    state: StreamState
+
+
+class _PlayedBatch(NamedTuple):
+    job: Job
+    triggers: Triggers  # of its stream
+    events: list[Played]  # without those that are only context
 
 
 class Player:
@@ -116,24 +91,46 @@ class Player:
 
     def play(self) -> Iterator[Played]:
         """Yields the chosen events once they are decided, in the recording's order unless they are shuffled."""
-        events: Iterable[Played] = self._admitted()
+        settings = self._settings
+        if self._options.only_id is not None:  # Its window is to be shown, so it must be tokenised.
+            settings = dataclasses.replace(settings, result_seconds=0)
+        pipeline = Pipeline(settings)
+        batches = self._admitted(pipeline)
         if self._options.shuffle_seed is not None:
-            events = _interleaved(iter(events), random.Random(self._options.shuffle_seed))
-        waiting: dict[Job, Played] = {}
+            batches = _interleaved(batches, random.Random(self._options.shuffle_seed))
+        waiting: dict[Job, _PlayedBatch] = {}
 
         def jobs() -> Iterator[Job]:
+            for batch in batches:
+                waiting[batch.job] = batch
+                yield batch.job
+
+        for job in decide_in_order(pipeline, jobs()):
+            _, triggers, events = waiting.pop(job)
             for played in events:
-                waiting[played.job] = played
-                yield played.job
+                _move_triggers(played, triggers)
+                if played.is_chosen:
+                    yield played
 
-        for job in chain.from_iterable(decide_in_order(jobs(), self._settings)):
-            played = waiting.pop(job)
-            _move_triggers(played)
-            if played.is_chosen:
-                yield played
+    def _admitted(self, pipeline: Pipeline) -> Iterator[_PlayedBatch]:
+        """Yields the recording in batches. To be shuffled, each has one event."""
+        size = pipeline.batch_size()
+        read: list[_Recorded] = []
 
-    def _admitted(self) -> Iterator[Played]:
-        """Yields the events that aren't context. One that isn't chosen skips the model, and only moves triggers."""
+        def records() -> Iterator[Record]:
+            for event in self._recorded_events():
+                read.append(event)
+                yield event.record
+
+        for _ in in_batches(records(), size):
+            for run in _runs(read):
+                batch = self._admit(pipeline, run)
+                yield batch
+                if self._options.shuffle_seed is None:
+                    size.observe(len(run), batch.job.tokens)
+            read.clear()
+
+    def _recorded_events(self) -> Iterator[_Recorded]:
         for index, entry in enumerate(self._recording):
             if isinstance(entry, TaskEntry):
                 self.tasks[entry.fingerprint, entry.edition] = entry
@@ -143,28 +140,32 @@ class Player:
             if not (recorded or entry.fingerprint or self._new_task):
                 self.undecided += 1
                 continue
-            for played in self._admit_entry(index, entry, recorded):
-                played.is_chosen = self._options.only_id in (None, played.job.event.id)
-                if not played.is_chosen or not (self._new_task or played.comparable or played.outgrew_its_topic):
-                    played.job.deadline_ms = _LONG_AGO_MS  # with nothing to compare, the model needn't run
-                if not entry.is_context and (played.is_chosen or played.job.loaded_task.task.triggers):
-                    yield played
+            loaded_task = self._new_task or self._recorded_loaded_task(entry, recorded)
+            stream = (entry.source.topic, entry.source.partition, loaded_task.task.name)
+            if stream not in self._streams:
+                self._streams[stream] = StreamState(migrations.windows_for(self._latest_task))
+            # Each item was recorded as a record of its own, so only another task can find several events in one.
+            for item in items_of(record_of(entry), loaded_task.task.input):
+                item.has_accepted_fields = not self._new_task and not any(map(_had_unread_fields, recorded))
+                yield _Recorded(item, index, entry, recorded, loaded_task, self._streams[stream])
 
-    def _admit_entry(self, index: int, entry: EventEntry, recorded: list[Decision]) -> Iterator[Played]:
-        loaded_task = self._new_task or self._recorded_loaded_task(entry, recorded)
-        stream = (entry.source.topic, entry.source.partition, loaded_task.task.name)
-        if stream not in self._streams:
-            self._streams[stream] = StreamState(migrations.windows_for(self._latest_task))
-        state = self._streams[stream]
-        is_as_recorded = bool(recorded) and not self._new_task
-        # Each item was recorded as a record of its own, so only another task can find several events in one.
-        for item in items_of(record_of(entry), loaded_task.task.input):
-            item.has_accepted_fields = not self._new_task and not any(map(_had_unread_fields, recorded))
-            if is_as_recorded:
-                _as_it_was_admitted(item, entry, recorded[0], loaded_task, state)
-            job = Job.admit(loaded_task, item, state)
-            job.triggers = None  # They are moved by `_move_triggers`, which knows what the recording says of them.
-            yield Played(job=job, index=index, entry=entry, recorded=recorded, triggers=state.triggers)
+    def _admit(self, pipeline: Pipeline, run: list[_Recorded]) -> _PlayedBatch:
+        """Admits events of one task and stream. One that isn't chosen skips the model, and only moves triggers."""
+        for event in run:
+            if event.decisions and not self._new_task:
+                _as_it_was_admitted(event)
+        state = run[0].state
+        job = pipeline.admit(run[0].loaded_task, [event.record for event in run], state)
+        job.triggers = None  # They are moved by `_move_triggers`, which knows what the recording says of them.
+        events = []
+        for row, (record, index, entry, recorded, _, _) in enumerate(run):
+            played = Played(job=job, row=row, index=index, entry=entry, recorded=recorded)
+            played.is_chosen = self._options.only_id in (None, played.event.id)
+            if not played.is_chosen or not (self._new_task or played.comparable or played.outgrew_its_topic):
+                record.deadline_ms = _LONG_AGO_MS  # With nothing to compare, the model needn't run.
+            if not entry.is_context:
+                events.append(played)
+        return _PlayedBatch(job, state.triggers, events)
 
     def _recorded_loaded_task(self, event: EventEntry, recorded: list[Decision]) -> LoadedTask:
         name = (recorded[0].fingerprint if recorded else event.fingerprint or "", event.edition)
@@ -213,16 +214,27 @@ def _had_unread_fields(decision: Decision) -> bool:
     return decision.error is not None and decision.error.code == "unread_fields"
 
 
-def _move_triggers(played: Played) -> None:
+def _runs(events: list[_Recorded]) -> Iterator[list[_Recorded]]:
+    """Cuts events into runs of one task and one stream. An event for which state is restored begins a run."""
+    run: list[_Recorded] = []
+    for event in events:
+        restores_state = event.entry.number is not None or event.entry.begins_history
+        if run and (restores_state or event.loaded_task is not run[0].loaded_task or event.state is not run[0].state):
+            yield run
+            run = []
+        run.append(event)
+    yield run
+
+
+def _move_triggers(played: Played, triggers: Triggers) -> None:
     """Moves the triggers by an event's new decision, or by its recorded one if it wasn't decided again."""
-    job = played.job
+    task = played.job.loaded_task.task
     if played.entry.trigger_states is not None:
-        played.triggers.restore(job.event.key, played.entry.trigger_states)
+        triggers.restore(played.event.key, played.entry.trigger_states)
     if played.is_chosen:
-        job.triggers = played.triggers
-        job.move_triggers()
-    elif played.recorded and _answers_every_trigger(played.recorded[0], job.loaded_task.task):
-        played.triggers.advance(job.loaded_task.task, played.recorded[0], job.time_ms, job.elapsed)
+        played.job.move_triggers_by(played.row, triggers)
+    elif played.recorded and _answers_every_trigger(played.recorded[0], task):
+        triggers.advance(task, played.recorded[0], *played.job.batch.time_of(played.row))
 
 
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:
@@ -232,10 +244,9 @@ def _answers_every_trigger(decision: Decision, task: Task) -> bool:
     )
 
 
-def _as_it_was_admitted(
-    record: Record, entry: EventEntry, recorded: Decision, loaded_task: LoadedTask, state: StreamState
-) -> None:
+def _as_it_was_admitted(recorded_event: _Recorded) -> None:
     """Restores what a replay couldn't rebuild: a chance failure, an emptied history, or a window's first number."""
+    record, _, entry, (recorded, *_), loaded_task, state = recorded_event
     task = loaded_task.task
     if not is_judged(recorded) and recorded.window is None and recorded.facts is None and task.looks_back:
         record.failure = recorded.error  # it never entered its window or its history
@@ -250,10 +261,10 @@ def _as_it_was_admitted(
         )
 
 
-def _interleaved(events: Iterator[Played], pick: random.Random) -> Iterator[Played]:
-    """Yields the events in another order across keys, and in the same order within each key."""
-    while group := list(islice(events, _SHUFFLED)):
+def _interleaved(batches: Iterator[_PlayedBatch], pick: random.Random) -> Iterator[_PlayedBatch]:
+    """Yields batches of one event in another order across keys, and in the same order within each key."""
+    while group := list(islice(batches, _SHUFFLED)):
         by_key = defaultdict(list)
-        for played in reversed(group):
-            by_key[played.job.event.key].append(played)
-        yield from (by_key[played.job.event.key].pop() for played in pick.sample(group, len(group)))
+        for batch in reversed(group):
+            by_key[batch.job.batch.events[0].key].append(batch)
+        yield from (by_key[batch.job.batch.events[0].key].pop() for batch in pick.sample(group, len(group)))

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from riparian.replay.recording import migrations
 from riparian.replay.recording.file import Recording
-from riparian.replay.recording.player import Played, Player
+from riparian.replay.recording.played import Played
+from riparian.replay.recording.player import Player
 from riparian.schemas.decision import Decision
 
 
@@ -81,7 +82,7 @@ class Proof:
         if not judged:
             self.not_compared += 1
             return
-        decision = played.job.decided()
+        decision = played.decision
         replayed = msgspec.json.encode(compared_fields(decision))
         self._sum += int.from_bytes(hashlib.sha256(b"%d %b" % (played.index, replayed)).digest()[:8])
         if judged[0].fingerprint != decision.fingerprint and _has_only_other_rules(played, player):
@@ -104,14 +105,14 @@ def _has_only_other_rules(played: Played, player: Player) -> bool:
 
 def _has_its_pixels(played: Played) -> bool:
     """Returns whether a frame decodes as it did. A recording that was made without the model doesn't say."""
-    return played.entry.pixels in (None, played.job.frame_digest)
+    return played.entry.pixels in (None, played.frame_digest)
 
 
 def _explained(recorded: Decision, played: Played, player: Player) -> str:
-    then, now = (msgspec.to_builtins(compared_fields(decision)) for decision in (recorded, played.job.decided()))
+    then, now = (msgspec.to_builtins(compared_fields(decision)) for decision in (recorded, played.decision))
     blank = dict.fromkeys(then | now)
-    then = blank | then | {"pixels": played.entry.pixels or played.job.frame_digest}
-    now = blank | now | {"pixels": played.job.frame_digest}
+    then = blank | then | {"pixels": played.entry.pixels or played.frame_digest}
+    now = blank | now | {"pixels": played.frame_digest}
     found = list(_differences(then, now))
     cause = _likely_cause(played, player, then, now, [path for path, _, _ in found])
     if (release := player.other_release(played)) is not None:

@@ -1,7 +1,9 @@
 """Offers the pipeline as a Python call."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -12,15 +14,15 @@ from riparian.schemas.decision import Decision
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.items import items_of
-from riparian.stream_worker.events.record import record_of_value
+from riparian.stream_worker.events.record import Record, record_of_value
+from riparian.stream_worker.pipeline.batch_size import in_batches
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.pipeline.ordered_output import OrderedOutput
 from riparian.stream_worker.pipeline.pipeline import Pipeline
 from riparian.stream_worker.state.stream_state import StreamState
 
-_UNMAPPED = Input()
 _DECISIONS = msgspec.json.Decoder(Decision)
+_JOBS_AHEAD = 16
 
 
 class Judge:
@@ -30,8 +32,10 @@ class Judge:
         self.task = task
         self._settings = settings or Settings()
         self._loaded_task = LoadedTask(task, EnginePool(self._settings))
+        self._task_for_events = self._loaded_task.with_mapping(Input())
         self.fingerprint = self._loaded_task.fingerprint
         self._pipeline = Pipeline(self._settings)
+        self._batch_size = self._pipeline.batch_size()
         self._state = StreamState()
         self._count = 0
         self._lock = threading.Lock()
@@ -49,7 +53,7 @@ class Judge:
             if self._is_deciding:
                 # The last call was cut short, perhaps between any two statements, so nothing that it used is trusted.
                 self._pipeline = Pipeline(self._settings)
-                for stage in self._loaded_task.stages:
+                for stage in self._loaded_task.cascade.stages:
                     stage.engine.reset()
             self._is_deciding = True
             decisions = self._decide(events)
@@ -58,28 +62,30 @@ class Judge:
 
     def _decide(self, events: Iterable[object]) -> list[Decision]:
         pipeline = self._pipeline
-        output: OrderedOutput[Job] = OrderedOutput()
+        waiting: deque[Job] = deque()
         decisions: list[Decision] = []
 
-        def step() -> None:
-            pipeline.step()
-            # Only the decisions are kept, because a job holds its whole window.
-            decisions.extend(_own_decision(job) for job in output.take())
+        def finish_oldest() -> None:
+            job = waiting.popleft()
+            while not job.is_done:
+                pipeline.step()
+            job.move_triggers()
+            # The caller may change these copies, which share nothing with the answer cache or with each other.
+            decisions.extend(map(_DECISIONS.decode, job.encoded_decisions()))
 
-        for event in events:
-            self._count += 1
-            mapping = _UNMAPPED if isinstance(event, Event) else self.task.input
-            for record in items_of(record_of_value(event, self._count), mapping):
-                while pipeline.batcher.is_full():
-                    step()
-                job = Job.admit(self._loaded_task, record, self._state, mapping)
-                output.add(job, [job])
-                pipeline.put(job)
-        while output:
-            step()
+        for is_event, run in groupby(events, lambda event: isinstance(event, Event)):
+            loaded_task = self._task_for_events if is_event else self._loaded_task
+            for records in in_batches(self._records(run, loaded_task.intake.reader.mapping), self._batch_size):
+                waiting.append(pipeline.admit(loaded_task, records, self._state))
+                pipeline.put(waiting[-1])
+                self._batch_size.observe(len(records), waiting[-1].tokens)
+                while len(waiting) > _JOBS_AHEAD or pipeline.batcher.is_full():
+                    finish_oldest()
+        while waiting:
+            finish_oldest()
         return decisions
 
-
-def _own_decision(job: Job) -> Decision:
-    """Returns a decision that shares nothing with the answer cache, since the caller may change it."""
-    return job.decided() if job.encoded_answers is None else _DECISIONS.decode(job.encoded_decision())
+    def _records(self, events: Iterable[object], mapping: Input) -> Iterator[Record]:
+        for event in events:
+            self._count += 1
+            yield from items_of(record_of_value(event, self._count), mapping)

@@ -45,6 +45,7 @@ class Record(msgspec.Struct, kw_only=True):
     is_partitioned: bool = False  # its topic has several partitions, and its `key` chose one
     is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it
+    deadline_ms: float | None = None  # by the wall clock; past it, the event is skipped
     received: float = msgspec.field(default_factory=perf_counter)
 
     @property

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from riparian.engine.models.frames import frame_of
 from riparian.engine.scoring.prompt import Prompt
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, ScoreAnswer, Source
-from riparian.schemas.errors import ErrorCode, EventError
-from riparian.schemas.event import Event
+from riparian.schemas.errors import ErrorCode
 from riparian.schemas.systemone import (
     AskedQuestion,
     Call,
@@ -33,10 +32,10 @@ from riparian.stream_worker.http.history import check_facts_need_no_history, che
 from riparian.stream_worker.http.questions import QuestionCache, as_worded
 from riparian.stream_worker.http.refusal import Refusal, json_response
 from riparian.stream_worker.http.visibility import as_shown_to
-from riparian.stream_worker.pipeline.intake import with_facts
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.windows import Original, WindowSnapshot
+from riparian.stream_worker.state.content import Original, Tokenised, Unreadable, with_facts
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 _MODEL_FAULTS = ("not_finite", "invalid_answer", "engine_failure")
 
@@ -112,28 +111,32 @@ class Calls:
         values = None if facts is None else facts.values
 
         def as_seen_by(prompt: Prompt) -> Masking:
-            return lambda state: with_facts(prompt, loaded_task.intake.masked(state), values)
+            return lambda state: with_facts(prompt, loaded_task.intake.reader.masked(state), values)
 
-        prompt = loaded_task.stage.prompt
-        segment, truncated = evidence(prompt, call, parts, as_seen_by(prompt))
-        # The segment has all that the model needs, so the queue needn't hold the state or the images.
+        first, *later = (stage.prompt for stage in loaded_task.cascade.stages)
+        segment, truncated = evidence(first, call, parts, as_seen_by(first))
+        # The segments have all that the models need, so the queue needn't hold the state or the images.
+        by_stage = {
+            stage: _for_later_stage(prompt, call, parts, as_seen_by(prompt)) for stage, prompt in enumerate(later, 1)
+        }
         frame = frame_of(segment)
-        window = WindowSnapshot((segment,), truncated=truncated, frame_digest=frame.digest if frame else None)
-        if loaded_task.escalation is not None:
-            prompt = loaded_task.escalation.stage.prompt
-            window.originals = (_for_second_model(prompt, call, parts, as_seen_by(prompt)),)
-        job = Job(loaded_task, record, Event(id=record.id), window, facts=facts)
-        return _AdmittedCall(job, served, call.questions or {})
+        window = WindowSnapshot(
+            (segment,),
+            originals=(Original(None, by_stage),),
+            truncated=truncated,
+            frame_digest=frame.digest if frame else None,
+        )
+        batch = loaded_task.intake.admit_tokenised(record, window, facts, self._gateway.runner.pipeline.answer_cache)
+        return _AdmittedCall(Job(loaded_task, batch), served, call.questions or {})
 
 
-def _for_second_model(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> Original:
-    """Tokenises a call for the second model. As with any event, a fault counts only if the call is escalated."""
+def _for_later_stage(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> Tokenised | Unreadable:
+    """Tokenises a call for a later stage. As with any event, a fault counts only if the call is escalated."""
     try:
-        segment, truncated = evidence(prompt, call, parts, masked)
+        return Tokenised(*evidence(prompt, call, parts, masked))
     except Refusal as refusal:
         code = refusal.problem.type if refusal.problem.type in get_args(ErrorCode) else "invalid_field"
-        return Original(None, error=EventError(cast(ErrorCode, code), f"for the second model, {refusal.problem.msg}"))
-    return Original(None, segment, truncated)
+        return Unreadable(cast(ErrorCode, code), refusal.problem.msg)
 
 
 def _reply_answer(answer: Answer, asked: AskedQuestion | None) -> ChoiceAnswer | NoulAnswer | LevelsAnswer:

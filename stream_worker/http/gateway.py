@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -87,22 +86,24 @@ class Gateway:
         return await asyncio.get_running_loop().run_in_executor(self._intake, admit)
 
     async def decide(self, job: Job, caller: Caller) -> Decision:
-        """Returns the decision of a job that belongs to no stream. Cancelling this drops the job."""
+        """Returns the decision of a job of one event, which belongs to no stream. Cancelling this drops the job."""
         decided = asyncio.Event()
-        self.submit(job, job.record.id, decided.set)
+        self.submit(job, id(job), decided.set)
         try:
             await self.wait(decided)
         finally:
-            job.is_dropped = job.decision is None
+            job.is_dropped = not job.is_done
         if job.is_dropped:
             raise overloaded("the server is stopping")
         self.observe(job, caller)
-        return job.decided()
+        return job.decisions[0]
 
     def submit(self, job: Job, stream: Hashable, on_done: Callable[[], object]) -> None:
-        """Queues a job, and calls `on_done` on the event loop once it has its decision."""
+        """Queues a job, and calls `on_done` on the event loop once it has its decisions."""
         job.on_done = on_done
         self.runner.pipeline.put(job, "live", stream, waits=False)
+        if not job.needed_model:  # Its answers were known.
+            on_done()
 
     async def wait(self, decided: asyncio.Event) -> None:
         """Waits until `decided` is set, or the server gives up."""
@@ -122,12 +123,9 @@ class Gateway:
             decided.set()
 
     def observe(self, job: Job, caller: Caller) -> None:
-        """Counts a final decision in the metrics, and shows it to the watchers as that caller's."""
-        decision = job.decided()
-        self.runner.show([decision], caller)
-        seconds_since_decided = time.perf_counter() - job.record.received - decision.latency.total_ms / 1000
-        self._metrics.observe([decision], "live", [max(0, seconds_since_decided)])
-        self._metrics.observe_state(job)
-        # Answers to callers' own questions aren't counted, because the metric's labels would have no bound.
+        """Counts final decisions in the metrics, and shows them to the watchers as that caller's."""
+        self.runner.show(job.decisions, caller)
+        self._metrics.observe(job, "live")
+        # The answers to callers' own questions are left out, because they would make endless labels.
         if job.loaded_task in self._served().loaded_tasks.values():
-            self._metrics.observe_answers([decision])
+            self._metrics.observe_answers(job)

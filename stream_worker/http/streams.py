@@ -130,7 +130,9 @@ class _Stream:
     async def _admit_event(self, loaded_task: LoadedTask, record: Record, slots: int) -> None:
         while seconds := self._caller.wait():  # noqa: ASYNC110
             await asyncio.sleep(seconds)
-        job = await self._gateway.intake(partial(Job.admit, loaded_task, record, self._state))
+        job = await self._gateway.intake(
+            partial(self._gateway.runner.pipeline.admit, loaded_task, [record], self._state)
+        )
         self._output.add(_Admitted(job, slots), [job])
         self._owed += 1
         self._gateway.submit(job, id(self), partial(self._on_done, job))
@@ -155,7 +157,7 @@ class _Stream:
     async def _send_decided(self) -> None:
         while self._unsent:
             job, slots = self._unsent.popleft()
-            await self._socket.send(job.decided())
+            await self._socket.send(job.decisions[0])
             self._owed -= 1
             for _ in range(slots):
                 self._free_slots.release()

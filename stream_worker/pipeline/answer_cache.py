@@ -7,17 +7,22 @@ from collections.abc import Hashable, Sequence
 
 import msgspec
 from cachetools import TTLCache
+from msgspec.structs import replace
 
+from riparian.engine.cascade.cascade import Answered
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.frames import FrameToken
 from riparian.schemas.decision import Usage
-from riparian.stream_worker.pipeline.job import Answered, Job
+from riparian.stream_worker.state.content import Tokenised
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 _MOST_MB = 64
-_ENTRY_BYTES = 600  # what an entry takes beside its answers
+_ENTRY_BYTES = 800  # what an entry takes beside its answers
 _BYTES_PER_JSON_BYTE = 4  # The answers are kept both as JSON and as objects.
-_LONGEST_PLAIN_KEY = 256
+_LONGEST_PLAIN_KEY = 256  # A longer one is replaced by its digest.
+
+_encode = msgspec.json.Encoder().encode
 
 
 class AnswerCache:
@@ -25,69 +30,58 @@ class AnswerCache:
 
     def __init__(self, settings: Settings) -> None:
         megabytes = _MOST_MB if settings.cache_mb is None else min(_MOST_MB, settings.cache_mb / 16)
-        self._is_on = settings.remembers_answers
-        self._entries: TTLCache[Hashable, Answered] = TTLCache(
+        self._entries: TTLCache[tuple[str, Hashable], Answered] = TTLCache(
             megabytes * 2**20, settings.result_seconds, timer=time.monotonic, getsizeof=_size
         )
         self._lock = threading.Lock()
         self.bytes = 0
 
-    def get(self, job: Job) -> Answered | None:
-        """Returns the answers to a job's window, if it has them. While the cache is on, the job gets a `cache_key`."""
-        if not self._is_on or job.window is None or job.record.is_context or not job.loaded_task.needs_model:
-            return None
-        if job.cache_key is None:
-            job.cache_key = _key(job)
+    def get(self, fingerprint: str, key: Hashable) -> Answered | None:
         with self._lock:
-            if job.cache_key not in self._entries:  # This is several times as fast as a KeyError from the cache.
-                return None
-            try:
-                return self._entries[job.cache_key]
-            except KeyError:  # It has just expired.
-                return None
+            return self._entries.get((fingerprint, key))
 
-    def put(self, job: Job, answered: Answered) -> Answered:
-        """Keeps the answers of a job that `get` has missed. Returns them with their JSON, unless the cache is off."""
-        if job.cache_key is None:
-            return answered
-        encoded = bytes(
-            memoryview(msgspec.json.encode(answered.answers))
-        )  # a copy has none of the encoder's spare room
-        answered = answered._replace(encoded=msgspec.Raw(encoded))
+    def put(self, fingerprint: str, key: Hashable, answered: Answered) -> Answered:
+        """Keeps a window's answers, and returns them with their JSON."""
+        encoded = bytes(memoryview(_encode(answered.answers)))  # A copy has none of the encoder's spare room.
+        answered = replace(answered, encoded=msgspec.Raw(encoded))
         if _size(answered) <= self._entries.maxsize:
             with self._lock:
-                self._entries[job.cache_key] = without_work(answered)
+                self._entries[fingerprint, key] = without_work(answered)
                 self.bytes = int(self._entries.currsize)
         return answered
 
 
 def without_work(answered: Answered) -> Answered:
     """Returns the same answers for an event for which nothing was computed."""
-    return answered._replace(usage=Usage(answered.usage.input_tokens, computed_tokens=0))
+    return replace(answered, usage=Usage(answered.usage.input_tokens, computed_tokens=0))
 
 
 def _size(answered: Answered) -> int:
     return _BYTES_PER_JSON_BYTE * len(answered.encoded or b"") + _ENTRY_BYTES
 
 
-def _key(job: Job) -> Hashable:
-    """Returns what stands for all that the answers depend on: the fingerprint, and the window's texts and frames."""
-    assert job.window is not None
-    if len(job.window.events) == 1 and job.window.frame_digest is None and not job.window.originals:
-        text = job.window.events[0].text
-        if len(text) <= _LONGEST_PLAIN_KEY:  # This is the common case, and needs no digest.
-            return job.loaded_task.fingerprint, text
-    parts = [job.loaded_task.fingerprint, _content(job.window.events, job.loaded_task.stage.prompt.sees_frames)]
-    # A second model may tell apart events that the first can't, by a longer context or by more pixels.
-    for original in job.window.originals:
+def state_key(state: object) -> Hashable:
+    """Returns the key of a masked state that is judged alone. It is known before the state is tokenised."""
+    if isinstance(state, str) and len(state) <= _LONGEST_PLAIN_KEY:
+        return state
+    encoded = _encode(state)
+    return encoded if len(encoded) <= _LONGEST_PLAIN_KEY else hashlib.sha256(encoded).digest()
+
+
+def window_key(window: WindowSnapshot, has_frames: bool) -> Hashable:
+    """Returns the key of a window of events, or of a frame. Those are tokenised in any case."""
+    parts: list[object] = [_shown(window.events, has_frames), window.truncated]
+    # A later stage may tell apart events that the first can't, by a longer context or by more pixels.
+    for original in window.originals:
         if original.content is not None:
-            parts.append((msgspec.json.encode(original.content.state), original.content.image, original.content.facts))
-        elif original.segment is not None:
-            parts.append(_content([original.segment], has_frames=True))
+            parts.append((_encode(original.content.state), original.content.image, original.content.facts))
+        else:
+            for one in original.by_stage.values():
+                parts.append((_shown([one.segment], True), one.truncated) if isinstance(one, Tokenised) else one)
     return hashlib.sha256(msgspec.msgpack.encode(parts)).digest()
 
 
-def _content(events: Sequence[Segment], has_frames: bool) -> object:
+def _shown(events: Sequence[Segment], has_frames: bool) -> object:
     frames = []
     if has_frames:
         for position, token in enumerate(token for event in events for token in event.tokens):

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from riparian.schemas.routes import Lane
@@ -16,7 +16,13 @@ _QUIET_SECONDS = 300  # of the live lane, after which bulk work may have whole b
 _LEAST_SLICE = 32  # tokens
 
 
-class Batch(NamedTuple, Generic[Item]):
+class Queued(NamedTuple, Generic[Item]):
+    item: Item
+    key: Hashable  # Items of one key stay in their order.
+    cost: int  # in tokens
+
+
+class MicroBatch(NamedTuple, Generic[Item]):
     items: list[Item]
     lane: Lane
     room: int  # the tokens that it was meant to hold
@@ -74,7 +80,7 @@ class MicroBatcher(Generic[Item]):
         self._queues: dict[Lane, _Queue[Item]] = {"live": _Queue(), "bulk": _Queue()}
         self._unfinished: list[Item] = []  # of the bulk lane
         self._changed = threading.Condition(threading.Lock())
-        self._is_closed = False
+        self.is_closed = False
         self._typical_live_cost = float(_LEAST_SLICE)
         self._last_live_time = -float("inf")
         self._overtaken = 0  # the live tokens that have run since bulk work last had a turn
@@ -89,25 +95,26 @@ class MicroBatcher(Generic[Item]):
     def is_full(self, lane: Lane = "live") -> bool:
         return self._queues[lane].bounded_cost >= self._limit
 
-    def put(self, item: Item, key: Hashable, cost: int, lane: Lane = "live", waits: bool = True) -> bool:
-        """Waits for room and queues an item. Returns False once the batcher is closed.
+    def put(self, items: Sequence[Queued[Item]], lane: Lane = "live", waits: bool = True) -> bool:
+        """Queues items once the lane isn't full, which is the backpressure. Returns False if the batcher is closed.
 
         A caller with bounds of its own needn't wait. Its items then take no room, or others could starve.
         """
         with self._changed:
-            while waits and self.is_full(lane) and not self._is_closed:
+            while waits and self.is_full(lane) and not self.is_closed:
                 self._changed.wait()
-            if self._is_closed:
+            if self.is_closed:
                 return False
-            self._queues[lane].put(item, key, max(1, cost), is_bounded=waits)
+            for item, key, cost in items:
+                self._queues[lane].put(item, key, max(1, cost), is_bounded=waits)
             self._changed.notify_all()
             return True
 
-    def take(self) -> Batch[Item] | None:
+    def take(self) -> MicroBatch[Item] | None:
         """Waits for at least one item. Returns None when the batcher is closed and empty."""
         with self._changed:
             while not self.has_items():
-                if self._is_closed:
+                if self.is_closed:
                     return None
                 self._changed.wait()
             slice_tokens = self._bulk_slice()
@@ -118,13 +125,13 @@ class MicroBatcher(Generic[Item]):
                 self._changed.notify_all()
             return batch
 
-    def hand_back(self, batch: Batch[Item]) -> None:
+    def hand_back(self, batch: MicroBatch[Item]) -> None:
         """Takes back a bulk batch that has used its turn. It gets that lane's next one."""
         self._unfinished = batch.items
 
     def close(self) -> None:
         with self._changed:
-            self._is_closed = True
+            self.is_closed = True
             self._changed.notify_all()
 
     def _has_bulk_work(self) -> bool:
@@ -135,7 +142,7 @@ class MicroBatcher(Generic[Item]):
             return self._budget
         return min(self._budget, max(_LEAST_SLICE, round(self._typical_live_cost)))
 
-    def _take_live(self) -> Batch[Item]:
+    def _take_live(self) -> MicroBatch[Item]:
         queue = self._queues["live"]
         cost_before = queue.cost
         items = queue.take(self._budget)
@@ -144,10 +151,10 @@ class MicroBatcher(Generic[Item]):
             self._overtaken += cost
         self._typical_live_cost += (cost / len(items) - self._typical_live_cost) / 4
         self._last_live_time = time.monotonic()
-        return Batch(items, "live", self._budget)
+        return MicroBatch(items, "live", self._budget)
 
-    def _take_bulk(self, room: int) -> Batch[Item]:
+    def _take_bulk(self, room: int) -> MicroBatch[Item]:
         items = self._unfinished or self._queues["bulk"].take(room)
         self._unfinished = []
         self._overtaken = max(0, self._overtaken - _LIVE_PER_BULK * room)
-        return Batch(items, "bulk", room)
+        return MicroBatch(items, "bulk", room)

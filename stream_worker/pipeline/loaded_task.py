@@ -4,6 +4,8 @@ import copy
 
 from msgspec.structs import replace
 
+from riparian.engine.cascade.cascade import Cascade
+from riparian.engine.cascade.escalation import Escalation
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.blends import Blend
 from riparian.engine.fitted.trees import FactAnswerer, Trees
@@ -15,16 +17,12 @@ from riparian.engine.scoring.prompt import ModelFiles
 from riparian.engine.scoring.readout import Readout, read_layers
 from riparian.engine.scoring.stage import Stage, questions_without_head
 from riparian.schemas.task import Input, Question, Task
-from riparian.stream_worker.pipeline.escalation import Escalation
 from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.state.digests import trigger_digest
 
 
 class LoadedTask:
-    """`intake` makes windows of records, `stage` answers them, and `escalation`, if any, takes the unsure answers.
-
-    Last, `fact_answerer` gives the answers that were fitted to facts, if there are any.
-    """
+    """`intake` makes windows of records, and `cascade` answers them."""
 
     def __init__(self, task: Task, engines: EnginePool, fit: bytes | None = None, is_recorded: bool = False) -> None:
         """`fit` stands in for the fitted file that the task names.
@@ -34,7 +32,6 @@ class LoadedTask:
         self.fitted_file = fit or fitted_file.read_fitted(task)
         self.task = fitted_file.with_its_defaults(task, self.fitted_file)
         self._models = open_models(self.task)
-        self._remembers = engines.settings.remembers_answers
         self.fitted = fitted_file.decode(self.fitted_file, self._models)
         if not is_recorded:  # This comes before any weights are loaded.
             for model, readouts in zip(self._models, self.fitted.readouts_by_stage, strict=False):
@@ -46,19 +43,25 @@ class LoadedTask:
 
     def _assemble(self, blends: dict[str, Blend], trees: dict[str, Trees]) -> None:
         self.stage = self.stages[0]
-        self.escalation = Escalation(self.task, self.stages[1], blends) if len(self.stages) > 1 else None
-        self.fact_answerer = FactAnswerer(self.task, trees) if trees else None
-        self.needs_model = self.fact_answerer is None or self.fact_answerer.needs_model
-        self.stage.prompt.refuses_unreadable = self.needs_model
+        may_overrule = self.task.escalate is not None and bool(self.task.escalate.overrule)
+        escalations = [Escalation(self.task.escalation_thresholds(), blends, may_overrule) for _ in self.stages[1:]]
+        self.cascade = Cascade(self.stages, escalations, FactAnswerer(self.task, trees) if trees else None)
+        self.stage.prompt.refuses_unreadable = self.cascade.needs_model
         arithmetics = [stage.engine.arithmetic for stage in self.stages]
         self.fingerprint_parts = fingerprint_parts(self._models, arithmetics, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)
         self.trigger_digest = trigger_digest(self.task)
-        self.intake = Intake(self.stage.prompt, self.fingerprint, self._remembers)
+        self.intake = Intake([stage.prompt for stage in self.stages], self.fingerprint, self.cascade.needs_model)
 
     def warm_up(self) -> None:
         for stage in self.stages:
             stage.warm_up()
+
+    def with_mapping(self, mapping: Input) -> "LoadedTask":
+        """Returns the same task for records whose parts are found by another [input]."""
+        other = copy.copy(self)
+        other.intake = self.intake.with_mapping(mapping)
+        return other
 
     def as_shadow(self) -> "LoadedTask":
         """Returns the same task without its triggers."""

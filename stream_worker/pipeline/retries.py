@@ -1,38 +1,38 @@
-"""Gets an outcome for every job of a batch, whatever the engine does with it."""
+"""Gets a result for every case of a step, whatever the engine does with it."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from riparian.engine.cascade.cascade import Case, Outcome, advance
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EngineBroken
-from riparian.stream_worker.pipeline.job import Job, Outcome
 
 log = logging.getLogger(__name__)
 
-_PAUSES = (0.05, 0.5)  # seconds, before a job that failed alone is tried again
+_PAUSES = (0.05, 0.5)  # seconds, before a case that failed alone is tried again
 
 
-def with_retries(attempt: Callable[[Sequence[Job]], list[Outcome]], jobs: Sequence[Job]) -> list[Outcome]:
-    """Halves a batch that fails until one job is left, and tries that one three times.
+def advance_with_retries(cases: Sequence[Case]) -> list[Case | Outcome]:
+    """Halves a step that fails until one case is left, and tries that one three times.
 
     If the engine then can't run an empty prompt either, no event is to blame, and this raises EngineBroken.
     """
     for pause in (*_PAUSES, None):
         try:
-            return attempt(jobs)
+            return advance(cases)
         except EngineBroken:
             raise
         except Exception as error:
             cause = _cause(error)
-        log.warning("the engine failed on %d events: %s", len(jobs), cause)
-        if len(jobs) > 1:
-            middle = len(jobs) // 2
-            return with_retries(attempt, jobs[:middle]) + with_retries(attempt, jobs[middle:])
+        log.warning("the engine failed on %d events: %s", len(cases), cause)
+        if len(cases) > 1:
+            middle = len(cases) // 2
+            return advance_with_retries(cases[:middle]) + advance_with_retries(cases[middle:])
         if pause is not None:
             time.sleep(pause)
     try:
-        jobs[0].query().scorer.engine.probe()
+        cases[0].cascade.stages[cases[0].stage].engine.probe()
     except Exception as error:
         raise EngineBroken(f"the engine fails whatever it is given: {_cause(error)}") from None
     return [Failure("engine_failure", f"the engine fails on this event, and not on others: {cause}")]

@@ -27,6 +27,11 @@ class BatchHistogram:
         self._counts = [count + bisect_right(ascending, bound) for count, bound in pairs]
         self._sum += sum(values)
 
+    def observe_equal(self, value: float, count: int) -> None:
+        pairs = zip(self._counts, self._bounds, strict=True)
+        self._counts = [so_far + count if value <= bound else so_far for so_far, bound in pairs]
+        self._sum += value * count
+
     def add_to(self, family: HistogramMetricFamily, labels: dict[str, str]) -> None:
         buckets = list(zip(map(floatToGoString, self._bounds), self._counts, strict=True))
         family.add_metric(list(labels.values()), buckets, self._sum)

@@ -1,5 +1,6 @@
 """The Prometheus metrics of a worker or a server."""
 
+import time
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -48,7 +49,7 @@ class Metrics:
         self._triggers = counter("triggers", "Triggers that fired or cleared", ["task", "trigger", "change"])
         self._unreadable = counter("unreadable_facts", "Facts that lacked their field or a time", ["task", "fact"])
         self._forgotten = counter("forgotten_keys", "Keys whose state had to go", ["task", "state", "cause"])
-        self.context_events = counter("context_events", "Events that only filled windows, and got no decision")
+        self._context_events = counter("context_events", "Events that only filled windows, and got no decision")
         self._input = counter("input_tokens", "Tokens that separate prompts would hold")
         self._computed = counter("computed_tokens", "Tokens that ran")
         self._encoded = counter("encoded_frames", "Passes through the vision tower")
@@ -90,7 +91,8 @@ class Metrics:
         yield GaugeMetricFamily("riparian_cache_bytes", "Keys, values and states in use", cache_bytes)
         yield GaugeMetricFamily("riparian_cache_budget_bytes", "Keys, values and states that may be kept", budget_bytes)
         yield GaugeMetricFamily("riparian_weight_bytes", "The models' weights", weight_bytes)
-        yield GaugeMetricFamily("riparian_result_bytes", "Answers that are remembered", pipeline.answer_cache.bytes)
+        answer_bytes = 0 if pipeline.answer_cache is None else pipeline.answer_cache.bytes
+        yield GaugeMetricFamily("riparian_result_bytes", "Answers that are remembered", answer_bytes)
         yield GaugeMetricFamily(
             "riparian_engine_silent_seconds", "Since a busy engine finished a chunk", silent_seconds
         )
@@ -121,21 +123,20 @@ class Metrics:
     def reloaded(self, accepted: bool) -> None:
         self._refused.set(not accepted)
 
-    def observe(self, decisions: Sequence[Decision], lane: Lane, waits: Sequence[float]) -> None:
-        """Counts delivered decisions. `waits` has the seconds that each one waited for its delivery."""
-        queue, compute, publish, end_to_end = self._latency[lane]
-        latencies = [decision.latency for decision in decisions]
-        self._batch.observe([latency.batch_events for latency in latencies])
-        queue.observe([latency.queue_ms / 1000 for latency in latencies])
-        compute.observe([latency.compute_ms / 1000 for latency in latencies])
-        publish.observe(waits)
-        end_to_end.observe(
-            [
-                max(0, latency.end_to_end_ms / 1000) + wait  # The producer's clock may be ahead.
-                for latency, wait in zip(latencies, waits, strict=True)
-                if latency.end_to_end_ms is not None
-            ]
-        )
+    def observe(self, job: Job, lane: Lane) -> None:
+        """Counts a job whose decisions have just been delivered."""
+        batch, task_name = job.batch, job.loaded_task.task.name
+        rows = job.published_rows()
+        self._context_events.inc(len(batch) - len(rows))
+        if not rows:
+            return
+        decisions = [job.decisions[row] for row in rows]
+        self._observe_latency(decisions, lane, time.perf_counter() - batch.records[0].received)
+        self._input.inc(sum([decision.usage.input_tokens for decision in decisions]))
+        self._computed.inc(sum([decision.usage.computed_tokens for decision in decisions]))
+        self._encoded.inc(sum([decision.usage.encoded_frames for decision in decisions]))
+        for status, count in Tally([decision.status for decision in decisions]).items():
+            self._events.labels(status).inc(count)
         for decision in decisions:
             if decision.error is not None:
                 self._errors.labels(decision.error.code).inc()
@@ -143,39 +144,41 @@ class Metrics:
                 self._missed.inc()
             if decision.triggers is not None:
                 for trigger, change in decision.triggers.items():
-                    self._triggers.labels(decision.task, trigger, change).inc()
-        self._input.inc(sum(decision.usage.input_tokens for decision in decisions))
-        self._computed.inc(sum(decision.usage.computed_tokens for decision in decisions))
-        self._encoded.inc(sum(decision.usage.encoded_frames for decision in decisions))
-        for status, count in Tally(decision.status for decision in decisions).items():
-            self._events.labels(status).inc(count)
+                    self._triggers.labels(task_name, trigger, change).inc()
+        for loss in batch.losses:
+            self.count_losses(task_name, loss)
+        for row, facts in batch.facts.items():
+            for fact in () if batch.records[row].is_context else facts.unreadable:
+                self._unreadable.labels(task_name, fact).inc()
 
-    def observe_state(self, job: Job) -> None:
-        """Counts the facts that a job lacked, and the state that was evicted for it."""
-        for loss in job.losses:
-            self.count_losses(job.loaded_task.task.name, loss)
-        if job.facts is not None:
-            for fact in job.facts.unreadable:
-                self._unreadable.labels(job.loaded_task.task.name, fact).inc()
+    def _observe_latency(self, decisions: Sequence[Decision], lane: Lane, seconds_since_received: float) -> None:
+        queue, compute, publish, end_to_end = self._latency[lane]
+        latency, count = decisions[0].latency, len(decisions)  # A batch's decisions differ only from end to end.
+        publish_seconds = max(0, seconds_since_received - latency.total_ms / 1000)
+        self._batch.observe_equal(latency.batch_events, count)
+        queue.observe_equal(latency.queue_ms / 1000, count)
+        compute.observe_equal(latency.compute_ms / 1000, count)
+        publish.observe_equal(publish_seconds, count)
+        spans_ms = [decision.latency.end_to_end_ms for decision in decisions]
+        # The producer's clock may be ahead.
+        end_to_end.observe([(ms / 1000 if ms > 0 else 0) + publish_seconds for ms in spans_ms if ms is not None])
 
     def count_losses(self, task_name: str, loss: Loss, keys: int = 1) -> None:
         self._forgotten.labels(task_name, *loss).inc(keys)
 
-    def observe_answers(self, decisions: Iterable[Decision]) -> None:
+    def observe_answers(self, job: Job) -> None:
         """Counts the likeliest option of each answer, and the answers that were escalated."""
-        options: Tally[tuple[str, int, str, str]] = Tally()
-        escalated: Tally[tuple[str, int, str]] = Tally()
-        # Events that hit the answer cache share one answers object, so each object is read once.
-        sharing: dict[int, list[Decision]] = {}
-        for decision in decisions:
-            sharing.setdefault(id(decision.answers), []).append(decision)
-        for equals in sharing.values():
-            decision = equals[0]
-            for question, answer in (decision.answers or {}).items():
-                options[decision.task, decision.task_version, question, likeliest(answer)[0]] += len(equals)
+        task = job.loaded_task.task
+        # Known events share their answers, and each set of those is read once.
+        distinct = {id(decision.answers): decision.answers for decision in job.decisions}
+        options: Tally[tuple[str, str]] = Tally()
+        escalated: Tally[str] = Tally()
+        for identity, count in Tally([id(decision.answers) for decision in job.decisions]).items():
+            for question, answer in (distinct[identity] or {}).items():
+                options[question, likeliest(answer)[0]] += count
                 if answer.escalated:
-                    escalated[decision.task, decision.task_version, question] += len(equals)
-        for option_labels, count in options.items():
-            self._answers.labels(*option_labels).inc(count)
-        for question_labels, count in escalated.items():
-            self._escalated.labels(*question_labels).inc(count)
+                    escalated[question] += count
+        for (question, option), count in options.items():
+            self._answers.labels(task.name, task.version, question, option).inc(count)
+        for question, count in escalated.items():
+            self._escalated.labels(task.name, task.version, question).inc(count)

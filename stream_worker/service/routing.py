@@ -1,8 +1,8 @@
-"""Picks the route and the tasks that judge a record, and makes a job for each of those tasks."""
+"""Picks the route and the tasks that judge each record of a batch, and makes a job for each of those tasks."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.pipeline.pipeline import Pipeline
 from riparian.stream_worker.state.stream_state import StreamState
 
 
@@ -36,22 +37,26 @@ class WindowOwner(NamedTuple):
 PartitionState: TypeAlias = defaultdict[WindowOwner, StreamState]
 
 
-class Routed(NamedTuple):
-    """An event's route, the job whose decision counts, and the shadow's job if it has one."""
+class RoutedJob(NamedTuple):
+    """The events of a batch that one task judges."""
 
-    route: Route
     job: Job
-    shadow: Job | None
+    owner: WindowOwner
+    origins: Sequence[int]  # for each of the job's rows, the index of its record in the batch
 
-    def jobs(self) -> tuple[Job, ...]:
-        if self.shadow is None:
-            return (self.job,)
-        return (self.job, self.shadow)
 
-    def jobs_by_owner(self) -> Iterator[tuple[WindowOwner, Job]]:
-        yield WindowOwner(self.job.loaded_task.task.name, is_shadow=False), self.job
-        if self.shadow is not None:
-            yield WindowOwner(self.shadow.loaded_task.task.name, is_shadow=True), self.shadow
+class RoutedBatch(NamedTuple):
+    routes: Sequence[Route]  # of each record
+    jobs: list[RoutedJob]  # Those of one owner are in the order of their events.
+
+
+class _Share(NamedTuple):
+    """The events that go to one task, before they are admitted."""
+
+    loaded_task: LoadedTask
+    owner: WindowOwner
+    records: list[Record]
+    origins: list[int]
 
 
 class Routing:
@@ -103,47 +108,62 @@ class Routing:
     def trigger_topics(self, route: Route) -> set[str]:
         return route.trigger_topics(self.loaded_tasks[file].task for file in route.deciding_task_files)
 
-    def admit(self, record: Record, state: PartitionState) -> list[Routed]:
-        """Makes the jobs of each of a record's events, and adds the events to their windows in `state`.
+    def admit(self, pipeline: Pipeline, records: list[Record], state: PartitionState) -> RoutedBatch:
+        """Makes the jobs of a partition's next records, and adds their events to the windows in `state`."""
+        topic = records[0].source.topic or ""
+        for record in records:
+            record.routed_by = self._routed_by[topic]
+        first = self.by_input[topic][0]
+        routes = [first] * len(records) if first.when is None else [self._route_of(record) for record in records]
+        for record, route in zip(records, routes, strict=True):
+            if route.deadline and record.created_ms is not None:
+                record.deadline_ms = record.created_ms + self._deadlines_ms[route.deadline]
+        jobs = [
+            RoutedJob(pipeline.admit(loaded_task, events, state[owner]), owner, origins)
+            for loaded_task, owner, events, origins in self._shares(records, routes)
+        ]
+        return RoutedBatch(routes, jobs)
 
-        Records must come in their partition's order.
-        """
-        payload = Payload(record.value)
-        route = self._route_of(record, payload)
-        record.routed_by = self._routed_by[route.input]
-        items = items_of(record, self.loaded_tasks[route.task].task.input, payload)
-        return [self._admit_event(item, payload, route, state) for item in items]
+    def _shares(self, records: list[Record], routes: Sequence[Route]) -> list[_Share]:
+        """Splits records into their events, and divides those among the tasks that judge them."""
+        shares: list[_Share] = []
+        open_shares: dict[tuple[str, bool], _Share] = {}  # by task file, and whether it is a shadow
+        for origin, (record, route) in enumerate(zip(records, routes, strict=True)):
+            for event in items_of(record, self.loaded_tasks[route.task].task.input):
+                for judge in self._judges(event, route):
+                    if judge not in open_shares:
+                        share = self._new_share(*judge)
+                        if self.keeps_state:
+                            # Tasks of one name share their state, so their events must reach it in order.
+                            open_shares = {key: one for key, one in open_shares.items() if one.owner != share.owner}
+                        open_shares[judge] = share
+                        shares.append(share)
+                    share = open_shares[judge]
+                    share.records.append(event)
+                    share.origins.append(origin)
+        return shares
 
-    def _admit_event(self, record: Record, payload: Payload, route: Route, state: PartitionState) -> Routed:
-        deadline_ms = None
-        if route.deadline and record.created_ms is not None:
-            deadline_ms = record.created_ms + self._deadlines_ms[route.deadline]
+    def _new_share(self, task_file: str, is_shadow: bool) -> _Share:
+        loaded_task = (self._shadows if is_shadow else self.loaded_tasks)[task_file]
+        return _Share(loaded_task, WindowOwner(loaded_task.task.name, is_shadow), [], [])
 
-        def job_for(task_file: str, is_shadow: bool) -> Job:
-            loaded_task = (self._shadows if is_shadow else self.loaded_tasks)[task_file]
-            owner = WindowOwner(loaded_task.task.name, is_shadow)
-            job = Job.admit(loaded_task, record, state[owner], payload=payload)
-            job.deadline_ms = deadline_ms
-            return job
-
+    def _judges(self, event: Record, route: Route) -> list[tuple[str, bool]]:
+        """Returns the file of the task that decides an event, and that of its shadow if it has one."""
         if route.canary is None and route.shadow is None:
-            return Routed(route, job_for(route.task, is_shadow=False), None)
-
-        fraction = _key_fraction(record, payload, self.loaded_tasks[route.task].task)
-        task_file = route.task
-        if route.canary is not None and fraction < route.canary.share:
-            task_file = route.canary.task
-        job = job_for(task_file, is_shadow=False)
-        shadow = None
+            return [(route.task, False)]
+        fraction = _key_fraction(event, self.loaded_tasks[route.task].task)
+        is_canary = route.canary is not None and fraction < route.canary.share
+        judges = [(route.canary.task if route.canary and is_canary else route.task, False)]
         if route.shadow is not None and fraction < route.shadow.share:
-            shadow = job_for(route.shadow.task, is_shadow=True)
-        return Routed(route, job, shadow)
+            judges.append((route.shadow.task, True))
+        return judges
 
-    def _route_of(self, record: Record, payload: Payload) -> Route:
+    def _route_of(self, record: Record) -> Route:
         """Returns the first route that matches. If none does, the record fails, and goes by the input's first route."""
         routes = self.by_input[record.source.topic or ""]
         message = "no route's `when` matches the record"
         unreadable = None
+        payload = Payload(record.value)
         for route in routes:
             try:
                 if route.when is None or _matches(route.when, record, payload, self.loaded_tasks[route.task].task):
@@ -189,12 +209,12 @@ def _last_header(record: Record, wanted_name: str | None) -> str | None:
     return None
 
 
-def _key_fraction(record: Record, payload: Payload, task: Task) -> float:
+def _key_fraction(record: Record, task: Task) -> float:
     """Hashes a record's key to a number from 0 to 1. A canary or a shadow takes the keys below its share.
 
     Every worker gets the same number, and a share that grows keeps the keys that it had.
     """
-    event, _ = decode(record, task.input, payload=payload)
+    event, _ = decode(record, task.input)
     if event.key:
         name = event.key
     elif task.keeps_state:

@@ -45,7 +45,8 @@ class Runner:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 try:
                     while not is_cancelled and (jobs := self.pipeline.step()) is not None:
-                        loop.call_soon_threadsafe(self._announce, jobs)
+                        if jobs:
+                            loop.call_soon_threadsafe(self._announce, jobs)
                         del jobs  # They would keep a replaced model alive for as long as the next step waits.
                 except Exception as error:
                     loop.call_soon_threadsafe(ended.put_nowait, error)

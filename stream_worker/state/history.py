@@ -114,6 +114,9 @@ class Histories:
         self._by_key: OrderedDict[str | None, KeyHistory] = OrderedDict()  # the key seen longest ago comes first
         self._restored_at: dict[str | None, tuple[int, int]] = {}
 
+    def __len__(self) -> int:
+        return len(self._by_key)
+
     def get(self, key: str | None) -> KeyHistory | None:
         return self._by_key.get(key)
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
+from riparian.engine.cascade.cascade import StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import Frame, frame_of, with_frame
+from riparian.engine.scoring.prompt import Prompt
 from riparian.schemas.decision import WindowRange
 from riparian.schemas.errors import EventError
-from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Window
 from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
+from riparian.stream_worker.state.content import Content, Original, later_input
 from riparian.stream_worker.state.expiry import NO_CLOCK, NO_TIMES, KeyTimes, StreamClock
 from riparian.stream_worker.state.losses import Loss
 
@@ -20,27 +22,6 @@ Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events
 
 _IDLE_EXPIRES = 2  # An idle window stays stored for this many times `expire`, since a late event may continue it.
 _REMOVED_AT_ONCE = 64  # idle windows, for each event. After a jump in time, all at once would be too large a commit.
-
-
-class Content(NamedTuple):
-    """What the model sees of an event, before it is tokenised."""
-
-    state: Any
-    image: bytes | None
-    facts: FactValues | None = None
-
-
-@dataclass(slots=True, eq=False)
-class Original:
-    """An event as it came, which a task that escalates keeps for its second model.
-
-    It is tokenised when that model first needs it. An HTTP call is tokenised at once, and keeps no content.
-    """
-
-    content: Content | None
-    segment: Segment | None = None
-    truncated: bool = False
-    error: EventError | None = None  # why the second model can't read it
 
 
 class _Reference(NamedTuple):
@@ -106,6 +87,12 @@ class WindowSnapshot:
     departed: Departed = ()
     returned: tuple[Content, ...] = ()  # its earlier events, if they had departed as idle and are to be stored again
     losses: tuple[Loss, ...] = ()  # the departed windows that were still of use
+
+    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
+        """Returns the window as one stage's model reads it. Raises EventError if that can't read the newest event."""
+        if stage == 0:
+            return StageInput(self.events, self.next_start, self.truncated)
+        return later_input(self.originals, stage, prompt)
 
 
 @dataclass(slots=True)
@@ -191,6 +178,9 @@ class Windows:
         self._outlast_tasks = outlast_tasks
         self._by_key: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # the key seen longest ago comes first
         self._active: OrderedDict[str | None, _KeyWindow] = OrderedDict()  # those that haven't departed as idle
+
+    def __len__(self) -> int:
+        return len(self._by_key)
 
     def add(
         self,

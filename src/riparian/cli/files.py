@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +19,7 @@ from riparian.cli.overwriting import (
 from riparian.cli.stopping import Stopped, StopSignals
 from riparian.cli.summary import Summary
 from riparian.engine.devices.settings import Settings
+from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
 
@@ -56,6 +56,7 @@ def run(
     from riparian.replay.recording.file import is_recording
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
     from riparian.stream_worker.pipeline.ordered_run import admitted, decide_in_order
+    from riparian.stream_worker.pipeline.pipeline import Pipeline
 
     task = Task.load(task_file)
     if triggered and not task.triggers:
@@ -70,19 +71,20 @@ def run(
         file = files.output.file
         writer = DecisionWriter(file, form, task)
         summary = Summary(shows_progress=not file.isatty(), counts_escalations=task.escalate is not None)
-        batches = decide_in_order(admitted(loaded_task, records), settings)
+        pipeline = Pipeline(settings)
+        jobs = decide_in_order(pipeline, admitted(pipeline, loaded_task, records, may_wait=reads_stream))
         try:
             while files.output.has_reader:
                 with signals.interruptible():
-                    jobs = next(batches, None)
-                if jobs is None:
+                    job = next(jobs, None)
+                if job is None:
                     break
-                files.add(jobs)
-                shown = _jobs_to_show(jobs, triggered, summary)
+                files.add(job)
+                rows = _rows_to_show(job, triggered, summary)
                 # A pipe's reader may stop reading, so a signal must be able to interrupt a write to a pipe.
                 waiting = contextlib.nullcontext() if files.output.is_file else signals.interruptible()
                 with waiting, files.output.writing():
-                    writer.write_jobs(shown)
+                    writer.write_job(job, rows)
         except Stopped:
             if not files.output.is_file:
                 files.output.drop_pending()
@@ -98,15 +100,17 @@ def run(
     raise typer.Exit(1 if summary.errors else 0)
 
 
-def _jobs_to_show(jobs: "Sequence[Job]", triggered: bool, summary: Summary) -> "list[Job]":
-    """Adds a batch to the summary, and returns the jobs whose decisions are to be written."""
-    decided = [job for job in jobs if not job.record.is_context]
-    for job in decided:
-        decision = job.decided()
-        summary.add(job)
-        if triggered and decision.error is not None and summary.errors <= _LOGGED_ERRORS:
-            log.error("%s", decision.error.message)  # Its decision is not among those that are written.
-    return [job for job in decided if job.decided().triggers] if triggered else decided
+def _rows_to_show(job: "Job", triggered: bool, summary: Summary) -> list[int]:
+    """Adds a batch to the summary, and returns the rows whose decisions are to be written."""
+    rows = job.published_rows()
+    earlier_errors = summary.errors
+    summary.add(job, rows)
+    if not triggered:
+        return rows
+    errors = [error for row in rows if (error := job.decisions[row].error) is not None]
+    for error in errors[: max(0, _LOGGED_ERRORS - earlier_errors)]:
+        log.error("%s", error.message)  # Its decision is not among those that are written.
+    return [row for row in rows if job.decisions[row].triggers]
 
 
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:
@@ -115,9 +119,7 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     from riparian.cli.inputs import open_input
     from riparian.engine.fitted.fitted_file import read_fitted, with_its_defaults
     from riparian.engine.scoring.kinds import open_models
-    from riparian.stream_worker.events.decoding import is_skipped
     from riparian.stream_worker.events.items import each_item
-    from riparian.stream_worker.pipeline.escalation import second_window
     from riparian.stream_worker.pipeline.intake import Intake
     from riparian.stream_worker.state.stream_state import StreamState
 
@@ -126,28 +128,23 @@ def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key
     task = with_its_defaults(task, read_fitted(task))
     records = open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields)
     prompts = [model.prompt for model in open_models(task)]
-    intake = Intake(prompts[0])
+    intake = Intake(prompts)
     state = StreamState()
     failed = False
     with open_output() as file:
         for record in each_item(records, task.input):
-            admission = intake.admit(record, state)
+            batch = intake.admit([record], state)
             if record.is_context:
                 continue
-            if admission.failure is not None and not is_skipped(admission.failure.code, task.input):
+            try:
+                if isinstance(failure := batch.unjudged.get(0), Failure):
+                    raise EventError(failure.code, failure.message)
+                for stage, stage_prompt in enumerate(prompts) if batch.windows else ():
+                    labels = {"id": batch.events[0].id} | ({"escalated": True} if stage > 0 else {})
+                    for shown in stage_prompt.shown(batch.windows[0].input_for(stage, stage_prompt).events):
+                        write_json(file, labels | shown._asdict())
+            except EventError as error:
                 failed = True
-                log.error("%s: %s", record.location, admission.failure.message)
-            if (window := admission.window) is None:
-                continue
-            event = admission.event
-            for shown in prompts[0].shown(window.events):
-                write_json(file, {"id": event.id, **shown._asdict()})
-            if len(prompts) > 1:
-                try:
-                    for shown in prompts[1].shown(second_window(prompts[1], window.originals)):
-                        write_json(file, {"id": event.id, "escalated": True, **shown._asdict()})
-                except EventError as error:
-                    failed = True
-                    log.error("%s: %s", record.location, error.message)
+                log.error("%s: %s", record.location, error.message)
             file.flush()
     raise typer.Exit(1 if failed else 0)

@@ -89,10 +89,11 @@ class DecisionWriter:
         else:
             self._table.add(decision, state)
 
-    def write_jobs(self, jobs: "Sequence[Job]") -> None:
-        """Writes the decisions of a batch, which as JSON takes one call."""
+    def write_job(self, job: "Job", rows: Sequence[int]) -> None:
+        """Writes some of a batch's decisions, which as JSON takes one call."""
         if self._table is None:
-            self._file.write(b"".join([job.encoded_decision() + b"\n" for job in jobs]).decode())
+            encoded = job.encoded_decisions()
+            self._file.write(b"\n".join([*(encoded[row] for row in rows), b""]).decode())
         else:
-            for job in jobs:
-                self._table.add(job.decided(), job.event.state or "")
+            for row in rows:
+                self._table.add(job.decisions[row], job.batch.events[row].state or "")

@@ -41,7 +41,8 @@ from riparian.stream_worker.kafka.cluster import Cluster
 
 if TYPE_CHECKING:
     from riparian.replay.compare.comparison import Comparison
-    from riparian.replay.recording.player import Played, ReplayOptions
+    from riparian.replay.recording.played import Played
+    from riparian.replay.recording.player import ReplayOptions
 
 log = logging.getLogger(__name__)
 
@@ -209,15 +210,15 @@ def replay(
             found = True
             if output:
                 with decisions.writing() as file:
-                    write_json(file, played.job.decided())
+                    write_json(file, played.decision)
             if only_id is not None:
                 _print_window(played)
             if not task_file:
                 proof.add(played, player)
             if comparison:
-                comparison.add("b", SideEntry(played.job.decided()))
+                comparison.add("b", SideEntry(played.decision))
                 for recorded in played.recorded:
-                    comparison.add("a", SideEntry(recorded, played.job.event))
+                    comparison.add("a", SideEntry(recorded, played.event))
         if only_id is not None and not found:
             raise RiparianError(f'{path} has no decision with the id "{only_id}"')
         decisions.commit()
@@ -233,14 +234,14 @@ def replay(
 
 
 def _print_window(played: "Played") -> None:
-    view = played.job.window
+    view = played.window
     first = view.range.first if view and view.range else 0
     with open_output() as file:
-        print(printable(f"{played.job.record.location} saw:"), file=file)
+        print(printable(f"{played.job.batch.records[played.row].location} saw:"), file=file)
         for number, event in enumerate(view.events if view else (), first):
             text = re.sub(r"(<[\w-]+>){4,}", "(a frame) ", event.text)  # a frame's placeholder tokens
             print(f"  {number}  {printable(text.rstrip())}", file=file)
-        write_json(file, played.job.decided())
+        write_json(file, played.decision)
 
 
 def _conclude(verdict: Verdict) -> bool:

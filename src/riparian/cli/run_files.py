@@ -2,11 +2,10 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
 
 from riparian.cli.new_files import NewFile, naming
 from riparian.cli.output import OutputFile
-from riparian.replay.recording.entries import job_entry, task_entry, tensor_checksums
+from riparian.replay.recording.entries import job_entries, task_entry, tensor_checksums
 from riparian.replay.recording.file import Writer
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -26,10 +25,10 @@ class RunRecording:
             self._writer.write(entry)
             self._writer.flush()
 
-    def add(self, jobs: Sequence[Job]) -> None:
+    def add(self, job: Job) -> None:
         with naming(self.new_file.path):
-            for job in jobs:
-                self._writer.write(job_entry(job))
+            for entry in job_entries(job):
+                self._writer.write(entry)
             self._writer.flush()
         self.new_file.is_worth_keeping = True
 
@@ -56,12 +55,10 @@ class RunFiles:
             if is_stream and new and new.written_path != new.path:
                 log.info("writing to %s, which replaces %s when the run ends", new.written_path, new.path)
 
-    def add(self, jobs: Sequence[Job]) -> None:
-        if not jobs:
-            return
+    def add(self, job: Job) -> None:
         self.has_decisions = True
         if self.recording is not None:
-            self.recording.add(jobs)
+            self.recording.add(job)
         if self._is_stream and self.output.new_file is not None:
             self.output.new_file.is_worth_keeping = True
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from riparian.cli.display import printable
@@ -38,25 +39,29 @@ class Summary:
         self._skipped = Counter[str]()
         self.errors = 0
 
-    def add(self, job: "Job") -> None:
-        decision = job.decided()
-        if job.facts is not None:
-            self._unreadable_facts.update(job.facts.unreadable)
-            self._short_facts.update(job.facts.cut_short)
-        if job.losses:
-            self._forgotten.update(loss.kind for loss in job.losses)
-        self._events += 1
-        if decision.reason is not None:
-            self._skipped[decision.reason] += 1
-        if decision.status == "error":
-            self.errors += 1
-        if self._counts_escalations and any(answer.escalated for answer in (decision.answers or {}).values()):
-            self._escalated += 1
-        if decision.triggers is not None:
-            self._trigger_changes.update(decision.triggers.items())
-        self._input_tokens += decision.usage.input_tokens
-        self._computed_tokens += decision.usage.computed_tokens
-        self._encoded_frames += decision.usage.encoded_frames
+    def add(self, job: "Job", rows: Sequence[int]) -> None:
+        """Counts these rows of a batch."""
+        batch = job.batch
+        decisions = [job.decisions[row] for row in rows]
+        self._events += len(decisions)
+        self._input_tokens += sum([decision.usage.input_tokens for decision in decisions])
+        self._forgotten.update(loss.kind for loss in batch.losses)
+        for row in rows if batch.facts else ():
+            if (facts := batch.facts.get(row)) is not None and (facts.unreadable or facts.cut_short):
+                self._unreadable_facts.update(facts.unreadable)
+                self._short_facts.update(facts.cut_short)
+        for decision in decisions:
+            if decision.reason is not None:
+                self._skipped[decision.reason] += 1
+            if decision.error is not None:
+                self.errors += 1
+            if self._counts_escalations and any(answer.escalated for answer in (decision.answers or {}).values()):
+                self._escalated += 1
+            if decision.triggers is not None:
+                self._trigger_changes.update(decision.triggers.items())
+        if job.needed_model:
+            self._computed_tokens += sum(decision.usage.computed_tokens for decision in decisions)
+            self._encoded_frames += sum(decision.usage.encoded_frames for decision in decisions)
         if self._shows_progress and time.perf_counter() - self._last_shown > _PROGRESS_SECONDS:
             self._last_shown = time.perf_counter()
             print(f"{_CLEAR_LINE}{self._events:,} events", end="", file=sys.stderr, flush=True)

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from riparian.schemas.facts import FactValues
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
+from riparian.stream_worker.state.content import Content
 from riparian.stream_worker.state.expiry import NO_CLOCK, KeyTimes, StreamClock
-from riparian.stream_worker.state.windows import Content, Departed
+from riparian.stream_worker.state.windows import Departed
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from riparian import Event, Judge, Settings
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.schemas.task import Window
-from riparian.stream_worker.state.windows import Content, WindowRule, Windows
+from riparian.stream_worker.state.content import Content
+from riparian.stream_worker.state.windows import WindowRule, Windows
 from support.tiny import make_task
 
 

@@ -1,0 +1,166 @@
+"""The cascade turns windows into answers. It is the only code that knows how many stages a task has.
+
+The first stage answers every question. Each later one is asked only those that are still unsure. Last, trees answer
+the questions that were fitted to facts.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import fsum
+from typing import NamedTuple, Protocol, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from riparian.engine.cascade.escalation import Escalation
+from riparian.engine.checkpoint.tokenizer import Segment
+from riparian.engine.fitted.trees import FactAnswerer
+from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.scorer import Query, Scored, Scores, score
+from riparian.engine.scoring.stage import Stage
+from riparian.schemas.decision import Answer, Failure, NoulAnswer, Usage
+from riparian.schemas.errors import EventError
+from riparian.schemas.facts import FactValues
+
+_NOT_FINITE = Failure("not_finite", "the model's output is not a finite number")
+
+
+class StageInput(NamedTuple):
+    """A window as one stage's model reads it."""
+
+    events: Sequence[Segment]  # oldest first
+    next_start: int | None = None  # from this index on, the events also begin the key's next window
+    truncated: bool = False  # The model sees only the beginning of the newest event.
+    shortened: bool = False  # It sees fewer of the earlier events than the first stage does.
+
+
+class Evidence(Protocol):
+    """A window that can be tokenised for each stage's model."""
+
+    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
+        """Raises EventError if that model can't read the newest event."""
+
+
+class Answered(msgspec.Struct, gc=False):
+    """The answers to one window. Many decisions may share them, so nobody may change them."""
+
+    answers: dict[str, Answer]
+    usage: Usage
+    truncated: bool = False
+    shortened: bool = False
+    encoded: msgspec.Raw | None = None  # the answers as JSON, once they are in the answer cache
+
+
+class Case(NamedTuple):
+    """A window that waits for a stage. After the first stage, it has what the earlier ones made of it."""
+
+    cascade: "Cascade"
+    evidence: Evidence
+    stage: int = 0
+    questions: frozenset[str] | None = None  # those that are unsure
+    so_far: Answered | None = None
+    logits: Scores | None = None  # of those answers
+
+    def input(self) -> StageInput:
+        return self.evidence.input_for(self.stage, self.cascade.stages[self.stage].prompt)
+
+    def query(self) -> Query:
+        """Returns what its stage is to score. Raises EventError if that model can't read the event."""
+        shown = self.input()
+        return Query(self.cascade.stages[self.stage].scorer, shown.events, shown.next_start, self.questions)
+
+
+Outcome: TypeAlias = Answered | Failure
+
+
+class Cascade:
+    def __init__(
+        self, stages: Sequence[Stage], escalations: Sequence[Escalation], trees: FactAnswerer | None = None
+    ) -> None:
+        """There is one of `escalations` for each stage after the first."""
+        assert len(escalations) == len(stages) - 1
+        self.stages = stages
+        self.escalations = escalations
+        self.trees = trees
+        self.needs_model = trees is None or trees.needs_model
+
+    def with_trees(self, facts: Sequence[FactValues], answered: Sequence[Answered]) -> Sequence[Answered]:
+        """Returns the final answers of events with these facts, from those that the stages gave.
+
+        Trees run apart from the stages, so events with the same text share the models' answers even when their facts
+        differ.
+        """
+        if self.trees is None:
+            return answered
+        final = self.trees.answers(facts, [one.answers for one in answered])
+        pairs = zip(final, answered, strict=True)
+        return [Answered(answers, one.usage, one.truncated, one.shortened) for answers, one in pairs]
+
+    def _after_stage(self, case: Case, scored: Scored) -> Case | Outcome:
+        """Makes answers of a stage's scores. If any is unsure, returns the case for the next stage."""
+        if scored.scores is None:
+            return _NOT_FINITE
+        answerer = self.stages[case.stage].answerer
+        logits = answerer.logits(scored)
+        if case.questions is not None and case.logits is not None:
+            blend = self.escalations[case.stage - 1].logits
+            logits = {name: blend(name, case.logits[name], logits[name]) for name in case.questions}
+        answers = answerer.answers(logits, scored.none_probabilities)
+        if (fault := _fault_in(answers)) is not None:
+            return fault
+
+        shown = case.input()
+        answered = Answered(answers, scored.usage, shown.truncated, shown.shortened)
+        if case.so_far is not None and case.logits is not None:
+            answered = _merged(case.so_far, answered)
+            logits = case.logits | logits
+        is_last = case.stage == len(self.escalations)
+        if is_last or not (unsure := self.escalations[case.stage].unsure_questions(answered.answers)):
+            return answered
+        return Case(self, case.evidence, case.stage + 1, unsure, answered, logits)
+
+
+def advance(cases: Sequence[Case]) -> list[Case | Outcome]:
+    """Takes each case through one stage, with one batch for each engine. The cases may be of different cascades.
+
+    It changes no case, so it can be called again after an exception.
+    """
+    results: dict[int, Case | Outcome] = {}
+    queries: dict[int, Query] = {}
+    for index, case in enumerate(cases):
+        try:
+            queries[index] = case.query()
+        except EventError as error:
+            results[index] = Failure(error.code, error.message)
+    for index, scored in zip(queries, score(list(queries.values())), strict=True):
+        results[index] = cases[index].cascade._after_stage(cases[index], scored)
+    return [results[index] for index in range(len(cases))]
+
+
+def total_usage(first: Usage, second: Usage) -> Usage:
+    return Usage(
+        first.input_tokens + second.input_tokens,
+        first.computed_tokens + second.computed_tokens,
+        first.encoded_frames + second.encoded_frames,
+    )
+
+
+def _merged(earlier: Answered, escalated: Answered) -> Answered:
+    answers = {name: replace(answer, escalated=True) for name, answer in escalated.answers.items()}
+    return Answered(
+        earlier.answers | answers,
+        total_usage(earlier.usage, escalated.usage),
+        earlier.truncated or escalated.truncated,
+        earlier.shortened or escalated.shortened,
+    )
+
+
+def _fault_in(answers: Mapping[str, Answer]) -> Failure | None:
+    for name, answer in answers.items():
+        if isinstance(answer, NoulAnswer):
+            is_sound = 0 <= answer.noul <= 1
+        else:
+            probabilities = answer.probabilities.values()
+            is_sound = min(probabilities) >= 0 and abs(fsum(probabilities) - 1) < 1e-9
+        if not is_sound:
+            return Failure("invalid_answer", f'the probabilities of "{name}" are not between 0 and 1 with a sum of 1')
+    return None
