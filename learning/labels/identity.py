@@ -12,8 +12,9 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.carrying import named_fields
-from riparian.stream_worker.events.decoding import content_of, has_id, split_labels
+from riparian.stream_worker.events.decoding import content_of, has_id
 from riparian.stream_worker.events.fields import column_name
+from riparian.stream_worker.events.labels import split_labels
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import read_ms

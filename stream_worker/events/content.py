@@ -46,8 +46,7 @@ class ContentReader:
         paths = [*mapping.state_paths, *(mapping.key_paths or ["key"]), mapping.time or "time", mapping.id]
         self._inherited_paths = with_fallbacks(*paths, mapping.image, *mapping.labels.values())
 
-    def read(self, records: Sequence[Record], payloads: Sequence[Payload] | None = None) -> Contents:
-        """Returns the records' contents. `payloads` are their own, if something else reads them too."""
+    def read(self, records: Sequence[Record]) -> Contents:
         values = []
         enclosing = {}
         failures = {}
@@ -58,7 +57,7 @@ class ContentReader:
                     enclosing[row] = record.item.enclosing
                     content = self._item_fields(record.item)
                 else:
-                    content = self._parse(record.value, None if payloads is None else payloads[row])
+                    content = self._parse(record.value, record.payload)
                     if type(content) is dict:
                         if "schema" in content and is_envelope(content):
                             content, enclosing[row] = self._open(content)
@@ -70,9 +69,9 @@ class ContentReader:
             values.append(content)
         return Contents(values, enclosing, failures)
 
-    def whole(self, record: Record, payload: Payload | None) -> Any:
+    def whole(self, record: Record) -> Any:
         """Returns the JSON value in which [input] each looks for items."""
-        content = self._parse(record.value, payload)
+        content = self._parse(record.value, record.payload)
         return self._open(content)[0] if is_envelope(content) else content
 
     def _parse(self, value: bytes, payload: Payload | None) -> Any:

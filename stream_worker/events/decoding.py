@@ -11,27 +11,10 @@ from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.content import ContentReader, Contents, row_failure
 from riparian.stream_worker.events.fields import fields_at, is_empty, lookup
-from riparian.stream_worker.events.image_field import NO_IMAGE, image_of_text
-from riparian.stream_worker.events.labels import label_fields, split_labels
 from riparian.stream_worker.events.layout import Layout
 from riparian.stream_worker.events.names import can_be_name, name_of, opened_key
-from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import EventTime, read_time
-
-__all__ = [
-    "NO_IMAGE",
-    "Decoded",
-    "Decoder",
-    "content_of",
-    "decode",
-    "has_id",
-    "image_of_text",
-    "is_skipped",
-    "label_fields",
-    "shared_decoder",
-    "split_labels",
-]
 
 # These limits keep a decoder's layouts to about ten megabytes, whatever names its records have.
 _MOST_LAYOUTS = 256
@@ -67,12 +50,9 @@ class Decoder:
         self._takes_text_as_field = self._needs_fields and mapping.state_paths == ["state"]
         self._layouts: dict[tuple[str, ...], Layout] = {}
 
-    def decode(self, records: Sequence[Record], payloads: Sequence[Payload] | None = None) -> Decoded:
-        """Decodes a batch, in which a bad record fails alone.
-
-        `payloads` are the records' own. Give them if a route or another task reads the same records.
-        """
-        contents = self.reader.read(records, payloads)
+    def decode(self, records: Sequence[Record]) -> Decoded:
+        """Decodes a batch, in which a bad record fails alone."""
+        contents = self.reader.read(records)
         events, failures = self.events(records, contents)
         batch = Decoded(events, contents.values, [None] * len(records), [], failures, {})
         if self._named_paths:
@@ -175,18 +155,16 @@ def shared_decoder(mapping: Input, sees_images: bool = True) -> Decoder:
     return decoder
 
 
-def decode(
-    record: Record, mapping: Input, sees_images: bool = True, payload: Payload | None = None
-) -> tuple[Event, EventError | None]:
+def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Event, EventError | None]:
     """Returns one record's event, and its failure if it has one. The event's time stays as it is written."""
     decoder = shared_decoder(mapping, sees_images)
-    events, failures = decoder.events([record], decoder.reader.read([record], None if payload is None else [payload]))
+    events, failures = decoder.events([record], decoder.reader.read([record]))
     return events[0], failures.get(0)
 
 
-def content_of(record: Record, mapping: Input, payload: Payload | None) -> Any:
+def content_of(record: Record, mapping: Input) -> Any:
     """Returns the image, the text or the fields from which one record's event is taken."""
-    contents = shared_decoder(mapping).reader.read([record], None if payload is None else [payload])
+    contents = shared_decoder(mapping).reader.read([record])
     if contents.failures:
         raise contents.failures.pop(0)
     return contents.values[0]

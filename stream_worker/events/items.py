@@ -15,7 +15,6 @@ from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import decode, is_skipped, shared_decoder
 from riparian.stream_worker.events.fields import Steps, narrowed, steps_to, value_at
 from riparian.stream_worker.events.json_text import as_object
-from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Item, Record
 
 _ITEM_ID = re.compile(r"#([1-9]\d{0,8})\Z")
@@ -29,12 +28,12 @@ class _Found(NamedTuple):
     enclosing: tuple[Any, ...]  # the objects around it, innermost first
 
 
-def items_of(record: Record, mapping: Input, payload: Payload | None = None) -> list[Record]:
+def items_of(record: Record, mapping: Input) -> list[Record]:
     """Returns a record for each event in a record, and at least one. Without `each`, that is the record itself."""
     if mapping.each is None or record.failure is not None:
         return [record]
     try:
-        whole = shared_decoder(mapping).reader.whole(record, payload)
+        whole = shared_decoder(mapping).reader.whole(record)
         items = _split(whole, mapping.each)
     except EventError as error:
         return [replace(record, failure=Failure(error.code, error.message))]
@@ -83,7 +82,9 @@ def by_key(record: Record, mapping: Input, may_split: bool) -> list[Keyed]:
 
 def _record_of(record: Record, item_id: str, number: int, count: int, item: Item, failure: Failure | None) -> Record:
     item = replace(item, size=len(record.value) // count)
-    return replace(record, id=item_id, source=replace(record.source, item=number), item=item, failure=failure)
+    return replace(
+        record, id=item_id, source=replace(record.source, item=number), item=item, failure=failure, payload=None
+    )
 
 
 def _split(whole: Any, each: str) -> list[tuple[Item, Failure | None]]:

@@ -8,7 +8,7 @@ import msgspec
 
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.record import record_of_value
+from riparian.stream_worker.events.python_values import value_bytes
 
 
 def plugin_error(error: Exception) -> str:
@@ -57,7 +57,4 @@ def decoded(value: bytes, mapping: Input) -> bytes:
         raise EventError("invalid_record", f"the {mapping.decoder} decoder can't read the record ({cause})") from None
     if content is None:  # The decoder says that this record is not in its format.
         return value
-    record = record_of_value(content, 0)
-    if record.failure is not None:
-        raise EventError(record.failure.code, record.failure.message)
-    return record.value
+    return value_bytes(content)

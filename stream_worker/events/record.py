@@ -1,14 +1,16 @@
 """A record is what every transport hands to the pipeline: an event's bytes, and where they came from."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from time import perf_counter
 from typing import Any
 
 import msgspec
 
 from riparian.schemas.decision import Failure, FrameFacts, Source
-from riparian.schemas.event import Event
+from riparian.schemas.errors import EventError
 from riparian.stream_worker.events.fields import Steps, narrowed
+from riparian.stream_worker.events.payload import Payload
+from riparian.stream_worker.events.python_values import value_bytes
 
 
 class Item(msgspec.Struct):
@@ -45,6 +47,7 @@ class Record(msgspec.Struct, kw_only=True):
     is_partitioned: bool = False  # its topic has several partitions, and its `key` chose one
     is_resent: bool = False  # it is a dead letter that was sent again, and so gets answers even if it was counted
     is_context: bool = False  # it only fills the windows of later events, and no decision is published for it
+    payload: Payload | None = None  # set while routes and several tasks read `value`, so that it is parsed once
     deadline_ms: float | None = None  # by the wall clock; past it, the event is skipped
     received: float = msgspec.field(default_factory=perf_counter)
 
@@ -99,22 +102,8 @@ def video_time_ms(facts: FrameFacts | None) -> int | None:
 def record_of_value(event: object, item: int) -> Record:
     """Returns the record of a value that Python code hands over."""
     record = Record(value=b"", source=Source(item=item), id=str(item))
-    if isinstance(event, bytes):
-        record.value = event
-    elif isinstance(event, str):
-        record.value = event.encode(errors="surrogatepass")
-    else:
-        try:
-            is_record = isinstance(event, Event | Mapping)
-            record.value = msgspec.json.encode(event if is_record else {"state": event}, enc_hook=_as_dict)
-        except RecursionError:
-            record.failure = Failure("too_deep", "the event is nested too deeply")
-        except (TypeError, ValueError, OverflowError) as error:
-            record.failure = Failure("invalid_json", f"the event can't be written as JSON ({error})")
+    try:
+        record.value = value_bytes(event)
+    except EventError as error:
+        record.failure = Failure(error.code, error.message)
     return record
-
-
-def _as_dict(value: object) -> dict[Any, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"it holds a {type(value).__name__}")

@@ -13,8 +13,8 @@ from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_IMAGES
 from riparian.schemas.systemone import Call, Outcomes
-from riparian.stream_worker.events.decoding import NO_IMAGE, image_of_text
 from riparian.stream_worker.events.fields import is_empty
+from riparian.stream_worker.events.image_field import NO_IMAGE, image_of_text
 from riparian.stream_worker.events.images import read_pixels
 from riparian.stream_worker.http.refusal import Refusal
 

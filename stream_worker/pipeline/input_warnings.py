@@ -9,8 +9,8 @@ from typing import Any
 from riparian.schemas.event import Event
 from riparian.schemas.limits import MAX_CARRIED_BYTES
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.decoding import label_fields
 from riparian.stream_worker.events.fields import column_name, listed, lookup
+from riparian.stream_worker.events.labels import label_fields
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE, PLAUSIBLE_MS
 from riparian.stream_worker.state.facts import Facts

@@ -1,13 +1,11 @@
 """Refuses the records that a task could judge, but only by guessing what its user means."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from riparian.schemas.errors import ErrorCode, EventError, RiparianError
 from riparian.schemas.event import Event
-from riparian.schemas.input import with_fallbacks
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.fields import column_name, is_empty, listed
+from riparian.stream_worker.events.fields import column_name, is_empty, listed, outer_names
 from riparian.stream_worker.events.names import opened_key
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE
@@ -25,7 +23,7 @@ class Refusals:
         mapping = task.input
         paths = [mapping.id, *mapping.key_paths, mapping.time, mapping.image, *mapping.labels.values()]
         paths += [*task.fact_fields, *(() if task.output is None else task.output.carry or ())]
-        self._read = _outer_names(path for path in paths if path)
+        self._read = outer_names(path for path in paths if path)
         self._keeps_state = task.keeps_state
         self._has_durations = bool(durations_of(task))
         self._names_key = bool(mapping.key_paths)
@@ -66,7 +64,7 @@ class Refusals:
 
     def _check_unread_fields(self, record: Record, content: dict[str, Any]) -> None:
         """Refuses a record whose "state" may be a province or a status, and not the text to judge."""
-        read = self._read | _outer_names(record.routed_by) if record.routed_by else self._read
+        read = self._read | outer_names(record.routed_by) if record.routed_by else self._read
         unread = [
             name
             for name, value in content.items()
@@ -79,17 +77,6 @@ class Refusals:
                 'judge, or set state = "state" to judge only that one. Name a column of labels labels.QUESTION.'
             )
             raise _refusal(record, "unread_fields", message, record.is_row)
-
-
-def _outer_names(paths: Iterable[str]) -> set[str]:
-    """Returns the names of a record's own fields at which these paths may begin."""
-    starts = [
-        start
-        for path in paths
-        for one in (path, *with_fallbacks(path))
-        for start in (one, one.removeprefix("payload."))
-    ]
-    return {column_name(name) for path in starts for name in (path, path.partition(".")[0])}
 
 
 def _refusal(record: Record, code: ErrorCode, message: str, is_whole_table: bool) -> Exception:

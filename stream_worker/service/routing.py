@@ -114,6 +114,9 @@ class Routing:
         for record in records:
             record.routed_by = self._routed_by[topic]
         first = self.by_input[topic][0]
+        is_read_again = any(route.when or route.canary or route.shadow for route in self.by_input[topic])
+        for record in records if is_read_again else ():
+            record.payload = Payload(record.value)
         routes = [first] * len(records) if first.when is None else [self._route_of(record) for record in records]
         for record, route in zip(records, routes, strict=True):
             if route.deadline and record.created_ms is not None:
@@ -122,6 +125,8 @@ class Routing:
             RoutedJob(pipeline.admit(loaded_task, events, state[owner]), owner, origins)
             for loaded_task, owner, events, origins in self._shares(records, routes)
         ]
+        for record in records if is_read_again else ():
+            record.payload = None
         return RoutedBatch(routes, jobs)
 
     def _shares(self, records: list[Record], routes: Sequence[Route]) -> list[_Share]:
@@ -163,10 +168,9 @@ class Routing:
         routes = self.by_input[record.source.topic or ""]
         message = "no route's `when` matches the record"
         unreadable = None
-        payload = Payload(record.value)
         for route in routes:
             try:
-                if route.when is None or _matches(route.when, record, payload, self.loaded_tasks[route.task].task):
+                if route.when is None or _matches(route.when, record, self.loaded_tasks[route.task].task):
                     return route
             except EventError as error:
                 unreadable = error
@@ -193,9 +197,10 @@ class Routing:
             raise RiparianError(f"{route.task} and {earlier.task} both read {route.input}. Name them apart.")
 
 
-def _matches(when: When, record: Record, payload: Payload, task: Task) -> bool:
+def _matches(when: When, record: Record, task: Task) -> bool:
     if when.field is not None:
-        value = lookup(payload.fields(task.input), when.field)
+        assert record.payload is not None
+        value = lookup(record.payload.fields(task.input), when.field)
     else:
         value = _last_header(record, when.header)
     wanted = when.equals if isinstance(when.equals, list) else [when.equals]

@@ -6,7 +6,8 @@ import msgspec
 
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import has_id, split_labels
+from riparian.stream_worker.events.decoding import has_id
+from riparian.stream_worker.events.labels import split_labels
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.state.history import digest_cell
 

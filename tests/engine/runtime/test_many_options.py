@@ -8,7 +8,6 @@ from riparian.engine.devices.settings import Settings
 from riparian.engine.models.encoders.bert import Bert
 from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
-from riparian.schemas.event import Event
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -30,7 +29,8 @@ def passes(monkeypatch):
 
 def call_of(loaded_task, name):
     window = WindowSnapshot((loaded_task.stage.prompt.event("my card")[0],))
-    return Job(loaded_task, Record(value=b"", source=Source(), id=name), Event(id=name), window)
+    record = Record(value=b"", source=Source(), id=name)
+    return Job(loaded_task, loaded_task.intake.admit_tokenised(record, window, None, None))
 
 
 def test_options_are_encoded_in_steps_that_change_no_bit(encoder, passes):
@@ -51,14 +51,14 @@ def test_a_call_with_many_options_lets_a_later_one_pass(encoder, passes, is_stop
     pipeline.put(wide, stream="wide")
     assert pipeline.step() == []
     pipeline.put(plain, stream="plain")
-    while plain.decision is None:
+    while not plain.is_done:
         pipeline.step()
-    assert wide.decision is None
+    assert not wide.is_done
     assert sum(passes) <= 3 * SETTINGS.max_batch_tokens
 
     if is_stopping:
         pipeline.close()
-    while wide.decision is None:
+    while not wide.is_done:
         pipeline.step()
     (alone,) = Judge(wide_task).decide(["my card"])
-    assert msgspec.json.encode(wide.decision.answers) == msgspec.json.encode(alone.answers)
+    assert msgspec.json.encode(wide.decisions[0].answers) == msgspec.json.encode(alone.answers)

@@ -82,11 +82,11 @@ def test_a_decoder_does_not_grow_with_the_names_that_it_has_seen():
 
 def test_a_route_and_two_tasks_parse_a_record_once():
     [record] = records_of({"kind": "mail", "text": "hello"})
-    shared = payload.Payload(record.value)
+    shared = record.payload = payload.Payload(record.value)
     with mock.patch.object(payload, "parse_json", wraps=payload.parse_json) as parse:
         assert shared.fields(Input())["kind"] == "mail"
-        assert Decoder(Input(state="text")).decode([record], [shared]).events[0].state == "hello"
-        assert decode(record, Input(state="kind"), payload=shared)[0].state == "mail"
+        assert Decoder(Input(state="text")).decode([record]).events[0].state == "hello"
+        assert decode(record, Input(state="kind"))[0].state == "mail"
     assert parse.call_count == 1
 
 

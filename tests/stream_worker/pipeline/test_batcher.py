@@ -4,27 +4,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from riparian.stream_worker.pipeline.batcher import MicroBatcher
+from riparian.stream_worker.pipeline.batcher import MicroBatcher, Queued
 
 
 def test_a_lone_item_does_not_wait_for_company():
     batcher = MicroBatcher(100)
-    batcher.put("only", "a", 1)
+    batcher.put([Queued("only", "a", 1)])
     assert batcher.take().items == ["only"]
 
 
 def test_a_streams_items_travel_together():
     batcher = MicroBatcher(20)
     for item in ["a1", "b1", "a2", "b2"]:
-        batcher.put(item, item[0], 10)
+        batcher.put([Queued(item, item[0], 10)])
     assert [batcher.take().items, batcher.take().items] == [["a1", "a2"], ["b1", "b2"]]
 
 
 def test_a_busy_key_does_not_starve_a_quiet_one():
     batcher = MicroBatcher(10)
     for _ in range(30):
-        batcher.put("busy", "busy", 1)
-    batcher.put("quiet", "quiet", 9)
+        batcher.put([Queued("busy", "busy", 1)])
+    batcher.put([Queued("quiet", "quiet", 9)])
     batcher.take()
     assert batcher.take().items[0] == "quiet"
 
@@ -35,7 +35,7 @@ def test_every_item_comes_once_in_its_streams_order_and_the_queue_is_bounded(ite
 
     def feed():
         for index, (stream, cost) in enumerate(items):
-            batcher.put(index, stream, cost)
+            batcher.put([Queued(index, stream, cost)])
         batcher.close()
 
     threading.Thread(target=feed).start()
@@ -52,7 +52,7 @@ def test_live_work_overtakes_bulk_work_which_still_gets_a_tenth(budget):
     batcher, turns = MicroBatcher(budget), []
     for lane in ("bulk", "live"):
         for _ in range(2000):
-            batcher.put(lane, "key", 50, lane, waits=False)
+            batcher.put([Queued(lane, "key", 50)], lane, waits=False)
     while len(turns) < 1500:
         turns += batcher.take().items
     assert turns[0] == "live"
@@ -62,10 +62,10 @@ def test_live_work_overtakes_bulk_work_which_still_gets_a_tenth(budget):
 def test_bulk_batches_shrink_to_the_size_of_a_live_event_while_there_are_any():
     batcher = MicroBatcher(500)
     for _ in range(100):
-        batcher.put("bulk", "key", 20, "bulk")
+        batcher.put([Queued("bulk", "key", 20)], "bulk")
     assert len(batcher.take().items) == 25
     for _ in range(20):
-        batcher.put("live", "key", 61)
+        batcher.put([Queued("live", "key", 61)])
         while batcher.take().lane != "live":
             pass
     assert len(batcher.take().items) == 3
@@ -74,9 +74,9 @@ def test_bulk_batches_shrink_to_the_size_of_a_live_event_while_there_are_any():
 def test_work_that_does_not_wait_for_room_takes_none():
     batcher = MicroBatcher(10)
     for _ in range(100):
-        batcher.put("call", "caller", 10, waits=False)
+        batcher.put([Queued("call", "caller", 10)], waits=False)
     assert not batcher.is_full()
-    batcher.put("record", "partition", 40)
+    batcher.put([Queued("record", "partition", 40)])
     assert batcher.is_full()
     assert [batcher.take().items for _ in range(2)] == [["call"], ["record"]]
     assert not batcher.is_full()

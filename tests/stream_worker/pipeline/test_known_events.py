@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riparian import Judge, Settings
+from riparian.stream_worker.events.record import record_of_value
+from riparian.stream_worker.state.stream_state import StreamState
 from support.tiny import DESCRIBED, answer_bytes, make_task
 
 MASKED = {"mask": "log"}
@@ -47,7 +49,8 @@ def test_lines_of_one_kind_are_tokenised_and_computed_once_even_in_one_batch(mod
     prompt = judge._loaded_task.stage.prompt
     tokenised = []
     tokenise = prompt.event
-    monkeypatch.setattr(prompt, "event", lambda state: tokenised.append(state) or tokenise(state))
+    monkeypatch.setattr(prompt, "event", lambda state, _: tokenised.append(state) or tokenise(state))
+    judge._batch_size.records = 5
     decisions = judge.decide(f"card {number}" for number in range(5))
     assert {decision.latency.batch_events for decision in decisions} == {5}
     assert [decision.usage.computed_tokens > 0 for decision in decisions] == [True, False, False, False, False]
@@ -64,3 +67,13 @@ def test_a_caller_that_changes_a_decision_changes_no_later_one(model):
         first.usage.input_tokens = -1
         (first,) = judge.decide(["card"])
         assert (msgspec.json.encode(first.answers), first.usage.input_tokens > 0) == (expected, True)
+
+
+def test_a_batch_of_known_events_is_decided_without_the_engines_thread_or_the_tokeniser(model, monkeypatch):
+    judge = Judge(make_task(model, input=MASKED))
+    (first,) = judge.decide(["card 1"])
+    monkeypatch.delattr(type(judge._loaded_task.stage.prompt.tokenizer), "text")
+    job = judge._pipeline.admit(judge._loaded_task, [record_of_value(f"card {n}", n) for n in range(3)], StreamState())
+    judge._pipeline.put(job)
+    assert [decision.answers for decision in job.decisions] == [first.answers] * 3
+    assert not judge._pipeline.batcher.has_items()

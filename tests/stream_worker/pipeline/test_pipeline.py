@@ -7,7 +7,6 @@ from riparian.engine.scoring import answers
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline import answer_cache, retries
-from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.state.stream_state import StreamState
 from support.tiny import answer_bytes, make_task
 
@@ -81,7 +80,7 @@ def test_a_live_event_overtakes_a_long_bulk_event_between_its_chunks(model):
     judge = Judge(make_task(model), Settings(max_batch_tokens=64))
     loaded_task, pipeline = judge._loaded_task, judge._pipeline
     bulk, live = (
-        Job.admit(loaded_task, Record(value=value, source=Source(), id="1"), StreamState())
+        pipeline.admit(loaded_task, [Record(value=value, source=Source(), id="1")], StreamState())
         for value in (b"x" * 300, b"y")
     )
     pipeline.put(bulk, "bulk")
@@ -91,4 +90,4 @@ def test_a_live_event_overtakes_a_long_bulk_event_between_its_chunks(model):
     while not pipeline.step():
         pass
     (alone,) = Judge(make_task(model)).decide(["x" * 300])
-    assert (bulk.decision.answers, bulk.decision.usage) == (alone.answers, alone.usage)
+    assert (bulk.decisions[0].answers, bulk.decisions[0].usage) == (alone.answers, alone.usage)
