@@ -28,6 +28,7 @@ class Decoded(msgspec.Struct):
 
     events: list[Event]  # A failed row has enough of its event for its decision to have an id and a key.
     contents: list[Any]  # what each event was taken from, or None if that can't be read; not to be changed
+    unlabelled: dict[int, Any]  # the same without its labels, for each event that has some
     times: list[EventTime | None]  # the event's own time, or else its record's
     named: list[dict[str, Any]]  # the fields at the named paths, unmasked; an empty list if there are no paths
     failures: dict[int, EventError]
@@ -53,18 +54,17 @@ class Decoder:
     def decode(self, records: Sequence[Record]) -> Decoded:
         """Decodes a batch, in which a bad record fails alone."""
         contents = self.reader.read(records)
-        events, failures = self.events(records, contents)
-        batch = Decoded(events, contents.values, [None] * len(records), [], failures, {})
+        batch = self._events(records, contents)
         if self._named_paths:
             self._add_named_fields(batch, records, contents)
         self._add_times(batch, records)
         return batch
 
-    def events(self, records: Sequence[Record], contents: Contents) -> tuple[list[Event], dict[int, EventError]]:
-        """Returns the events in these records' contents, and the failures by row."""
-        events = []
-        failures = {}
+    def _events(self, records: Sequence[Record], contents: Contents) -> Decoded:
+        """Returns the events in these records' contents, as yet without their times and named fields."""
         values = contents.values
+        batch = Decoded([], values, {}, [None] * len(records), [], {}, {})
+        events, failures = batch.events, batch.failures
         for row, record in enumerate(records):
             content = values[row]
             event = Event(id=record.id)
@@ -75,7 +75,9 @@ class Decoder:
                     raise EventError(record.failure.code, record.failure.message)
                 if type(content) is dict:
                     names = tuple(content)
-                    (self._layouts.get(names) or self._layout(names)).fill(event, content)
+                    unlabelled = (self._layouts.get(names) or self._layout(names)).fill(event, content)
+                    if event.labels is not None:
+                        batch.unlabelled[row] = unlabelled
                 elif type(content) is str and not self._needs_fields:
                     event.state = content
                 elif row in contents.failures:
@@ -94,7 +96,7 @@ class Decoder:
                 if failures[row].code == "engine_failure":
                     event = Event(id=record.id)
             events.append(event)
-        return events, failures
+        return batch
 
     def _layout(self, names: tuple[str, ...]) -> Layout:
         if (layout := self._layouts.get(names)) is None:
@@ -157,9 +159,8 @@ def shared_decoder(mapping: Input, sees_images: bool = True) -> Decoder:
 
 def decode(record: Record, mapping: Input, sees_images: bool = True) -> tuple[Event, EventError | None]:
     """Returns one record's event, and its failure if it has one. The event's time stays as it is written."""
-    decoder = shared_decoder(mapping, sees_images)
-    events, failures = decoder.events([record], decoder.reader.read([record]))
-    return events[0], failures.get(0)
+    decoded = shared_decoder(mapping, sees_images).decode([record])
+    return decoded.events[0], decoded.failures.get(0)
 
 
 def content_of(record: Record, mapping: Input) -> Any:

@@ -46,8 +46,11 @@ class Layout:
         self._is_whole_record = mapping.state is None and "state" not in unlabelled
         self._state = _state_getter(unlabelled, mapping)
 
-    def fill(self, event: Event, content: _Fields) -> None:
-        """Sets the event's parts. If it raises EventError, the event keeps those that were read by then."""
+    def fill(self, event: Event, content: _Fields) -> _Fields:
+        """Sets the event's parts, and returns the fields without its labels.
+
+        If it raises EventError, the event keeps the parts that were read by then.
+        """
         if self._id is not None:
             value = self._id(content)
             if self._expects_id or type(value) not in _NO_NAMES:
@@ -64,8 +67,9 @@ class Layout:
         if self._image is not None:
             event.image = image_in_field(self._image(content), self._mapping, self._sees_images)
             if event.image is not None and self._is_whole_record:
-                return  # The other fields only describe the image.
+                return content  # The other fields only describe the image.
         event.state = self._state(content)
+        return content
 
 
 def _may_have(shape: _Fields, path: str) -> bool:

@@ -3,10 +3,10 @@
 import hashlib
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 
 import msgspec
-from cachetools import TTLCache
 from msgspec.structs import replace
 
 from riparian.engine.cascade.cascade import Answered
@@ -26,29 +26,49 @@ _encode = msgspec.json.Encoder().encode
 
 
 class AnswerCache:
-    """Any thread may call it. The answers that it returns are shared, so nobody may change them."""
+    """Any thread may call it. The answers that it returns are shared, so nobody may change them.
+
+    It is a plain dict in the order of use, because a library's cache costs a sixth of a known event for each look.
+    """
 
     def __init__(self, settings: Settings) -> None:
         megabytes = _MOST_MB if settings.cache_mb is None else min(_MOST_MB, settings.cache_mb / 16)
-        self._entries: TTLCache[tuple[str, Hashable], Answered] = TTLCache(
-            megabytes * 2**20, settings.result_seconds, timer=time.monotonic, getsizeof=_size
-        )
+        self._most_bytes = megabytes * 2**20
+        self._seconds = settings.result_seconds
+        self._entries: OrderedDict[tuple[str, Hashable], tuple[Answered, float]] = OrderedDict()  # with its expiry
         self._lock = threading.Lock()
         self.bytes = 0
 
     def get(self, fingerprint: str, key: Hashable) -> Answered | None:
+        name = (fingerprint, key)
         with self._lock:
-            return self._entries.get((fingerprint, key))
+            entry = self._entries.get(name)
+            if entry is None or entry[1] <= time.monotonic():
+                return None
+            self._entries.move_to_end(name)
+            return entry[0]
 
     def put(self, fingerprint: str, key: Hashable, answered: Answered) -> Answered:
         """Keeps a window's answers, and returns them with their JSON."""
         encoded = bytes(memoryview(_encode(answered.answers)))  # A copy has none of the encoder's spare room.
         answered = replace(answered, encoded=msgspec.Raw(encoded))
-        if _size(answered) <= self._entries.maxsize:
-            with self._lock:
-                self._entries[fingerprint, key] = without_work(answered)
-                self.bytes = int(self._entries.currsize)
+        if _size(answered) > self._most_bytes:
+            return answered
+        now = time.monotonic()
+        with self._lock:
+            self._remove((fingerprint, key))
+            self._entries[fingerprint, key] = (without_work(answered), now + self._seconds)
+            self.bytes += _size(answered)
+            while self._entries:
+                oldest, (_, expiry) = next(iter(self._entries.items()))
+                if self.bytes <= self._most_bytes and now < expiry:
+                    break
+                self._remove(oldest)
         return answered
+
+    def _remove(self, name: tuple[str, Hashable]) -> None:
+        if (entry := self._entries.pop(name, None)) is not None:
+            self.bytes -= _size(entry[0])
 
 
 def without_work(answered: Answered) -> Answered:

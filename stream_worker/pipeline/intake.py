@@ -135,7 +135,7 @@ class Intake:
             _pass_over(batch, row, state)
             return
         else:
-            update = self._history_update(rule, batch, row, decoded.contents[row], values, state)
+            update = self._history_update(rule, batch, row, decoded, values, state)
             facts = update.facts
             if update.is_duplicate:
                 batch.unjudged[row] = Skipped("duplicate")
@@ -160,11 +160,11 @@ class Intake:
         return self._fact_rule.facts(cells, None) if computes else None
 
     def _history_update(
-        self, rule: HistoryRule, batch: EventBatch, row: int, content: Any, values: list[Any], state: StreamState
+        self, rule: HistoryRule, batch: EventBatch, row: int, decoded: Decoded, values: list[Any], state: StreamState
     ) -> HistoryUpdate:
         record, event = batch.records[row], batch.events[row]
         time_ms, elapsed = batch.time_of(row)
-        identity = identity_of(record, event, content, self.reader.mapping)
+        identity = identity_of(record, decoded, row, self.reader.mapping)
         update = rule.prepare(state.histories, event.key, values, time_ms, identity, record.is_resent, elapsed)
         if update.warning:
             self._warnings.warn_of_number(record, update.warning)
