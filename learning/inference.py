@@ -1,17 +1,16 @@
-"""Runs one of a task's models, or both, on labelled examples. Fitting and evaluating share it."""
+"""Takes labelled examples through a cascade, with a log of the progress. Fitting and evaluating share it."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from riparian.engine.scoring.scorer import Query, Scored, score
+from riparian.engine.cascade.cascade import NO_ANSWERS, Answered, Cascade, Case, Outcome, advance
 from riparian.engine.scoring.stage import Stage
 from riparian.learning import progress
 from riparian.learning.labels.examples import Example, RefusedEvent
-from riparian.schemas.decision import Answer, probabilities_of
-from riparian.schemas.errors import EventError, RiparianError
-from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.schemas.decision import Answer, Failure, probabilities_of
+from riparian.schemas.errors import RiparianError
 
 log = logging.getLogger(__name__)
 
@@ -22,84 +21,87 @@ BATCH_EVENTS = 32
 
 class Judgement(NamedTuple):
     example: Example
-    first: Probabilities  # from the first model alone
-    final: Probabilities  # as the task publishes them
-    escalated: frozenset[str] = frozenset()  # the questions that went to the second model
+    first: Mapping[str, Answer]  # from the first model alone
+    final: Mapping[str, Answer]  # as the task publishes them
+    escalated: frozenset[str]  # the questions that went on from the first model
 
 
 class Judged(NamedTuple):
     judgements: list[Judgement]
-    refusals: list[RefusedEvent]  # the escalated examples that the second model could not read
-    first_seconds: float
-    second_seconds: float
+    refusals: list[RefusedEvent]  # the escalated examples that a later model could not read
+    seconds: list[float]  # that each stage took
+
+
+def judge(cascade: Cascade, examples: Sequence[Example]) -> Judged:
+    """Returns the answers that `riparian run` gives each example, and the first model's beside them."""
+    latest: list[Case | Outcome] = [Case(cascade, one) if cascade.needs_model else NO_ANSWERS for one in examples]
+    after_stage = []
+    seconds = []
+    for _ in cascade.stages:
+        began = time.perf_counter()
+        latest = _advance_all(latest)
+        seconds.append(time.perf_counter() - began)
+        after_stage.append(latest)
+
+    answered: dict[int, Answered] = {}
+    refusals = []
+    for row, (example, outcome) in enumerate(zip(examples, latest, strict=True)):
+        if isinstance(outcome, Answered):
+            answered[row] = outcome
+        else:
+            assert isinstance(outcome, Failure)
+            refusals.append(_refusal(example, outcome))
+
+    judgements = []
+    published = cascade.with_trees([examples[row].facts or {} for row in answered], list(answered.values()))
+    for (row, of_models), final in zip(answered.items(), published, strict=True):
+        first = after_stage[0][row]
+        of_first = first.so_far if isinstance(first, Case) else of_models
+        assert of_first is not None
+        escalated = frozenset(name for name, answer in of_models.answers.items() if answer.escalated)
+        judgements.append(Judgement(examples[row], of_first.answers or final.answers, final.answers, escalated))
+    return Judged(judgements, refusals, seconds)
 
 
 def judge_with_stage(stage: Stage, examples: Sequence[Example]) -> list[Probabilities]:
-    """Returns one model's probabilities for each example."""
-    scored = _score([Query(stage.scorer, example.events) for example in examples], examples)
-    return [_probabilities(stage.answerer.answers(stage.answerer.logits(one), {})) for one in scored]
+    """Returns one model's probabilities for each example, whose events must be tokenised for that model."""
+    cascade = Cascade([stage], [])
+    probabilities = []
+    with progress.step("running the model", len(examples)) as running:
+        for start in range(0, len(examples), BATCH_EVENTS):
+            batch = examples[start : start + BATCH_EVENTS]
+            for example, outcome in zip(batch, advance([Case(cascade, one) for one in batch]), strict=True):
+                if not isinstance(outcome, Answered):
+                    raise not_finite(example)
+                probabilities.append({name: option_probabilities(one) for name, one in outcome.answers.items()})
+            running.done = len(probabilities)
+    return probabilities
 
 
-def judge(loaded_task: LoadedTask, examples: Sequence[Example]) -> Judged:
-    """Returns the probabilities that `riparian run` gives each example, and the first model's beside them."""
-    stage = loaded_task.stage
-    began = time.perf_counter()
-    logits = []
-    first_answers: dict[int, dict[str, Answer]] = {row: {} for row in range(len(examples))}
-    if loaded_task.needs_model:
-        first_scored = _score([Query(stage.scorer, example.events) for example in examples], examples)
-        logits = [stage.answerer.logits(scored) for scored in first_scored]
-        first_answers = {row: stage.answerer.answers(own_logits, {}) for row, own_logits in enumerate(logits)}
-    first_ended = time.perf_counter()
-
-    answers = dict(first_answers)
-    escalated: dict[int, frozenset[str]] = {}
-    refusals = []
-    escalation = loaded_task.escalation
-    if escalation is not None and loaded_task.needs_model:
-        queries = {}
-        for row, example in enumerate(examples):
-            try:
-                if questions := escalation.unsure_questions(answers[row]):
-                    queries[row] = escalation.query(example.originals, questions).query
-                    escalated[row] = questions
-            except EventError as error:
-                log.error("%s: %s", example.id, error.message)
-                refusals.append(RefusedEvent(example.id, error.message))
-                del answers[row]
-        second_scored = _score(list(queries.values()), [examples[row] for row in queries])
-        for row, scored in zip(queries, second_scored, strict=True):
-            answers[row] = answers[row] | escalation.answers(logits[row], scored, escalated[row])
-    second_seconds = time.perf_counter() - first_ended
-
-    judgements = []
-    rows = list(answers)
-    for start in range(0, len(rows), BATCH_EVENTS):
-        batch = rows[start : start + BATCH_EVENTS]
-        final = [answers[row] for row in batch]
-        if loaded_task.fact_answerer is not None:
-            final = loaded_task.fact_answerer.answers([examples[row].facts or {} for row in batch], final)
-        for row, own in zip(batch, final, strict=True):
-            first = _probabilities(first_answers[row] or own)
-            judgements.append(Judgement(examples[row], first, _probabilities(own), escalated.get(row, frozenset())))
-    return Judged(judgements, refusals, first_ended - began, second_seconds)
+def option_probabilities(answer: Answer) -> list[float]:
+    return list(probabilities_of(answer).values())
 
 
 def not_finite(example: Example) -> RiparianError:
     return RiparianError(f"the model's output for the event {example.id} is not a finite number")
 
 
-def _score(queries: list[Query], examples: Sequence[Example]) -> list[Scored]:
-    results = []
-    with progress.step("running the model", len(queries)) as running:
-        for start in range(0, len(queries), BATCH_EVENTS):
-            results += score(queries[start : start + BATCH_EVENTS])
-            running.done = len(results)
-    for example, scored in zip(examples, results, strict=True):
-        if scored.scores is None:
-            raise not_finite(example)
+def _advance_all(earlier: Sequence[Case | Outcome]) -> list[Case | Outcome]:
+    """Takes each case through its stage. The outcomes stay as they are."""
+    results = list(earlier)
+    cases = [(row, case) for row, case in enumerate(earlier) if isinstance(case, Case)]
+    with progress.step("running the model", len(cases)) as running:
+        for start in range(0, len(cases), BATCH_EVENTS):
+            batch = dict(cases[start : start + BATCH_EVENTS])
+            for row, result in zip(batch, advance(list(batch.values())), strict=True):
+                results[row] = result
+            running.done += len(batch)
     return results
 
 
-def _probabilities(answers: dict[str, Answer]) -> Probabilities:
-    return {name: list(probabilities_of(answer).values()) for name, answer in answers.items()}
+def _refusal(example: Example, failure: Failure) -> RefusedEvent:
+    """Raises RiparianError if the fault is the model's, since no figure could then be trusted."""
+    if failure.code in ("not_finite", "invalid_answer"):
+        raise not_finite(example)
+    log.error("%s: %s", example.id, failure.message)
+    return RefusedEvent(example.id, failure.message)

@@ -49,7 +49,7 @@ def escalation(evaluation: Evaluation) -> Iterator[ReportTable]:
     yield ReportTable("each model's accuracy", headings, rows)
     rows = [
         ["first", "100%", f"{events.first_seconds:.2f}"],
-        ["second", f"{events.share:.0%}", f"{events.second_seconds:.2f}"],
+        ["second", f"{events.share:.0%}", f"{events.later_seconds:.2f}"],
     ]
     yield ReportTable("each model's time", ["model", "events", "seconds"], rows)
 

@@ -1,7 +1,7 @@
 """The task file, which holds everything that can change an answer."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -71,6 +71,10 @@ class Escalate(TomlTable, frozen=True, kw_only=True):
     prior: Prior | None = None
     overrule: bool | None = None
 
+    def thresholds(self, questions: Iterable[str]) -> dict[str, float]:
+        """Returns, for each question that can escalate, the probability under which it does."""
+        return dict(self.below) if isinstance(self.below, dict) else dict.fromkeys(questions, self.below)
+
 
 class Window(TomlTable, frozen=True, kw_only=True):
     """The earlier events of a key that the model sees with each new one.
@@ -134,32 +138,39 @@ class Task(TomlTable, frozen=True, kw_only=True):
         for name in self.input.labels:
             if name not in self.questions:
                 raise ValueError(f'input.labels: there is no question "{name}"')
-        if self.escalate is not None and isinstance(self.escalate.below, dict):
-            for name in self.escalate.below:
+        for escalate in self.escalations():
+            for name in escalate.thresholds(self.questions):
                 if name not in self.questions:
                     raise ValueError(f'escalate.below: there is no question "{name}"')
 
+    def escalations(self) -> list[Escalate]:
+        """Returns how each stage after the first is reached. Only this and `with_escalations` count them."""
+        return [] if self.escalate is None else [self.escalate]
+
+    def with_escalations(self, escalations: Sequence[Escalate]) -> "Task":
+        """Returns the task with these in place of its own escalations."""
+        if len(escalations) > 1:
+            raise ValueError("a task file has only one [escalate]")
+        return replace(self, escalate=escalations[0] if escalations else None)
+
     def stages(self) -> "list[Task]":
-        """Returns the task, followed by the task as its second model sees it if it escalates."""
-        escalate = self.escalate
-        if escalate is None:
-            return [self]
-        second = replace(
-            self,
-            model=escalate.model,
-            system=self.system if escalate.system is None else escalate.system,
-            layout=escalate.layout or self.layout,
-            readout=escalate.readout or self.readout,
-            prior=escalate.prior or self.prior,
-        )
-        return [self, second]
+        """Returns the task, followed by the task as each later model sees it."""
+        later = [
+            replace(
+                self,
+                model=escalate.model,
+                system=self.system if escalate.system is None else escalate.system,
+                layout=escalate.layout or self.layout,
+                readout=escalate.readout or self.readout,
+                prior=escalate.prior or self.prior,
+            )
+            for escalate in self.escalations()
+        ]
+        return [self, *later]
 
     def escalation_thresholds(self) -> dict[str, float]:
-        """Returns, for each question that can escalate, the probability under which it does."""
-        if self.escalate is None:
-            return {}
-        below = self.escalate.below
-        return dict(below) if isinstance(below, dict) else dict.fromkeys(self.questions, below)
+        """Returns, for each question that can go on from the first stage, the probability under which it does."""
+        return {} if self.escalate is None else self.escalate.thresholds(self.questions)
 
     def for_answers(self) -> "Task":
         """Returns the task without its [triggers] and [output], which change no answer."""
@@ -196,10 +207,8 @@ class Task(TomlTable, frozen=True, kw_only=True):
 
     def with_models(self, change: Callable[[ModelSpec], ModelSpec]) -> "Task":
         """Returns the task with a change made to each of its models."""
-        escalate = self.escalate
-        if escalate is not None:
-            escalate = replace(escalate, model=change(escalate.model))
-        return replace(self, model=change(self.model), escalate=escalate)
+        escalations = [replace(escalate, model=change(escalate.model)) for escalate in self.escalations()]
+        return replace(self, model=change(self.model)).with_escalations(escalations)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Task":

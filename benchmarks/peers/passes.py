@@ -65,7 +65,7 @@ class Planner:
     def __init__(self, prompt: Prompt, size: PassSize = USUAL_SIZE) -> None:
         self._size = size
         self._prompt = prompt
-        self._intake, self._state = Intake(prompt), StreamState()
+        self._intake, self._state = Intake([prompt]), StreamState()
         self._streams: dict[str | None, int] = {}
         self._trees = Trees(size)
         self._options = {name: [tokens[0] for tokens in b.options.values()] for name, b in prompt.branches.items()}
@@ -76,12 +76,12 @@ class Planner:
 
     def plan(self, events: list[Event] | list[bytes]) -> list[Pass]:
         by_stream = defaultdict(list)
-        for index, event in enumerate(events):
-            value = event if isinstance(event, bytes) else msgspec.json.encode(event)
-            record = Record(value=value, source=Source(item=index), id="")
-            admission = self._intake.admit(record, self._state)
-            admitted, window = admission.event, admission.window
-            assert window is not None, admission.failure
+        values = [event if isinstance(event, bytes) else msgspec.json.encode(event) for event in events]
+        records = [Record(value=value, source=Source(item=index), id="") for index, value in enumerate(values)]
+        batch = self._intake.admit(records, self._state)
+        assert not batch.unjudged, batch.unjudged
+        for index, admitted in enumerate(batch.events):
+            window = batch.windows[index]
             trunk = self._prompt.trunk([segment.tokens for segment in window.events])
             reads = [
                 Read(index, name, trunk + self._prompt.branches[name].segment.tokens, options)

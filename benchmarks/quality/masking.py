@@ -38,13 +38,13 @@ class Figures:
 def _figures(log: list[tuple[str, str]]) -> Figures:
     masker = Masker(Mask(preset="log"))
     templates: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for line, template in log:
-        templates[masker.text(line)][template] += 1
+    lines = [line for line, _ in log]
+    for masked, (_, template) in zip(masker.states(lines), log, strict=True):
+        templates[masked][template] += 1
     seconds = []
     for _ in range(REPEATS):
         start = time.process_time()
-        for line, _template in log:
-            masker.text(line)
+        masker.states(lines)
         seconds.append(time.process_time() - start)
     return Figures(
         lines=len(log),

@@ -4,7 +4,7 @@ The first stage answers every question. Each later one is asked only those that 
 the questions that were fitted to facts.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import fsum
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -58,7 +58,7 @@ class Case(NamedTuple):
     stage: int = 0
     questions: frozenset[str] | None = None  # those that are unsure
     so_far: Answered | None = None
-    logits: Scores | None = None  # of those answers
+    logits: Scores | None = None  # of the unsure questions, among others
 
     def input(self) -> StageInput:
         return self.evidence.input_for(self.stage, self.cascade.stages[self.stage].prompt)
@@ -70,6 +70,16 @@ class Case(NamedTuple):
 
 
 Outcome: TypeAlias = Answered | Failure
+
+NO_ANSWERS = Answered({}, Usage(0, 0))  # what the stages give where trees need no model
+
+
+class _Scoring(NamedTuple):
+    """What a case's stage has made of it."""
+
+    answered: Answered  # with the earlier stages' answers to the other questions
+    logits: Scores
+    own_answers: dict[str, Answer]  # to the questions that this stage was asked
 
 
 class Cascade:
@@ -89,14 +99,53 @@ class Cascade:
         Trees run apart from the stages, so events with the same text share the models' answers even when their facts
         differ.
         """
-        if self.trees is None:
+        if self.trees is None or not answered:
             return answered
         final = self.trees.answers(facts, [one.answers for one in answered])
         pairs = zip(final, answered, strict=True)
         return [Answered(answers, one.usage, one.truncated, one.shortened) for answers, one in pairs]
 
-    def _after_stage(self, case: Case, scored: Scored) -> Case | Outcome:
-        """Makes answers of a stage's scores. If any is unsure, returns the case for the next stage."""
+    def answer_variants(self, windows: Sequence[Evidence]) -> list[Outcome]:
+        """Takes a window, and then variants of it, through the stages. Raises EventError if the window has no answers.
+
+        The questions that escalate for the window do so for each variant. So a difference between their answers comes
+        from what they show, and not from another model.
+        """
+        if not self.needs_model:
+            return [NO_ANSWERS for _ in windows]
+        outcomes: dict[int, Outcome] = {}
+        cases = {index: Case(self, window) for index, window in enumerate(windows)}
+        while cases:
+            scorings = dict(zip(cases, _run_stage(list(cases.values()), _score_distinct), strict=True))
+            if isinstance(whole := scorings[0], Failure):
+                raise EventError(whole.code, whole.message)
+            unsure = self._unsure_questions(cases[0], whole)
+            for index, scoring in scorings.items():
+                result = scoring if isinstance(scoring, Failure) else _onward(cases[index], scoring, unsure)
+                if isinstance(result, Case):
+                    cases[index] = result
+                else:
+                    outcomes[index] = result
+                    del cases[index]
+        return [outcomes[index] for index in range(len(windows))]
+
+    def stages_for(self, question: str) -> Sequence[Stage]:
+        """Returns the stages that a question can reach."""
+        for index, escalation in enumerate(self.escalations):
+            if escalation.thresholds.get(question, 0) <= 0:
+                return self.stages[: index + 1]
+        return self.stages
+
+    def escalates_to_language_model(self, question: str) -> bool:
+        return any(stage.reads_instructions for stage in self.stages_for(question)[1:])
+
+    def keeps_fit(self, question: str, other: "Cascade") -> bool:
+        """Returns whether a cascade for other questions puts this one to each model as this cascade does."""
+        asked = other.stages_for(question)
+        return all(self.stages[index].keeps(question, stage.prompt) for index, stage in enumerate(asked))
+
+    def _scoring(self, case: Case, scored: Scored) -> _Scoring | Failure:
+        """Makes answers of a stage's scores."""
         if scored.scores is None:
             return _NOT_FINITE
         answerer = self.stages[case.stage].answerer
@@ -110,13 +159,15 @@ class Cascade:
 
         shown = case.input()
         answered = Answered(answers, scored.usage, shown.truncated, shown.shortened)
-        if case.so_far is not None and case.logits is not None:
+        if case.so_far is not None:
             answered = _merged(case.so_far, answered)
-            logits = case.logits | logits
-        is_last = case.stage == len(self.escalations)
-        if is_last or not (unsure := self.escalations[case.stage].unsure_questions(answered.answers)):
-            return answered
-        return Case(self, case.evidence, case.stage + 1, unsure, answered, logits)
+        return _Scoring(answered, logits, answers)
+
+    def _unsure_questions(self, case: Case, scoring: _Scoring) -> frozenset[str]:
+        """Returns the questions for the next stage. One that an earlier stage has settled stays settled."""
+        if case.stage == len(self.escalations):
+            return frozenset()
+        return self.escalations[case.stage].unsure_questions(scoring.own_answers)
 
 
 def advance(cases: Sequence[Case]) -> list[Case | Outcome]:
@@ -124,7 +175,17 @@ def advance(cases: Sequence[Case]) -> list[Case | Outcome]:
 
     It changes no case, so it can be called again after an exception.
     """
-    results: dict[int, Case | Outcome] = {}
+    results: list[Case | Outcome] = []
+    for case, scoring in zip(cases, _run_stage(cases, score), strict=True):
+        if isinstance(scoring, Failure):
+            results.append(scoring)
+        else:
+            results.append(_onward(case, scoring, case.cascade._unsure_questions(case, scoring)))
+    return results
+
+
+def _run_stage(cases: Sequence[Case], score: Callable[[Sequence[Query]], list[Scored]]) -> list[_Scoring | Failure]:
+    results: dict[int, _Scoring | Failure] = {}
     queries: dict[int, Query] = {}
     for index, case in enumerate(cases):
         try:
@@ -132,8 +193,23 @@ def advance(cases: Sequence[Case]) -> list[Case | Outcome]:
         except EventError as error:
             results[index] = Failure(error.code, error.message)
     for index, scored in zip(queries, score(list(queries.values())), strict=True):
-        results[index] = cases[index].cascade._after_stage(cases[index], scored)
+        results[index] = cases[index].cascade._scoring(cases[index], scored)
     return [results[index] for index in range(len(cases))]
+
+
+def _onward(case: Case, scoring: _Scoring, unsure: frozenset[str]) -> Case | Answered:
+    """Returns the case for the next stage, or the answers if no question is unsure."""
+    if not unsure:
+        return scoring.answered
+    return Case(case.cascade, case.evidence, case.stage + 1, unsure, scoring.answered, scoring.logits)
+
+
+def _score_distinct(queries: Sequence[Query]) -> list[Scored]:
+    """Scores queries that differ in their events alone. Those that have the very same segments are scored once."""
+    keys = [tuple(map(id, query.events)) for query in queries]
+    distinct = dict(zip(keys, queries, strict=True))
+    scored = dict(zip(distinct, score(list(distinct.values())), strict=True))
+    return [scored[key] for key in keys]
 
 
 def total_usage(first: Usage, second: Usage) -> Usage:

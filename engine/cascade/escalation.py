@@ -21,7 +21,10 @@ class Escalation(NamedTuple):
     may_overrule: bool  # Without a blend, the later model answers alone.
 
     def unsure_questions(self, answers: Mapping[str, Answer]) -> frozenset[str]:
-        return frozenset(name for name, below in self.thresholds.items() if likeliest(answers[name])[1] < below)
+        """Returns those of these answers that go on to its stage."""
+        return frozenset(
+            name for name, below in self.thresholds.items() if name in answers and likeliest(answers[name])[1] < below
+        )
 
     def logits(self, question: str, earlier: list[float], later: list[float]) -> list[float]:
         """Returns the logits of an escalated answer."""

@@ -18,6 +18,7 @@ from riparian.engine.fitted.checksum import BLANK_CHECKSUM, check_checksum, with
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.engine.scoring.readout import Readout
+from riparian.engine.scoring.stage import model_name
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
@@ -28,7 +29,7 @@ _Tensors: TypeAlias = dict[str, NDArray[Any]]
 # One row for each label that a question was fitted on, oldest first. Its columns are the event's two `EventDigests`,
 # and a digest of the event with its label.
 ExampleDigests: TypeAlias = NDArray[np.uint32]
-_SECOND = "escalate/"  # begins the names of the second model's tensors
+_ESCALATE = "escalate/"  # begins the names of a stage's tensors, once for each stage before it
 _EXAMPLES = "examples/"
 _DAMAGE = (SafetensorError, msgspec.DecodeError, KeyError, ValueError)
 
@@ -37,25 +38,38 @@ _TREE_ARRAYS = ("start", "options", "features", "thresholds", "missing_left", "l
 
 
 @dataclass
+class FittedEscalation:
+    """What was learnt for a stage after the first. Each dictionary is by question."""
+
+    readouts: dict[str, Readout] = field(default_factory=dict)
+    blends: dict[str, Blend] = field(default_factory=dict)  # of the logits so far with this stage's
+
+
+@dataclass
 class Fitted:
     """The contents of a fitted file. Each dictionary is by question."""
 
-    readouts: dict[str, Readout] = field(default_factory=dict)
+    readouts: dict[str, Readout] = field(default_factory=dict)  # of the first stage
     seen: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))  # digests of the fitted events
-    second_readouts: dict[str, Readout] = field(default_factory=dict)
-    blends: dict[str, Blend] = field(default_factory=dict)
+    escalations: list[FittedEscalation] = field(default_factory=list)  # one for each later stage
     trees: dict[str, Trees] = field(default_factory=dict)
     defaults: int = DEFAULTS_VERSION  # the version of the defaults with which it was learnt
     examples: dict[str, ExampleDigests] = field(default_factory=dict)  # by question
 
+    @classmethod
+    def blank(cls, models: Sequence[ModelFiles]) -> "Fitted":
+        """Returns a fit for these models in which nothing is learnt yet."""
+        return cls(escalations=[FittedEscalation() for _ in models[1:]])
+
     @property
     def questions(self) -> set[str]:
         """The names of the questions for which anything was learnt."""
-        return {*self.readouts, *self.second_readouts, *self.blends, *self.trees}
+        later = {name for escalation in self.escalations for name in (*escalation.readouts, *escalation.blends)}
+        return {*self.readouts, *later, *self.trees}
 
     @property
     def readouts_by_stage(self) -> list[dict[str, Readout]]:
-        return [self.readouts, self.second_readouts]
+        return [self.readouts, *(escalation.readouts for escalation in self.escalations)]
 
 
 class Provenance(NamedTuple):
@@ -78,15 +92,16 @@ class _Question(msgspec.Struct):
 
 
 class _StoredBlend(msgspec.Struct):
-    # One for each stage. A stage whose plain read-out won has no `_Question` to hold its digest.
+    # One for each stage up to its own. A stage whose plain read-out won has no `_Question` to hold its digest.
     prompt_digests: list[str] = msgspec.field(name="wordings")
     blend: Blend
 
 
-class _SecondStage(msgspec.Struct):
+class _LaterStage(msgspec.Struct, omit_defaults=True):
     weights: str
     questions: dict[str, _Question]
     blends: dict[str, _StoredBlend]
+    escalate: "_LaterStage | None" = None  # the stage after it
 
 
 class _StoredTrees(msgspec.Struct):
@@ -102,10 +117,18 @@ class _Version(msgspec.Struct):
 class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
     weights: str  # the digest of the model's weights
     questions: dict[str, _Question]
-    escalate: _SecondStage | None = None
+    escalate: _LaterStage | None = None
     trees: dict[str, _StoredTrees] = {}
     defaults: int = 1
     checksum: str | None = None  # The first releases wrote none.
+
+    def later_stages(self) -> list[_LaterStage]:
+        stages = []
+        stage = self.escalate
+        while stage is not None:
+            stages.append(stage)
+            stage = stage.escalate
+        return stages
 
 
 class _Header(msgspec.Struct):
@@ -127,9 +150,8 @@ def with_its_defaults(task: Task, data: bytes | None) -> Task:
         _, metadata = _read(data, f"task {task.name}: its fitted file")
     except _DAMAGE:
         return task  # `decode` says what is wrong with it.
-    return migrations.with_fitted_defaults(
-        task, metadata.defaults, has_second_stage=metadata.escalate is not None, has_trees=bool(metadata.trees)
-    )
+    stage_count = 1 + len(metadata.later_stages())
+    return migrations.with_fitted_defaults(task, metadata.defaults, stage_count, has_trees=bool(metadata.trees))
 
 
 def provenance(data: bytes | None, task: Task) -> Provenance:
@@ -144,8 +166,8 @@ def provenance(data: bytes | None, task: Task) -> Provenance:
     except _DAMAGE as error:
         raise _damaged(subject, error) from None
     questions = {*examples, *metadata.questions, *metadata.trees}
-    if metadata.escalate is not None:
-        questions |= {*metadata.escalate.questions, *metadata.escalate.blends}
+    for stage in metadata.later_stages():
+        questions |= {*stage.questions, *stage.blends}
     return Provenance(questions & task.questions.keys(), examples, seen, metadata.defaults)
 
 
@@ -157,11 +179,13 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
     metadata.defaults = fitted.defaults
     metadata.checksum = BLANK_CHECKSUM
-    if len(models) > 1:
-        second = models[1]
-        questions = _store(fitted.second_readouts, second.prompt, tensors, _SECOND)
-        blends = {name: _StoredBlend(_prompt_digests(models, name), blend) for name, blend in fitted.blends.items()}
-        metadata.escalate = _SecondStage(second.checkpoint.digest, questions, blends)
+    previous: _Metadata | _LaterStage = metadata
+    for stage, (model, escalation) in enumerate(zip(models[1:], fitted.escalations, strict=True), start=1):
+        questions = _store(escalation.readouts, model.prompt, tensors, _ESCALATE * stage)
+        so_far = models[: stage + 1]
+        blends = {name: _StoredBlend(_prompt_digests(so_far, name), blend) for name, blend in escalation.blends.items()}
+        previous.escalate = _LaterStage(model.checkpoint.digest, questions, blends)
+        previous = previous.escalate
     for name, trees in fitted.trees.items():
         metadata.trees[name] = _StoredTrees(_tree_digests(models, name), trees.reads_model)
         tensors |= {f"trees/{part}/{name}": np.ascontiguousarray(getattr(trees, part)) for part in _TREE_ARRAYS}
@@ -170,20 +194,24 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
 
 def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collection[str] = ()) -> Fitted:
     """Reads a fitted file. Raises RiparianError unless it was fitted to these weights and these prompts."""
+    fitted = Fitted.blank(models)
     if data is None:
-        return Fitted()
+        return fitted
     task = models[0].prompt.task
     subject = f"task {task.name}: its fitted file"
     wanted = [name for name in task.questions if name not in ignoring]
     try:
         tensors, metadata = _read(data, subject)
-        fitted = Fitted(_load(metadata, models[0], wanted, tensors, "", subject), tensors["seen"])
+        fitted.readouts = _load(metadata, models[0], wanted, tensors, "", subject)
+        fitted.seen = tensors["seen"]
         fitted.defaults = metadata.defaults
         fitted.examples = _load_examples(tensors, wanted)
-        if len(models) > 1 and metadata.escalate is not None:
-            second_subject = f"{subject}, for the second model,"
-            fitted.second_readouts = _load(metadata.escalate, models[1], wanted, tensors, _SECOND, second_subject)
-            fitted.blends = _load_blends(metadata.escalate, models, wanted, subject)
+        # The task may have gained or lost its last stages since the fit.
+        for stage, stored in enumerate(metadata.later_stages()[: len(fitted.escalations)], start=1):
+            stage_subject = f"{subject}, for {model_name(stage)},"
+            readouts = _load(stored, models[stage], wanted, tensors, _ESCALATE * stage, stage_subject)
+            blends = _load_blends(stored, models[: stage + 1], wanted, subject)
+            fitted.escalations[stage - 1] = FittedEscalation(readouts, blends)
         for name in wanted:
             if name in metadata.trees:
                 fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, subject)
@@ -261,7 +289,7 @@ def _read(data: bytes, subject: str) -> tuple[_Tensors, _Metadata]:
 
 
 def _load(
-    stored: _Metadata | _SecondStage, model: ModelFiles, wanted: list[str], tensors: _Tensors, prefix: str, subject: str
+    stored: _Metadata | _LaterStage, model: ModelFiles, wanted: list[str], tensors: _Tensors, prefix: str, subject: str
 ) -> dict[str, Readout]:
     """Returns one stage's read-outs."""
     checkpoint, prompt = model
@@ -286,7 +314,7 @@ def _load(
 
 
 def _load_blends(
-    stored: _SecondStage, models: Sequence[ModelFiles], wanted: list[str], subject: str
+    stored: _LaterStage, models: Sequence[ModelFiles], wanted: list[str], subject: str
 ) -> dict[str, Blend]:
     blends = {}
     for name in wanted:

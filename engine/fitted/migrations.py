@@ -17,16 +17,16 @@ from riparian.schemas.facts import History
 from riparian.schemas.task import Task
 
 
-def with_fitted_defaults(task: Task, version: int, has_second_stage: bool, has_trees: bool) -> Task:
+def with_fitted_defaults(task: Task, version: int, stage_count: int, has_trees: bool) -> Task:
     """Returns the task with the defaults of its fit's version written out.
 
-    A table that the fit doesn't depend on may have been added since, so it keeps today's defaults.
+    The fit was made with `stage_count` stages. A table that it doesn't depend on may have been added since, so that
+    keeps today's defaults.
     """
     as_fitted = with_defaults_of(version, task)
-    fitted_stages = task.stages()
-    if not has_second_stage:
-        as_fitted = replace(as_fitted, escalate=task.escalate)
-        fitted_stages = fitted_stages[:1]
+    fitted_stages = task.stages()[:stage_count]
+    escalations = as_fitted.escalations()[: stage_count - 1] + task.escalations()[stage_count - 1 :]
+    as_fitted = as_fitted.with_escalations(escalations)
     if as_fitted.history != task.history and not has_trees and all(map(_has_encoder, fitted_stages)):
         as_fitted = replace(as_fitted, history=task.history)  # An encoder is not shown the facts.
     return as_fitted

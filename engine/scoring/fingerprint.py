@@ -14,18 +14,32 @@ from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION, YEARS_VERSIO
 from riparian.schemas.task import ModelSpec, Task
 from riparian.schemas.zones import zone_rules
 
-SECOND_STAGE = "escalate."  # begins the names of the second model's parts
+_ESCALATE = "escalate."
 # These parts name rules of reading input that were corrected after the first release, whose fingerprints lack them.
-LATER_RULES = ("reading", f"{SECOND_STAGE}reading", "years", "frames")
+LATER_RULES = ("reading", "escalate.reading", "years", "frames")
 # Raise this version when stream_worker/sources/media gives different pixels for the same video or image.
 _FRAMES_VERSION = "2"
+
+
+def stage_prefix(stage: int) -> str:
+    """Returns what begins the names of a stage's parts: "escalate." once for each stage before it."""
+    return _ESCALATE * stage
+
+
+def stage_of(name: str) -> int:
+    """Returns the stage whose prefix begins this name."""
+    stage = 0
+    while name.startswith(stage_prefix(stage + 1)):
+        stage += 1
+    return stage
 
 
 def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None) -> dict[str, str]:
     """Returns a digest of each part. No part includes a path, so moving the weights changes nothing."""
     task = _with_priors(models)
     parts = {"task": _task_digest(task)}
-    for prefix, (checkpoint, prompt), arithmetic in zip(("", SECOND_STAGE), models, arithmetics, strict=False):
+    for stage, ((checkpoint, prompt), arithmetic) in enumerate(zip(models, arithmetics, strict=True)):
+        prefix = stage_prefix(stage)
         tag, config = without_unset(prompt.config)
         config |= without_unset(dict(prompt.checkpoint_settings))
         parts[f"{prefix}weights"] = checkpoint.digest
@@ -59,11 +73,12 @@ def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
 
 def _with_priors(models: Sequence[ModelFiles]) -> Task:
     """Returns the task with each unset prior replaced by its model's default."""
-    first = models[0].prompt
-    task = replace(first.task, prior=first.prior)
-    if task.escalate is not None and task.escalate.prior is None and models[1].prompt.prior != first.prior:
-        task = replace(task, escalate=replace(task.escalate, prior=models[1].prompt.prior))
-    return task
+    first, *later = (model.prompt for model in models)
+    escalations = []
+    for escalate, prompt in zip(first.task.escalations(), later, strict=True):
+        has_own_default = escalate.prior is None and prompt.prior != first.prior
+        escalations.append(replace(escalate, prior=prompt.prior) if has_own_default else escalate)
+    return replace(first.task, prior=first.prior).with_escalations(escalations)
 
 
 def _task_digest(task: Task) -> str:

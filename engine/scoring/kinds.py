@@ -37,8 +37,8 @@ def open_models(task: Task) -> list[ModelFiles]:
     for stage_task in task.stages():
         checkpoint = Checkpoint(stage_task.model)
         models.append(ModelFiles(checkpoint, load_prompt(stage_task, checkpoint)))
-    first, last = models[0].prompt, models[-1].prompt
-    if not ((first.reads_text and last.reads_text) or (first.sees_frames and last.sees_frames)):
+    prompts = [model.prompt for model in models]
+    if not (all(prompt.reads_text for prompt in prompts) or all(prompt.sees_frames for prompt in prompts)):
         raise RiparianError(f"task {task.name}: one of its models reads only text, and the other only frames")
     return models
 

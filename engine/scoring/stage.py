@@ -1,4 +1,4 @@
-"""A stage is one model made ready for a task's questions. A task has one stage, or two if it escalates."""
+"""A stage is one model made ready for a task's questions. A task has one, and another for each escalation."""
 
 from collections.abc import Mapping
 
@@ -63,6 +63,11 @@ class Stage:
         if own is None or prompt.task.questions.get(question) != own:
             return False
         return prompt is self.prompt or prompt.question_wording(question) == self.prompt.question_wording(question)
+
+
+def model_name(stage: int) -> str:
+    """Returns what messages call the model of a stage after the first."""
+    return "the second model" if stage == 1 else f"model {stage + 1}"
 
 
 def questions_without_head(task: Task, readouts: Mapping[str, Readout]) -> list[str]:

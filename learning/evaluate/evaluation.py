@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from riparian.learning import statistics
 from riparian.learning.arrays import Indexes
 from riparian.learning.evaluate.metrics import EscalatedAnswers, QuestionMetrics, quality, ratio, threshold_metrics
-from riparian.learning.inference import Judged, Judgement, judge
+from riparian.learning.inference import Judged, Judgement, judge, option_probabilities
 from riparian.learning.labels.examples import Examples, RefusedEvent
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Choice
@@ -25,7 +25,7 @@ class EscalatedEvents(msgspec.Struct):
 
     share: float  # the share of events with an escalated answer
     first_seconds: float
-    second_seconds: float
+    later_seconds: float = msgspec.field(name="second_seconds")  # of all the later models together
 
 
 class Evaluation(msgspec.Struct, kw_only=True):
@@ -52,7 +52,7 @@ class Evaluation(msgspec.Struct, kw_only=True):
 def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
     """Judges the labelled examples, and measures each question that has a label."""
     loaded_task.warm_up()  # the models are timed
-    judged = judge(loaded_task, examples.labelled)
+    judged = judge(loaded_task.cascade, examples.labelled)
     labelled = [judgement.example for judgement in judged.judgements]
     if not labelled:
         raise RiparianError("the second model could read none of the labelled events")
@@ -63,9 +63,9 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         if not judgements:
             continue
         truth = np.array([judgement.example.labels[name] for judgement in judgements])
-        probabilities = np.array([judgement.final[name] for judgement in judgements])
+        probabilities = np.array([option_probabilities(judgement.final[name]) for judgement in judgements])
         figures = quality(question, [judgement.example for judgement in judgements], probabilities, truth)
-        if loaded_task.escalation is not None:
+        if loaded_task.cascade.escalations:
             figures.escalation = _escalated_answers(name, judgements, truth)
         for trigger_name, trigger in (loaded_task.task.triggers or {}).items():
             if trigger.question == name:
@@ -98,15 +98,15 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         model_labelled=examples.is_model_labelled,
         questions=qualities,
         unlabelled_questions=[name for name in loaded_task.task.questions if name not in qualities],
-        escalation=None if loaded_task.escalation is None else _escalated_events(judged),
+        escalation=_escalated_events(judged) if loaded_task.cascade.escalations else None,
         warnings=warnings,
     )
 
 
 def _escalated_answers(question: str, judgements: list[Judgement], truth: Indexes) -> EscalatedAnswers:
     is_escalated = np.array([question in judgement.escalated for judgement in judgements])
-    was_right = np.argmax([judgement.first[question] for judgement in judgements], axis=1) == truth
-    is_right = np.argmax([judgement.final[question] for judgement in judgements], axis=1) == truth
+    was_right = np.argmax([option_probabilities(one.first[question]) for one in judgements], axis=1) == truth
+    is_right = np.argmax([option_probabilities(one.final[question]) for one in judgements], axis=1) == truth
     escalated = int(is_escalated.sum())
     return EscalatedAnswers(
         share=float(is_escalated.mean()),
@@ -119,7 +119,8 @@ def _escalated_answers(question: str, judgements: list[Judgement], truth: Indexe
 
 def _escalated_events(judged: Judged) -> EscalatedEvents:
     escalated = sum(bool(judgement.escalated) for judgement in judged.judgements)
-    return EscalatedEvents(escalated / len(judged.judgements), judged.first_seconds, judged.second_seconds)
+    first_seconds, *later_seconds = judged.seconds
+    return EscalatedEvents(escalated / len(judged.judgements), first_seconds, sum(later_seconds))
 
 
 def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[str, float]:
@@ -140,15 +141,16 @@ def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[s
     sample = judgements[:: math.ceil(len(judgements) / _REORDERED_EVENTS)]
     before = {id(judgement.example): judgement.final for judgement in sample}
     reordered_task = loaded_task.asking(task.questions | reordered, task.none_check)
-    again = judge(reordered_task, [judgement.example for judgement in sample]).judgements
+    again = judge(reordered_task.cascade, [judgement.example for judgement in sample]).judgements
     pairs = [(before[id(judgement.example)], judgement.final) for judgement in again]
-    thresholds = task.escalation_thresholds()
-    reordered_thresholds = reordered_task.task.escalation_thresholds()
     flips = {}
     for name in reordered:
-        if thresholds.get(name, 0) != reordered_thresholds.get(name, 0):
+        if len(loaded_task.cascade.stages_for(name)) != len(reordered_task.cascade.stages_for(name)):
             continue
-        is_flipped = [np.argmax(own[name]) != np.argmax(after[name][::-1]) for own, after in pairs]
+        is_flipped = [
+            np.argmax(option_probabilities(own[name])) != np.argmax(option_probabilities(after[name])[::-1])
+            for own, after in pairs
+        ]
         flips[name] = sum(map(bool, is_flipped)) / len(sample)
     return flips
 
@@ -166,10 +168,10 @@ def _warnings(figures: QuestionMetrics, truth: Indexes, beats_majority: bool) ->
 
 
 def _escalation_warnings(loaded_task: LoadedTask, question: str, figures: QuestionMetrics) -> list[str]:
-    escalated, escalate = figures.escalation, loaded_task.task.escalate
-    if escalated is None or escalate is None or not escalated.share or figures.accuracy > escalated.first_accuracy:
+    escalated = figures.escalation
+    if escalated is None or not escalated.share or figures.accuracy > escalated.first_accuracy:
         return []
     warning = f"escalating doesn't pay: the first model alone scores {escalated.first_accuracy:.3f}"
-    if question not in loaded_task.fitted.blends and not escalate.overrule:
+    if not any(question in one.blends or one.may_overrule for one in loaded_task.cascade.escalations):
         warning += ". Until `riparian fit` has weighed both models, the second only makes answers more or less sure"
     return [warning]

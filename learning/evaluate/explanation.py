@@ -2,34 +2,32 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from riparian.engine.cascade.cascade import Answered, Cascade, Evidence, StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import frame_of
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.engine.scoring.prompt import Prompt
-from riparian.engine.scoring.scorer import Query, Scored, score
+from riparian.learning.labels.batches import record_batches
 from riparian.schemas.decision import Answer, Failure, likeliest, probabilities_of
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
-from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import is_skipped
 from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.pipeline.escalation import Escalation
-from riparian.stream_worker.pipeline.job import Job
+from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.content import Original, with_facts
+from riparian.stream_worker.state.content import Original, Tokenised, later_input, with_facts
 from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 log = logging.getLogger(__name__)
 
 OmissionKind = Literal["field", "fact", "event"]
-_Event = TypeVar("_Event")
 
 
 class Omission(msgspec.Struct):
@@ -50,122 +48,127 @@ class Explanation(msgspec.Struct, kw_only=True, omit_defaults=True):
     without: list[Omission] = []
 
 
+class _Part(NamedTuple):
+    kind: OmissionKind
+    name: str
+    shown: str
+
+
 class _SeenEvent(NamedTuple):
     id: str
     shown: str
 
 
 def explain(
-    loaded_task: LoadedTask, records: Iterable[Record], mapping: Input, only_id: str | None
+    loaded_task: LoadedTask, records: Iterable[Record], only_id: str | None, is_live: bool = False
 ) -> Iterator[Explanation]:
-    """Yields each record's explanation. With `only_id`, the other records only fill the windows."""
-    state = StreamState()
+    """Yields each record's explanation. With `only_id`, the other records only fill the windows.
+
+    If the input `is_live`, no record waits for the next one.
+    """
+    intake, state = loaded_task.intake, StreamState()
     window = loaded_task.task.window
     longest = window.size + window.stride if window else 1
     recent: defaultdict[str | None, deque[_SeenEvent]] = defaultdict(lambda: deque(maxlen=longest))
     duplicates = 0
-    for record in each_item(records, mapping):
-        job = Job.admit(loaded_task, record, state, mapping)
-        if job.skipped and only_id in (None, job.event.id) and not record.is_context:
-            duplicates += 1
-        if job.skipped or (job.failure is not None and is_skipped(job.failure.code, loaded_task.task.input)):
-            continue
-        if job.window is not None and window:
-            recent[job.event.key].append(_SeenEvent(job.event.id or "", excerpt_of(job.event.state) or "(a frame)"))
-        if only_id in (None, job.event.id) and not record.is_context:
-            yield _explain_job(loaded_task, job, list(recent.get(job.event.key, ())))
+    for some_records in record_batches(each_item(records, intake.reader.mapping), is_live):
+        batch = intake.admit(some_records, state)
+        for row, (record, event) in enumerate(zip(batch.records, batch.events, strict=True)):
+            is_wanted = only_id in (None, event.id) and not record.is_context
+            outcome = batch.unjudged.get(row)
+            if isinstance(outcome, Skipped):
+                if is_wanted and outcome.reason == "duplicate":
+                    duplicates += 1
+                continue
+            if outcome is None and window:
+                recent[event.key].append(_SeenEvent(event.id or "", excerpt_of(event.state) or "(a frame)"))
+            if is_wanted:
+                yield _explain_row(loaded_task.cascade, batch, row, list(recent.get(event.key, ())))
     if duplicates:
         log.info("%s duplicates were skipped, as in a run", f"{duplicates:,}")
 
 
-def _explain_job(loaded_task: LoadedTask, job: Job, recent: list[_SeenEvent]) -> Explanation:
-    explanation = Explanation(schema=1, id=job.event.id or "", key=job.event.key)
-    if job.window is None:
-        assert job.failure is not None
-        explanation.error = Failure(job.failure.code, f"{job.record.location}: {job.failure.message}")
+def _explain_row(cascade: Cascade, batch: EventBatch, row: int, recent: list[_SeenEvent]) -> Explanation:
+    event, location = batch.events[row], batch.records[row].location
+    explanation = Explanation(schema=1, id=event.id or "", key=event.key)
+    if isinstance(failure := batch.unjudged.get(row), Failure):
+        explanation.error = Failure(failure.code, f"{location}: {failure.message}")
         return explanation
-
+    facts = batch.facts[row].values if row in batch.facts else {}
     try:
-        answers, omissions = _explain_window(loaded_task, job, recent)
+        explanation.answers, explanation.without = _explain_window(cascade, batch.windows[row], facts, recent)
     except EventError as error:
-        explanation.error = Failure(error.code, f"{job.record.location}: {error.message}")
-        return explanation
-    explanation.answers = answers
-    explanation.without = omissions
+        explanation.error = Failure(error.code, f"{location}: {error.message}")
     return explanation
 
 
 def _explain_window(
-    loaded_task: LoadedTask, job: Job, recent: list[_SeenEvent]
+    cascade: Cascade, window: WindowSnapshot, facts: FactValues, recent: list[_SeenEvent]
 ) -> tuple[dict[str, Answer], list[Omission]]:
-    """Returns the job's answers, and how each part moves them. Raises EventError if it has no answers."""
-    assert job.window is not None
-    stage = loaded_task.stage
-    events = job.window.events
-    fields = list(_without_parts(stage.prompt, job, events[-1]))
-    omissions = [omission for omission, _ in fields]
-    omissions += [Omission("event", seen.id, seen.shown, {}) for seen in recent[-len(events) : -1]]
-    scored = _score_variants(events, [segment for _, segment in fields], lambda window: Query(stage.scorer, window))
+    """Returns a window's answers, and how each part moves them. Raises EventError if it has no answers."""
+    newest = _NewestEvent(window, facts)
+    parts = list(newest.without_parts(0, cascade.stages[0].prompt))
+    omissions = [Omission(*part, {}) for part in parts]
+    variants: list[Evidence] = [_WithoutPart(newest, part) for part in parts]
+    for index, seen in enumerate(recent[-len(window.events) : -1]):
+        omissions.append(Omission("event", seen.id, seen.shown, {}))
+        variants.append(_WithoutEvent(window, index))
 
-    # The whole window comes first, and then one variant for each omission. A variant that isn't finite has no answers.
-    logits = [stage.answerer.logits(one) if one.scores else {} for one in scored]
-    answers = [stage.answerer.answers(own, one.none_probabilities) for own, one in zip(logits, scored, strict=True)]
-    escalation = loaded_task.escalation
-    if escalation is not None and (questions := escalation.unsure_questions(answers[0])):
-        # The same questions escalate in every variant. So a change comes from the omission, not from another model.
-        for index, second in enumerate(_score_escalated(escalation, job, questions)):
-            if logits[index] and second.scores:
-                answers[index] |= escalation.answers(logits[index], second, questions)
-            else:
-                answers[index] = {}
-
-    if loaded_task.fact_answerer is not None and job.facts is not None:
-        for index, omission in enumerate([None, *omissions]):
-            facts = dict(job.facts.values)
-            if omission is not None and omission.kind == "fact":
-                facts[omission.name] = None
-            if answers[index]:
-                (answers[index],) = loaded_task.fact_answerer.answers([facts], [answers[index]])
-
-    given_answers, *varied_answers = answers
-    for omission, own_answers in zip(omissions, varied_answers, strict=True):
-        for question, answer in own_answers.items():
-            option, probability = likeliest(given_answers[question])
-            omission.changes[question] = probabilities_of(answer)[option] - probability
-    return given_answers, omissions
+    # The whole window comes first, and then one variant for each omission. A variant that fails has no changes.
+    outcomes = cascade.answer_variants([window, *variants])
+    shown_facts = [facts, *(facts | {one.name: None} if one.kind == "fact" else facts for one in omissions)]
+    answered = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, Answered)}
+    given, *varied = cascade.with_trees([shown_facts[index] for index in answered], list(answered.values()))
+    for index, variant in zip(list(answered)[1:], varied, strict=True):
+        for question, answer in variant.answers.items():
+            option, probability = likeliest(given.answers[question])
+            omissions[index - 1].changes[question] = probabilities_of(answer)[option] - probability
+    return given.answers, omissions
 
 
-def _score_escalated(escalation: Escalation, job: Job, questions: frozenset[str]) -> list[Scored]:
-    """Has the second model score the job's window, and the same variants as the first."""
-    assert job.window is not None
-    originals = job.window.originals
-    newest = escalation.query(originals, questions).query.events[-1]
-    segments = [segment for _, segment in _without_parts(escalation.stage.prompt, job, newest)]
-    variants = {id(segment): Original(None, segment) for segment in segments}
-    return _score_variants(
-        originals,
-        [variants[id(segment)] for segment in segments],
-        lambda window: escalation.query(window, questions).query,
-    )
+class _NewestEvent:
+    """The event that is explained. It is tokenised without each of its parts when a stage first needs that."""
+
+    def __init__(self, window: WindowSnapshot, facts: FactValues) -> None:
+        self.window = window
+        self._facts = facts
+        self._by_stage: dict[int, dict[_Part, Segment]] = {}
+
+    def without_parts(self, stage: int, prompt: Prompt) -> dict[_Part, Segment]:
+        if stage not in self._by_stage:
+            whole = self.window.input_for(stage, prompt).events[-1]
+            self._by_stage[stage] = dict(_without_parts(prompt, self.window.state, self._facts, whole))
+        return self._by_stage[stage]
 
 
-def _score_variants(
-    window: Sequence[_Event], newest_variants: list[_Event], query_of: Callable[[list[_Event]], Query]
-) -> list[Scored]:
-    """Scores the window, then the window with each variant of its newest event, then without each earlier event.
+class _WithoutPart(NamedTuple):
+    """A window whose newest event lacks one field or fact."""
 
-    A variant that is listed several times is scored once.
-    """
-    events = list(window)
-    distinct = {id(variant): variant for variant in newest_variants}
-    windows = [events]
-    windows += [[*events[:-1], variant] for variant in distinct.values()]
-    windows += [events[:index] + events[index + 1 :] for index in range(len(events) - 1)]
-    whole, *others = score([query_of(one) for one in windows])
-    if whole.scores is None:
-        raise EventError("not_finite", "the model's output is not a finite number")
-    by_variant = dict(zip(distinct, others, strict=False))
-    return [whole, *(by_variant[id(variant)] for variant in newest_variants), *others[len(distinct) :]]
+    newest: _NewestEvent
+    part: _Part
+
+    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
+        window = self.newest.window
+        segment = self.newest.without_parts(stage, prompt).get(self.part)
+        if segment is None:  # This model isn't shown the part.
+            return window.input_for(stage, prompt)
+        if stage == 0:
+            return StageInput([*window.events[:-1], segment])
+        variant = Original(None, {stage: Tokenised(segment, truncated=False)})
+        return later_input([*window.originals[:-1], variant], stage, prompt)
+
+
+class _WithoutEvent(NamedTuple):
+    """A window that lacks one of its earlier events."""
+
+    window: WindowSnapshot
+    position: int
+
+    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
+        events, originals, position = self.window.events, self.window.originals, self.position
+        if stage == 0:
+            return StageInput(events[:position] + events[position + 1 :])
+        return later_input(originals[:position] + originals[position + 1 :], stage, prompt)
 
 
 def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
@@ -186,13 +189,10 @@ def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
     return dict(fields[: end_of_overflow(end_of_overflow(0))] + fields[-2:])
 
 
-def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple[Omission, Segment]]:
+def _without_parts(prompt: Prompt, state: Any, facts: FactValues, segment: Segment) -> Iterator[tuple[_Part, Segment]]:
     """Yields an event's segment without each of its parts. Its frame comes first, and stays as it was shown."""
-    assert job.window is not None
     prompt = prompt.taking_unreadable()
-    state = job.window.state
     reachable: Any = _within_reach(prompt, state) if isinstance(state, dict) else state
-    facts = {} if job.facts is None else job.facts.values
     frame = None
     if isinstance(prompt, DecoderPrompt) and prompt.frames and (shown_frame := frame_of(segment)):
         frame = Segment("", segment.tokens[: prompt.frames.length_of(shown_frame)])
@@ -202,16 +202,16 @@ def _without_parts(prompt: Prompt, job: Job, segment: Segment) -> Iterator[tuple
         return text if frame is None else frame + Segment("", text.tokens[: prompt.room - len(frame.tokens)])
 
     if frame is not None and state is not None:
-        yield Omission("field", "image", "(the frame)", {}), Segment("", segment.tokens[len(frame.tokens) :])
-        yield Omission("field", "state", excerpt_of(state), {}), showing(None, facts) if facts else frame
+        yield _Part("field", "image", "(the frame)"), Segment("", segment.tokens[len(frame.tokens) :])
+        yield _Part("field", "state", excerpt_of(state)), showing(None, facts) if facts else frame
     if isinstance(state, dict):
         unchanged = showing(reachable, facts)
         for name in state:
             variant = unchanged
             if name in reachable:
                 variant = showing({field: value for field, value in reachable.items() if field != name}, facts)
-            omission = Omission("field", name, excerpt_of(state[name]), {})
-            yield omission, unchanged if variant is unchanged or variant.tokens == unchanged.tokens else variant
+            part = _Part("field", name, excerpt_of(state[name]))
+            yield part, unchanged if variant is unchanged or variant.tokens == unchanged.tokens else variant
     for name, value in facts.items():
-        omission = Omission("fact", name, msgspec.json.encode(value).decode(), {})
-        yield omission, showing(reachable, facts | {name: None}) if prompt.reads_facts else segment
+        part = _Part("fact", name, msgspec.json.encode(value).decode())
+        yield part, showing(reachable, facts | {name: None}) if prompt.reads_facts else segment

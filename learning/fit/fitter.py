@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from riparian.engine.cascade.loading import check_unfitted
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.trees import fact_columns
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
-from riparian.engine.scoring.stage import questions_without_head
 from riparian.learning import progress
 from riparian.learning.fit import corrections, cross_validation, forgetting
 from riparian.learning.fit.cross_validation import QuestionLabels
@@ -26,8 +26,6 @@ from riparian.learning.labels.label_file import LabelFile
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import Task
-from riparian.stream_worker.pipeline.escalation import second_window
-from riparian.stream_worker.pipeline.intake import Intake
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +43,9 @@ class Fitter:
 
         Raises RiparianError if no question has enough, or if examples of the task's present fit are missing.
         """
+        if len(task.escalations()) > 1:
+            # A later blend would have to be learnt from the held-out answers of the blends before it.
+            raise RiparianError(f"task {task.name} has {len(task.stages())} models, and `fit` can weigh only two")
         present_file = _read_present_fit(task, may_forget)
         self.present = fitted_file.provenance(present_file, task)
         as_fitted = with_defaults_of(self.present.defaults, task)
@@ -54,23 +55,19 @@ class Fitter:
         self._read(as_fitted, inputs, label_files)
         if not may_forget:
             forgetting.check_refit(self.present, self.examples, self.labels)
-        self._earlier_fit = fitted_file.Fitted()  # what the present fit found for the questions that aren't fitted now
+        # This holds what the present fit found for the questions that aren't fitted now.
+        self._earlier_fit = fitted_file.Fitted.blank(self._models)
         if self.present.questions - self.labels.keys():
             self._earlier_fit = fitted_file.decode(present_file, self._models, self.labels)
         elif as_fitted != task:  # Nothing is kept that needs the defaults of the present fit.
             self._read(task, inputs, label_files)
-
-        for model, readouts in zip(self._models, self._earlier_fit.readouts_by_stage, strict=False):
-            model.prompt.check_unfitted(
-                [question for question in questions_without_head(task, readouts) if question not in self.labels]
-            )
+        check_unfitted(self._models, self._earlier_fit, to_be_fitted=list(self.labels))
 
     def _read(self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
         self._task = task
         self._models = open_models(task)
-        intake = Intake(self._models[0].prompt, remembers=True)
-        self.examples: Examples = read_examples(intake, inputs, label_files)
-        self._second_examples = self._keep_what_the_second_model_reads()
+        self.examples: Examples = read_examples([model.prompt for model in self._models], inputs, label_files)
+        self._examples_by_stage = self._keep_what_each_model_reads()
         self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
         self.labels: dict[str, QuestionLabels] = {}  # by question to fit
         self.left_out: dict[str, str] = {}  # by question, why it isn't fitted
@@ -82,24 +79,21 @@ class Fitter:
             advice = f"{ADVICE} Give the inputs of the present fit too." if self.present.questions else ADVICE
             raise RiparianError(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
 
-    def _keep_what_the_second_model_reads(self) -> list[Example]:
-        """Refuses each example that a second model can't read, and returns the others as that model sees them."""
-        if len(self._models) == 1:
-            return []
-        kept = []
-        for_second_model = []
+    def _keep_what_each_model_reads(self) -> list[list[Example]]:
+        """Refuses each example that a later model can't read, and returns the others as each model sees them."""
+        by_stage: list[list[Example]] = [[] for _ in self._models]
         refusals = list(self.examples.refusals)
         for example in self.examples.labelled:
             try:
-                events = second_window(self._models[1].prompt, example.originals)
+                windows = [example.input_for(stage, model.prompt).events for stage, model in enumerate(self._models)]
             except EventError as error:
                 log.error("%s: %s", example.id, error.message)
                 refusals.append(RefusedEvent(example.id, error.message))
                 continue
-            kept.append(example)
-            for_second_model.append(dataclasses.replace(example, events=events))
-        self.examples = self.examples._replace(labelled=kept, refusals=refusals)
-        return for_second_model
+            for examples, events in zip(by_stage, windows, strict=True):
+                examples.append(example if events is example.events else dataclasses.replace(example, events=events))
+        self.examples = self.examples._replace(labelled=by_stage[0], refusals=refusals)
+        return by_stage
 
     def _apply_corrections(self, question: str) -> None:
         labelled = self.examples.labelled
@@ -132,41 +126,18 @@ class Fitter:
     def fit(self, engines: EnginePool, escalate_share: float | None) -> tuple[bytes, dict[str, QuestionFit]]:
         """Returns the content of the fitted file, and what was found for each fitted question."""
         fits = {}
-        for question, selection in select_readouts(
-            self._models[0], engines, self.examples.labelled, self.labels
-        ).items():
-            fits[question] = QuestionFit(
-                self.labels[question], list(self._task.questions[question].options), [selection]
-            )
+        for question, labels in self.labels.items():
+            fits[question] = QuestionFit(labels, list(self._task.questions[question].options), selections=[])
             fits[question].corrected = self._resolved[question].corrected
-        if len(self._models) > 1:
-            self._fit_escalation(engines, fits, escalate_share)
+        for model, examples in zip(self._models, self._examples_by_stage, strict=True):
+            for question, selection in select_readouts(model, engines, examples, self.labels).items():
+                fits[question].selections.append(selection)
+        for escalate, earlier in zip(self._task.escalations(), self._earlier_fit.escalations, strict=True):
+            _fit_escalation(fits, escalate.thresholds(self._task.questions), earlier, escalate_share)
         if self._task.facts:
             for question, fit in fits.items():
                 self._fit_trees(question, fit)
         return fitted_file.encode(self._with_earlier_fit(fits), self._models), fits
-
-    def _fit_escalation(self, engines: EnginePool, fits: dict[str, QuestionFit], share: float | None) -> None:
-        """Selects each question's read-out on the second model, and fits a blend and a threshold if it escalates."""
-        thresholds = self._task.escalation_thresholds()
-        top_probabilities = {}
-        for question, second in select_readouts(self._models[1], engines, self._second_examples, self.labels).items():
-            fit = fits[question]
-            labels = fit.labels
-            first = fit.selections[0].chosen
-            fit.selections.append(second)
-            if question in thresholds:
-                fit.blend_fit = fit_blend(first, second.chosen, labels.truth, labels.folds)
-                fit.below = thresholds[question]
-                tested = first.on(labels.tested)
-                rows = np.array(labels.rows)[tested.rows].tolist()
-                top_probabilities[question] = dict(zip(rows, tested.held_out.max(1).tolist(), strict=True))
-        if share is not None and top_probabilities:
-            # The questions that keep their fit keep their thresholds too, and so their part of the share.
-            kept = [question for question in self._earlier_fit.blends if thresholds.get(question, 0) > 0]
-            part = share * len(top_probabilities) / (len(top_probabilities) + len(kept))
-            for question, below in thresholds_for_share(top_probabilities, part).items():
-                fits[question].below = below
 
     def _fit_trees(self, question: str, fit: QuestionFit) -> None:
         if len(fit.options) > boosted_trees.MOST_OPTIONS:
@@ -187,21 +158,46 @@ class Fitter:
         result = fitted_file.Fitted(
             dict(earlier.readouts),
             np.union1d(earlier.seen, digests),
-            dict(earlier.second_readouts),
-            dict(earlier.blends),
+            [fitted_file.FittedEscalation(dict(one.readouts), dict(one.blends)) for one in earlier.escalations],
             dict(earlier.trees),
             earlier.defaults,
             earlier.examples | {question: self._resolved[question].digests for question in fits},
         )
         for question, fit in fits.items():
-            for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=False):
+            for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=True):
                 if selection.chosen.readout is not None:
                     readouts[question] = selection.chosen.readout
             if fit.blend_fit is not None:
-                result.blends[question] = fit.blend_fit.blend
+                (escalation,) = result.escalations
+                escalation.blends[question] = fit.blend_fit.blend
             if fit.chosen_trees is not None and fit.chosen_trees.trees is not None:
                 result.trees[question] = fit.chosen_trees.trees
         return result
+
+
+def _fit_escalation(
+    fits: dict[str, QuestionFit],
+    thresholds: dict[str, float],
+    earlier: fitted_file.FittedEscalation,
+    share: float | None,
+) -> None:
+    """Fits a blend of two models, and a threshold, for each question that escalates."""
+    top_probabilities = {}
+    for question, fit in fits.items():
+        if question in thresholds:
+            labels = fit.labels
+            first, second = (selection.chosen for selection in fit.selections)
+            fit.blend_fit = fit_blend(first, second, labels.truth, labels.folds)
+            fit.below = thresholds[question]
+            tested = first.on(labels.tested)
+            rows = np.array(labels.rows)[tested.rows].tolist()
+            top_probabilities[question] = dict(zip(rows, tested.held_out.max(1).tolist(), strict=True))
+    if share is not None and top_probabilities:
+        # The questions that keep their fit keep their thresholds too, and so their part of the share.
+        kept = [question for question in earlier.blends if thresholds.get(question, 0) > 0]
+        part = share * len(top_probabilities) / (len(top_probabilities) + len(kept))
+        for question, below in thresholds_for_share(top_probabilities, part).items():
+            fits[question].below = below
 
 
 def _read_present_fit(task: Task, may_forget: bool) -> bytes | None:

@@ -3,29 +3,34 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 
+from riparian.engine.scoring.prompt import Prompt
 from riparian.learning import progress
 from riparian.learning.labels import leaks
+from riparian.learning.labels.batches import record_batches
 from riparian.learning.labels.examples import Example, Examples, GivenLabel, RefusedEvent, labelled_input
 from riparian.learning.labels.flat_fields import flattened
 from riparian.learning.labels.identity import EventIdentifier, Identified
 from riparian.learning.labels.join import Join
 from riparian.learning.labels.label_file import LabelFile
 from riparian.learning.labels.label_reader import LabelReader
+from riparian.schemas.decision import Failure
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.events.decoding import decode, is_skipped
+from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.pipeline.intake import Admission, Intake
+from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
+from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.pipeline.refusals import UnfitTable
+from riparian.stream_worker.state.content import Content, Tokenised
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
 
@@ -37,20 +42,46 @@ class NamedInput(NamedTuple):
     records: Iterable[Record]
 
 
-def read_examples(intake: Intake, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()) -> Examples:
+class _Admitted(NamedTuple):
+    """One record of an input. It has no event if it was refused, and no window if it repeats another."""
+
+    record: Record
+    event: Event | None
+    window: WindowSnapshot | None = None
+    facts: FactValues | None = None
+    time_ms: int | None = None
+
+
+class _SharingIntake(Intake):
+    """Gives equal states one segment. All examples are kept, and an encoder computes one vector for each segment."""
+
+    def __init__(self, prompts: Sequence[Prompt]) -> None:
+        super().__init__(prompts)
+        self._remembers_segments = True
+
+    def _tokenise(self, content: Content, may_remember: bool) -> Tokenised:
+        return super()._tokenise(content, may_remember=True)
+
+
+def read_examples(
+    prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()
+) -> Examples:
     """Reads the inputs as one stream, before any event is judged, so that a wrong label shows at once.
 
     Unlabelled events still enter windows and histories. An event that comes again counts once, with its last label.
-    With `label_files`, the events' own labels aren't used. Raises RiparianError if the task reads a label.
+    With `label_files`, the events' own labels aren't used. `prompts` are those of the task's stages. Raises
+    RiparianError if the task reads a label.
     """
-    return _Reader(intake, inputs, label_files).read()
+    return _Reader(prompts, inputs, label_files).read()
 
 
 class _Reader:
-    def __init__(self, intake: Intake, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
-        self._intake = intake
-        self._task = intake.prompt.task
+    def __init__(
+        self, prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]
+    ) -> None:
+        self._task = prompts[0].task
         self._mapping = self._task.input if label_files else labelled_input(self._task)
+        self._intake = _SharingIntake(prompts).with_mapping(self._mapping)
         self._inputs = inputs
         self._names = [name for name, _ in inputs]
         self._label_files = label_files
@@ -135,18 +166,13 @@ class _Reader:
         identifier = EventIdentifier(self._task, self._mapping)
         has_own_labels = False
         with progress.step(f"reading {name}") as reading:
-            for position, record in enumerate(records):
+            for admitted in self._admit(records, copies, name):
                 reading.done += 1
-                payload = Payload(record.value)
-                if position in copies:
-                    admission, event = None, self._decode(record, payload)
-                else:
-                    admission = self._admit(record, payload, name)
-                    event = None if admission.failure else admission.event
+                record, event = admitted.record, admitted.event
                 if event is None or record.is_context:
                     continue
 
-                identified = identifier.identify(record, payload, event, admission.time_ms if admission else None)
+                identified = identifier.identify(record, Payload(record.value), event, admitted.time_ms)
                 written = event.labels or {}
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
@@ -157,12 +183,12 @@ class _Reader:
                         self._give(identified.identity, index, options)
                     is_wanted = bool(options) or identified.can_repeat
 
-                if admission is None or admission.window is None or identified.identity in self._rows:
+                if admitted.window is None or identified.identity in self._rows:
                     self._duplicates += 1
                     continue
                 self._rows[identified.identity] = len(self._examples) if is_wanted else None
                 if is_wanted:
-                    self._keep(identified, admission, index)
+                    self._keep(identified, admitted, index)
         label_reader.finish()
 
         if len(self._names) > 1 and self._join is not None and has_own_labels:
@@ -170,25 +196,42 @@ class _Reader:
         if len(self._names) > 1 and self._join is None and not has_own_labels:
             log.warning("%s has no labelled event. %s", name, self._advice)
 
-    def _admit(self, record: Record, payload: Payload, name: str) -> Admission:
-        """Adds a record to the stream, and notes it if it is refused."""
-        try:
-            admission = self._intake.admit(record, self._state, self._mapping, payload)
-        except UnfitTable as error:
-            raise RiparianError(f"{name}: {error}") from None
-        failure = admission.failure
-        if failure is not None and not is_skipped(failure.code, self._task.input):
-            location = record.location if len(self._names) == 1 else f"{name}: {record.location}"
-            self._refusals.append(RefusedEvent(location, failure.message))
-            log.error("%s: %s", location, failure.message)
-        if admission.window is not None:
-            self._events_by_key[admission.event.key] += 1
-        return admission
+    def _admit(self, records: Iterable[Record], copies: Container[int], name: str) -> Iterator[_Admitted]:
+        """Adds an input's records to the stream, except those at the positions of `copies`. Yields each, in order."""
+        start = 0
+        for some_records in record_batches(records):
+            by_position = dict(enumerate(some_records, start))
+            start += len(some_records)
+            own = [record for position, record in by_position.items() if position not in copies]
+            try:
+                batch = self._intake.admit(own, self._state)
+            except UnfitTable as error:
+                raise RiparianError(f"{name}: {error}") from None
+            rows = iter(range(len(batch)))
+            for position, record in by_position.items():
+                if position in copies:
+                    yield _Admitted(record, self._decode(record, Payload(record.value)))
+                else:
+                    yield self._take_row(batch, next(rows), name)
 
-    def _keep(self, identified: Identified, admission: Admission, index: int) -> None:
-        event, window = admission.event, admission.window
+    def _take_row(self, batch: EventBatch, row: int, name: str) -> _Admitted:
+        """Counts a row among its key's events, or notes that it is refused."""
+        record, event, outcome = batch.records[row], batch.events[row], batch.unjudged.get(row)
+        if isinstance(outcome, Failure):
+            location = record.location if len(self._names) == 1 else f"{name}: {record.location}"
+            self._refusals.append(RefusedEvent(location, outcome.message))
+            log.error("%s: %s", location, outcome.message)
+            return _Admitted(record, None)
+        time_ms, _ = batch.time_of(row)
+        if isinstance(outcome, Skipped):
+            return _Admitted(record, event if outcome.reason == "duplicate" else None, time_ms=time_ms)
+        self._events_by_key[event.key] += 1
+        facts = batch.facts[row].values if row in batch.facts else None
+        return _Admitted(record, event, batch.windows[row], facts, time_ms)
+
+    def _keep(self, identified: Identified, admitted: _Admitted, index: int) -> None:
+        event, window, facts = identified.event, admitted.window, admitted.facts
         assert window is not None
-        facts = None if admission.facts is None else admission.facts.values
         event_id = event.id or ""
         if len(self._names) > 1 and not identified.has_own_id:
             event_id = f"{self._names[index]}:{event_id}"
@@ -202,7 +245,7 @@ class _Reader:
             digest=_digest(window, facts),
             originals=window.originals,
             facts=facts,
-            time_ms=admission.time_ms,
+            time_ms=admitted.time_ms,
             event_digests=identified.digests,
         )
         is_masked = window.state is not event.state

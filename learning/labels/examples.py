@@ -7,11 +7,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.cascade.cascade import StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
+from riparian.engine.scoring.prompt import Prompt
 from riparian.learning.labels.identity import EventDigests
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.state.content import Original
+from riparian.stream_worker.state.content import Original, later_input
 
 
 class GivenLabel(NamedTuple):
@@ -31,11 +33,15 @@ class Example:
     key: str | None
     number: int  # its position among its key's events in the inputs
     digest: int  # a digest of its masked text, its frame and its facts
-    originals: Sequence[Original] = ()  # its window for a second model
+    originals: Sequence[Original] = ()  # its window for the later stages
     facts: FactValues | None = None
     time_ms: int | None = None
     event_digests: EventDigests | None = None
     given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
+
+    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
+        """Returns its window as one stage's model reads it. Raises EventError if that can't read the event."""
+        return StageInput(self.events) if stage == 0 else later_input(self.originals, stage, prompt)
 
 
 class RefusedEvent(msgspec.Struct):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.scoring.fingerprint import SECOND_STAGE
+from riparian.engine.scoring.fingerprint import stage_prefix
 from riparian.replay.recording.file import Recording
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.recording import EventEntry, KeptTask, TaskEntry
@@ -39,11 +39,11 @@ def task_entry(kept: KeptTask, tensors: dict[str, int]) -> TaskEntry:
 
 
 def tensor_checksums(task: Task) -> dict[str, int]:
-    """Returns a checksum of each tensor of the task's models, by a name that tells the second model's apart."""
+    """Returns a checksum of each tensor of the task's models, by a name that begins with its stage's prefix."""
     checksums = {}
-    for prefix, stage in zip(("", SECOND_STAGE), task.stages(), strict=False):
+    for index, stage in enumerate(task.stages()):
         for name, checksum in Checkpoint(stage.model).tensor_checksums().items():
-            checksums[prefix + name] = checksum
+            checksums[stage_prefix(index) + name] = checksum
     return checksums
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.scoring.fingerprint import SECOND_STAGE
+from riparian.engine.scoring.fingerprint import stage_of
 from riparian.replay.recording import migrations
 from riparian.replay.recording.entries import RanTask, record_of, tensor_checksums
 from riparian.replay.recording.file import Recording
@@ -200,8 +200,7 @@ class Player:
                 detail = f" ({then}, now {now})" if part.endswith("arithmetic") else ""
                 if part.endswith("weights") and entry.tensors:
                     differing = tensor_checksums(loaded_task.task).items() ^ entry.tensors.items()
-                    is_second = part.startswith(SECOND_STAGE)
-                    names = sorted({name for name, _ in differing if name.startswith(SECOND_STAGE) == is_second})
+                    names = sorted({name for name, _ in differing if stage_of(name) == stage_of(part)})
                     if len(names) == 1:
                         detail = f" ({names[0]})"
                     elif names:

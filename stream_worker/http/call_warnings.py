@@ -19,8 +19,12 @@ def warnings_about(
     warnings = list(doubts_about(used.task.questions)) if asked else []
     warnings += _lost_fits(served, used)
     for name, question in asked.items():
-        has_escalated = answers[name].escalated and used.escalates_to_language_model(name)
-        if has_escalated and served.keeps_fit(name, used) and rewords(question, served.task.questions[name]):
+        has_escalated = answers[name].escalated and used.cascade.escalates_to_language_model(name)
+        if (
+            has_escalated
+            and served.cascade.keeps_fit(name, used.cascade)
+            and rewords(question, served.task.questions[name])
+        ):
             warnings.append(
                 f"questions.{name}: the second model read the task's instructions and not the call's, to keep the fit. "
                 "To ask something else, give the question another name."
@@ -33,7 +37,7 @@ def _lost_fits(served: LoadedTask, used: LoadedTask) -> Iterator[str]:
     fitted = {name: question for name, question in served.task.questions.items() if name in fitted_names}
     for name, question in used.task.questions.items():
         if name in fitted:
-            cause = None if served.keeps_fit(name, used) else _cause(question, fitted[name])
+            cause = None if served.cascade.keeps_fit(name, used.cascade) else _cause(question, fitted[name])
         else:
             twins = [own_name for own_name, own in fitted.items() if _is_renamed(question, own, served)]
             cause = f'the fit belongs to the name "{twins[0]}"' if twins else None

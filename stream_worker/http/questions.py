@@ -102,7 +102,7 @@ def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Que
     if served.stage.reads_instructions:
         return question
     # The fit says what the encoder's answers mean, and a blend is only right if both models answer the same question.
-    if is_fitted or not served.escalates_to_language_model(name):
+    if is_fitted or not served.cascade.escalates_to_language_model(name):
         return own
     return replace(own, instructions=question.instructions, cue=None)
 

@@ -17,10 +17,11 @@ from riparian.stream_worker.state.digests import trigger_digest, window_digest
 
 def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitted: bytes | None) -> KeptTask:
     """Returns the kept form of a task whose stages ran in these precisions."""
-    as_it_ran = replace(task, model=replace(task.model, precision=precisions[0]), fitted=None)
-    if task.escalate is not None:
-        second_model = replace(task.escalate.model, precision=precisions[1])
-        as_it_ran = replace(as_it_ran, escalate=replace(task.escalate, model=second_model))
+    first, *later = (
+        replace(stage.model, precision=precision) for stage, precision in zip(task.stages(), precisions, strict=True)
+    )
+    escalations = [replace(escalate, model=model) for escalate, model in zip(task.escalations(), later, strict=True)]
+    as_it_ran = replace(task, model=first, fitted=None).with_escalations(escalations)
     return KeptTask(
         fingerprint=fingerprint(parts),
         edition=trigger_digest(task),

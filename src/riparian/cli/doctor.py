@@ -77,7 +77,7 @@ def doctor(
 
 def _task_facts(loaded_task: "LoadedTask") -> dict[str, str]:
     # This import is deferred, so that the program starts faster.
-    from riparian.engine.scoring.fingerprint import SECOND_STAGE
+    from riparian.engine.scoring.fingerprint import stage_prefix
 
     task = loaded_task.task
     parts = loaded_task.fingerprint_parts
@@ -85,14 +85,15 @@ def _task_facts(loaded_task: "LoadedTask") -> dict[str, str]:
     facts |= _model_facts(loaded_task.stage, parts["weights"])
     facts["fingerprint"] = loaded_task.fingerprint
     facts |= loaded_task.stage.scorer.describe()
-    if task.escalate is not None:
-        below = task.escalate.below
-        facts["escalates below"] = (
+    for index, escalate in enumerate(task.escalations(), start=1):
+        below = escalate.below
+        indent = " " * (index - 1)
+        facts[f"{indent}escalates below"] = (
             ", ".join(f"{name} {share}" for name, share in below.items()) if isinstance(below, dict) else str(below)
         )
-        second = loaded_task.stages[1]
-        second_facts = _model_facts(second, parts[f"{SECOND_STAGE}weights"]) | second.scorer.describe()
-        facts |= {f" {name}": fact for name, fact in second_facts.items()}
+        stage = loaded_task.stages[index]
+        stage_facts = _model_facts(stage, parts[f"{stage_prefix(index)}weights"]) | stage.scorer.describe()
+        facts |= {f"{indent} {name}": fact for name, fact in stage_facts.items()}
     return facts
 
 

@@ -86,7 +86,8 @@ def evaluate(
     check_may_overwrite(force, html)
     inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
     loaded_task = LoadedTask(task, EnginePool(settings))
-    result = evaluation.evaluate(loaded_task, read_examples(loaded_task.intake, inputs, label_files))
+    prompts = [stage.prompt for stage in loaded_task.stages]
+    result = evaluation.evaluate(loaded_task, read_examples(prompts, inputs, label_files))
     if html:
         write_private_file(html, str(evaluation_page(result)).encode())
     with open_output() as file:
@@ -265,10 +266,11 @@ def explain(
     records = open_input(input_file, mapping, fps, key, fact_fields=task.fact_fields)
     loaded_task = LoadedTask(task, EnginePool(settings))
     _warn_of_another_recorded_task(input_file, loaded_task.fingerprint, task_file)
+    is_live = not os.path.isfile(input_file)  # The next record of a pipe or a camera may be long in coming.
     found = False
     failed = False
     with open_output() as file:
-        for explanation in explain_records(loaded_task, records, mapping, only_id):
+        for explanation in explain_records(loaded_task.with_mapping(mapping), records, only_id, is_live):
             found = True
             if explanation.error is not None:
                 failed = True

@@ -2,13 +2,12 @@
 
 import pytest
 
-from riparian import RiparianError, Settings
-from riparian.engine.runtime.pool import EnginePool
+from riparian import RiparianError
+from riparian.engine.scoring.kinds import open_models
 from riparian.learning.labels.example_reader import NamedInput, read_examples
 from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.task import Noul
 from riparian.stream_worker.events.record import record_of_value
-from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from support import tiny
 
 STARS = ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"]
@@ -19,7 +18,7 @@ WORDS = ["low", "mid", "high"]
 def levels_meant(model, levels, labels):
     task = tiny.make_task(model, questions={"q": {"type": "score", "instructions": "?", "criteria": levels}})
     records = [record_of_value({"state": "a", "labels": {"q": label}}, item) for item, label in enumerate(labels, 1)]
-    examples = read_examples(LoadedTask(task, EnginePool(Settings())).intake, [NamedInput("labels.jsonl", records)])
+    examples = read_examples([open_models(task)[0].prompt], [NamedInput("labels.jsonl", records)])
     return [levels[example.labels["q"]] for example in examples.labelled]
 
 

@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riparian import Judge, RiparianError, Settings
+from riparian.engine.cascade.escalation import second_opinion
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.blends import Blend
 from riparian.engine.scoring.kinds import open_models
 from riparian.schemas.decision import likeliest, probabilities_of
 from riparian.stream_worker.events.record import record_of_value
-from riparian.stream_worker.pipeline.escalation import second_opinion
-from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.state.stream_state import StreamState
 from support.invariance import streams
 from support.pictures import frame_event
@@ -32,7 +31,11 @@ def escalated(answer):
 
 
 def job_of(judge, state, key=None):
-    return Job.admit(judge._loaded_task, record_of_value({"state": state, "key": key}, 1), StreamState())
+    return judge._pipeline.admit(judge._loaded_task, [record_of_value({"state": state, "key": key}, 1)], StreamState())
+
+
+def blend_alone(question, blend):
+    return fitted_file.Fitted(escalations=[fitted_file.FittedEscalation(blends={question: blend})])
 
 
 @pytest.mark.slow
@@ -71,7 +74,7 @@ def test_a_sure_event_overtakes_escalated_ones_and_even_the_rest_of_a_long_one(e
     assert pipeline.step() == [quick]
     while not pipeline.step():
         pass
-    assert long.decision.answers["intent"] == escalated(
+    assert long.decisions[0].answers["intent"] == escalated(
         Judge(make_task(model, questions=DESCRIBED)).decide(["x " * 180])[0].answers["intent"]
     )
 
@@ -83,7 +86,7 @@ def test_a_flood_of_sure_events_does_not_starve_an_escalated_one(encoder, model)
     for number in range(20):
         pipeline.put(job_of(sure, str(number)))
         pipeline.step()
-    assert waiting.decision is not None
+    assert waiting.is_done
 
 
 def test_the_backlog_of_the_second_model_is_bounded(encoder, model):
@@ -147,9 +150,7 @@ def test_the_second_model_sees_the_same_still_frames(frame_encoder, vision_model
 def test_a_fitted_blend_weighs_both_models(encoder, model, tmp_path):
     keys = {"questions": {"upset": DESCRIBED["upset"]}}
     task = escalating(encoder, model, 1, **keys)
-    (tmp_path / "f").write_bytes(
-        fitted_file.encode(fitted_file.Fitted(blends={"upset": Blend(0.25, 2)}), open_models(task))
-    )
+    (tmp_path / "f").write_bytes(fitted_file.encode(blend_alone("upset", Blend(0.25, 2)), open_models(task)))
 
     def log_odds(task):
         yes, no = probabilities_of(Judge(task).decide(["the card"])[0].answers["upset"]).values()
@@ -164,7 +165,7 @@ def test_a_fitted_blend_weighs_both_models(encoder, model, tmp_path):
 )
 def test_a_blend_of_plain_readouts_is_refused_for_another_wording_of_either_stage(encoder, model, keys, escalate):
     models = open_models(escalating(encoder, model, 1, questions=DESCRIBED))
-    data = fitted_file.encode(fitted_file.Fitted(blends={"upset": Blend(0.25, 2)}), models)
+    data = fitted_file.encode(blend_alone("upset", Blend(0.25, 2)), models)
     with pytest.raises(RiparianError, match='another wording of "upset"'):
         fitted_file.decode(data, open_models(escalating(encoder, model, 1, escalate, questions=DESCRIBED, **keys)))
 
