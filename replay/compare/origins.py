@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from riparian.engine.scoring.fingerprint import SECOND_STAGE
+from riparian.engine.scoring.fingerprint import stage_prefix
 from riparian.replay.compare.report import Origin
 from riparian.replay.recording.entries import RanTask
 from riparian.stream_worker.state.digests import trigger_digest
@@ -41,7 +41,7 @@ def differences(a: list[Origin], b: list[Origin], ran_in_a: list[RanTask], ran_i
 
 def _weights(ran: RanTask) -> tuple[str | None, ...]:
     """Returns the digests of a task's weights. Its models are the same if those are, wherever they lie."""
-    return ran.parts.get("weights"), ran.parts.get(f"{SECOND_STAGE}weights")
+    return tuple(ran.parts.get(f"{stage_prefix(stage)}weights") for stage in range(len(ran.task.stages())))
 
 
 def _fingerprint_difference(only_a: set[str], only_b: set[str], ran_tasks: list[RanTask]) -> str:

@@ -14,15 +14,15 @@ from support.tiny import integer_noise
 def with_made_up_fit(task, path, questions, trees=()):
     """Returns the task with a head, and any blend, for each of `questions`, and one tree for each of `trees`."""
     models = open_models(task)
-    fit = fitted_file.Fitted()
+    fit = fitted_file.Fitted.blank(models)
     for seed, name in enumerate(questions):
         bias = np.arange(len(task.questions[name].options), dtype=np.float32) / 4
         prompt = models[0].prompt
         head = integer_noise(seed, len(bias), prompt.head_width(name))
         fit.readouts[name] = Readout(1.0, bias, head, prompt.config.num_hidden_layers)
-        if len(models) > 1:
-            fit.second_readouts[name] = Readout(0.5, -bias)
-            fit.blends[name] = Blend(0.25, 0.75)
+        for escalation in fit.escalations:
+            escalation.readouts[name] = Readout(0.5, -bias)
+            escalation.blends[name] = Blend(0.25, 0.75)
     for name in trees:
         fit.trees[name] = _one_tree(len(task.questions[name].options))
     path.write_bytes(fitted_file.encode(fit, models))

@@ -101,13 +101,13 @@ def test_a_table_of_thresholds_escalates_only_the_questions_that_it_names(encode
 def with_both_stages_fitted(task, path, second_layer):
     """Returns the task with a made-up fit. Without a layer, the second model gets a bias and no head."""
     models = open_models(task)
-    fit = fitted_file.Fitted()
+    fit = fitted_file.Fitted.blank(models)
     for seed, (name, question) in enumerate(task.questions.items()):
         bias = np.arange(len(question.options), dtype=np.float32)
         head = integer_noise(seed, len(bias), models[1].prompt.head_width(name)) / 8 if second_layer else None
         fit.readouts[name] = Readout(0.1, bias)
-        fit.second_readouts[name] = Readout(0.5, -bias, head, second_layer)
-        fit.blends[name] = Blend(0.25, 0.75)
+        fit.escalations[0].readouts[name] = Readout(0.5, -bias, head, second_layer)
+        fit.escalations[0].blends[name] = Blend(0.25, 0.75)
     path.write_bytes(fitted_file.encode(fit, models))
     return replace(task, fitted=str(path))
 
