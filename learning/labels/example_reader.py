@@ -30,7 +30,6 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.pipeline.refusals import UnfitTable
-from riparian.stream_worker.state.content import Content, Tokenised
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
 
@@ -52,17 +51,6 @@ class _Admitted(NamedTuple):
     time_ms: int | None = None
 
 
-class _SharingIntake(Intake):
-    """Gives equal states one segment. All examples are kept, and an encoder computes one vector for each segment."""
-
-    def __init__(self, prompts: Sequence[Prompt]) -> None:
-        super().__init__(prompts)
-        self._remembers_segments = True
-
-    def _tokenise(self, content: Content, may_remember: bool) -> Tokenised:
-        return super()._tokenise(content, may_remember=True)
-
-
 def read_examples(
     prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()
 ) -> Examples:
@@ -81,7 +69,7 @@ class _Reader:
     ) -> None:
         self._task = prompts[0].task
         self._mapping = self._task.input if label_files else labelled_input(self._task)
-        self._intake = _SharingIntake(prompts).with_mapping(self._mapping)
+        self._intake = Intake(prompts, shares_segments=True).with_mapping(self._mapping)
         self._inputs = inputs
         self._names = [name for name, _ in inputs]
         self._label_files = label_files

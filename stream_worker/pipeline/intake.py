@@ -45,8 +45,14 @@ _LONG_HTML = 'the event is a long page of HTML, whose beginning may be all marku
 
 
 class Intake:
-    def __init__(self, prompts: Sequence[Prompt], fingerprint: str = "", needs_model: bool = True) -> None:
-        """`prompts` are those of the task's stages. Trees that read only facts may leave the models nothing to do."""
+    def __init__(
+        self, prompts: Sequence[Prompt], fingerprint: str = "", needs_model: bool = True, shares_segments: bool = False
+    ) -> None:
+        """`prompts` are those of the task's stages. Trees that read only facts may leave the models nothing to do.
+
+        If it `shares_segments`, equal states have one segment, and so one vector of an encoder. That helps where a
+        known state misses the answer cache, as it does in another window.
+        """
         self.prompt = prompt = prompts[0]
         task = prompt.task
         self._fingerprint = fingerprint
@@ -59,8 +65,7 @@ class Intake:
         self._fact_rule = FactRule(task) if task.facts else None
         self._fact_paths = [] if self._fact_rule is None else self._fact_rule.paths
         self.history_rule = HistoryRule(task) if task.keeps_history else None
-        # In a window, or beside other facts, a known state misses the answer cache and is needed as tokens again.
-        self._remembers_segments = task.window is not None or self._models_read_facts
+        self._shares_segments = shares_segments
         self._remembered_segment = lru_cache(_REMEMBERED_SEGMENTS)(partial(_tokenise_json, prompt))
         self.window_digest = window_digest(task)
         self._window_rule = None
@@ -181,18 +186,16 @@ class Intake:
             key = state_key([masked, values] if self._models_read_facts else masked)
             if lookup.find(row, key):
                 return
-        window = self._window_of(batch, row, Content(masked, image, values), windows, lookup.has_cache)
+        window = self._window_of(batch, row, Content(masked, image, values), windows)
         lookup.add(row, window, self.prompt.sees_frames, key)
 
-    def _window_of(
-        self, batch: EventBatch, row: int, content: Content, windows: Windows, may_remember: bool
-    ) -> WindowSnapshot:
+    def _window_of(self, batch: EventBatch, row: int, content: Content, windows: Windows) -> WindowSnapshot:
         """Tokenises an event, and returns what its questions see: its key's window with it, or the event alone."""
         record = batch.records[row]
         is_html = has_html_document(content.state)
         if is_html:
             self._warnings.warn_of_html(record)
-        segment, truncated = self._tokenise(content, may_remember)
+        segment, truncated = self._tokenise(content)
         if is_html and truncated:
             raise EventError("overflow", _LONG_HTML)
 
@@ -209,8 +212,8 @@ class Intake:
             window.frame_digest = frame.digest
         return window
 
-    def _tokenise(self, content: Content, may_remember: bool) -> Tokenised:
-        if may_remember and self._remembers_segments and content.image is None:
+    def _tokenise(self, content: Content) -> Tokenised:
+        if self._shares_segments and content.image is None:
             state_json = msgspec.json.encode(with_facts(self.prompt, content.state, content.facts))
             if len(state_json) <= _LONGEST_REMEMBERED_STATE:
                 return self._remembered_segment(state_json)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.cascade.cascade import Answered
-from riparian.schemas.decision import Decision, FrameFacts, Latency, Usage
+from riparian.engine.cascade.cascade import NO_ANSWERS, Answered
+from riparian.schemas.decision import Decision, FrameFacts, Latency
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.state.triggers import Move, Triggers
 
-_NO_ANSWERS = Answered({}, Usage(0, 0))
 _encode = msgspec.json.Encoder().encode
 
 
@@ -81,9 +80,9 @@ class Job:
 
     def _final_answers(self) -> list[Answered]:
         batch = self.batch
-        answered = [one or _NO_ANSWERS for one in batch.answers]
+        answered = [one or NO_ANSWERS for one in batch.answers]
         for row in batch.unjudged:
-            answered[row] = _NO_ANSWERS
+            answered[row] = NO_ANSWERS
         cascade = self.loaded_task.cascade
         if cascade.trees is not None:
             rows = batch.judged_rows()

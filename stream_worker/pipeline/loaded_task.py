@@ -32,6 +32,7 @@ class LoadedTask:
         self.fitted = fitted_file.decode(self.fitted_file, models)
         if not is_recorded:
             check_unfitted(models, self.fitted)
+        self._shares_segments = engines.settings.remembers_answers
         self._use(load_cascade(self.task, models, self.fitted, engines))
 
     def _use(self, cascade: Cascade) -> None:
@@ -43,7 +44,8 @@ class LoadedTask:
         self.fingerprint_parts = fingerprint_parts(models, arithmetics, self.fitted_file)
         self.fingerprint = fingerprint(self.fingerprint_parts)
         self.trigger_digest = trigger_digest(self.task)
-        self.intake = Intake([stage.prompt for stage in self.stages], self.fingerprint, cascade.needs_model)
+        prompts = [stage.prompt for stage in self.stages]
+        self.intake = Intake(prompts, self.fingerprint, cascade.needs_model, self._shares_segments)
 
     def warm_up(self) -> None:
         for stage in self.stages:

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable
 
-from riparian.engine.cascade.cascade import Answered
-from riparian.schemas.decision import Usage
+from msgspec.structs import replace
+
+from riparian.engine.cascade.cascade import NO_ANSWERS, Answered
 from riparian.stream_worker.pipeline.answer_cache import AnswerCache, window_key
 from riparian.stream_worker.pipeline.batch import EventBatch, Miss
 from riparian.stream_worker.state.windows import WindowSnapshot
@@ -37,7 +38,7 @@ class Lookup:
         """Takes a row that had to be tokenised. Unless it has `missed_key`, it is now looked up by its window."""
         self._batch.windows[row] = window
         if not self._needs_model:
-            self._batch.answers[row] = answered = Answered({}, Usage(0, 0), window.truncated)
+            self._batch.answers[row] = answered = replace(NO_ANSWERS, truncated=window.truncated)
             if self._cache is not None and missed_key is not None:
                 self._cache.put(self._fingerprint, missed_key, answered)
             return

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from riparian.engine.cascade.cascade import StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.stage import model_name
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import ErrorCode, EventError
 from riparian.schemas.facts import FactValues
@@ -61,8 +62,7 @@ def later_input(window: Sequence[Original], stage: int, prompt: Prompt) -> Stage
     """Tokenises a window for a later stage, leaving out the earlier events that it can't read or has no room for."""
     *earlier, newest = (original.for_stage(stage, prompt) for original in window)
     if isinstance(newest, Unreadable):
-        model = "the second model" if stage == 1 else f"model {stage + 1}"
-        raise EventError(newest.code, f"for {model}, {newest.message}")
+        raise EventError(newest.code, f"for {model_name(stage)}, {newest.message}")
     events = [one.segment for one in (*earlier, newest) if isinstance(one, Tokenised)]
     excess = sum(len(event.tokens) for event in events) - prompt.window_room
     while excess > 0:

@@ -49,7 +49,7 @@ def test_lines_of_one_kind_are_tokenised_and_computed_once_even_in_one_batch(mod
     prompt = judge._loaded_task.stage.prompt
     tokenised = []
     tokenise = prompt.event
-    monkeypatch.setattr(prompt, "event", lambda state, _: tokenised.append(state) or tokenise(state))
+    monkeypatch.setattr(prompt, "event", lambda state: tokenised.append(state) or tokenise(state))
     judge._batch_size.records = 5
     decisions = judge.decide(f"card {number}" for number in range(5))
     assert {decision.latency.batch_events for decision in decisions} == {5}
