@@ -1,20 +1,18 @@
 """Reads fetched record batches, in place of aiokafka's reader, which raises for ever at one that it can't parse."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
-from aiokafka import ConsumerRecord
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
+from msgspec.structs import replace
 
 from riparian.schemas.decision import Failure
-from riparian.stream_worker.kafka.wire import FAILURE_HEADER
+from riparian.stream_worker.kafka.wire import FAILURE_HEADER, KafkaMessage
 
 
-@dataclass
-class UnreadableBatch(ConsumerRecord):  # type: ignore[misc]
+class UnreadableBatch(KafkaMessage):
     """Stands for the records that a batch didn't give up. Its offset is their last, and a header has the cause."""
 
     first_offset: int
@@ -26,13 +24,16 @@ def before(stop: int, messages: Iterable[Any]) -> Iterator[Any]:
         if message.offset < stop:
             yield message
         elif isinstance(message, UnreadableBatch) and message.first_offset < stop:
-            yield replace(message, offset=stop - 1)  # type: ignore[call-arg]
+            yield replace(message, offset=stop - 1)
 
 
 class _BatchReader(fetcher.PartitionRecords):  # type: ignore[misc]
     """Yields one partition's committed records from a fetch."""
 
     next_fetch_offset: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._records_iterator)  # aiokafka's own `__next__` would cost a call for each message.
 
     def _unpack_records(self) -> Iterator[Any]:
         while self._records.has_next():
@@ -67,11 +68,16 @@ class _BatchReader(fetcher.PartitionRecords):  # type: ignore[misc]
 
     def _records_of(self, batch: Any) -> Iterator[Any]:
         first = getattr(batch, "base_offset", 0)
+        topic, partition = self._tp
         try:
             for record in batch:
-                if record.offset >= self.next_fetch_offset:
-                    message = self._consumer_record(self._tp, record)
-                    self.next_fetch_offset = record.offset + 1
+                offset = record.offset
+                if offset >= self.next_fetch_offset:
+                    headers = tuple(record.headers)
+                    message = KafkaMessage(
+                        topic, partition, offset, record.timestamp, record.key, record.value, headers
+                    )
+                    self.next_fetch_offset = offset + 1
                     yield message
         except UnicodeDecodeError:
             yield from self._stand_in(first, batch.next_offset, "a header's name is not UTF-8")
@@ -92,12 +98,8 @@ class _BatchReader(fetcher.PartitionRecords):  # type: ignore[misc]
             partition=self._tp.partition,
             offset=last,
             timestamp=None,
-            timestamp_type=0,
             key=None,
             value=b"",
-            checksum=None,
-            serialized_key_size=-1,
-            serialized_value_size=0,
             headers=((FAILURE_HEADER, msgspec.json.encode(failure)),),
             first_offset=first,
         )

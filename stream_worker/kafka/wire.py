@@ -4,8 +4,8 @@ That is why `worker` answers as `run` does.
 """
 
 import re
-from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -24,13 +24,14 @@ _FRAME = "riparian-frame"  # its position in a video or a folder; JSON, as a dec
 FAILURE_HEADER = "riparian-failure"  # the sender couldn't read or deliver the record; JSON, as a decision's `error`
 
 _CONTROL_BYTE = re.compile(rb"[\0-\x1f]")
+_MILLISECONDS = re.compile(rb"-?\d{1,18}")
 
 
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 
 
-class KafkaMessage(Protocol):
-    """Names the fields of aiokafka's ConsumerRecord that Riparian reads."""
+class KafkaMessage(msgspec.Struct, gc=False):
+    """A fetched message. batches.py has every consumer return these in place of aiokafka's ConsumerRecord."""
 
     topic: str
     partition: int
@@ -38,8 +39,14 @@ class KafkaMessage(Protocol):
     timestamp: int | None  # in milliseconds since 1970
     key: bytes | None
     value: bytes | None
-    serialized_value_size: int  # -1 if there is no value
     headers: Headers
+
+    @property
+    def size(self) -> int:
+        size = len(self.value or b"") + len(self.key or b"")
+        for name, value in self.headers:
+            size += len(name) + len(value or b"")
+        return size
 
 
 class EditionFacts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -59,7 +66,7 @@ def edition_facts(decision: KafkaMessage) -> EditionFacts:
 
 
 def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:
-    """Returns the headers from which `record_from` rebuilds what the record's value doesn't say."""
+    """Returns the headers from which `records_from` rebuilds what the record's value doesn't say."""
     headers = [(ID_HEADER, record.id.encode())]
     if not is_live and record.created_ms is None:
         headers.append((_UNTIMED, b""))
@@ -75,38 +82,59 @@ def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:
     return headers
 
 
+def records_from(messages: Iterable[KafkaMessage], received: float, is_partitioned: bool = False) -> list[Record]:
+    """Returns the messages' records. `received` is when they were fetched, by time.perf_counter."""
+    records = []
+    for message in messages:
+        partition, offset, timestamp = message.partition, message.offset, message.timestamp
+        created_ms = timestamp if timestamp is not None and timestamp >= 0 else None
+        record = Record(
+            value=message.value or b"",
+            source=Source(topic=message.topic, partition=partition, offset=offset),
+            id=f"{partition}:{offset}",
+            time_ms=created_ms,
+            created_ms=created_ms,
+            is_partitioned=is_partitioned,
+            received=received,
+        )
+        if message.key:
+            record.key = _text(message.key)
+            if _is_binary(message.key, record.key):
+                record.binary_key = message.key
+        if message.headers:
+            _read_headers(record, message.headers)
+        records.append(record)
+    return records
+
+
 def record_from(message: KafkaMessage, received: float) -> Record:
-    """Returns a message's record. `received` is when it was fetched, by time.perf_counter."""
-    headers = dict(message.headers)
-    created_ms = message.timestamp if message.timestamp is not None and message.timestamp >= 0 else None
-    frame = _frame(headers.get(_FRAME))
-    key = _text(message.key or b"") or None
-    return Record(
-        value=message.value or b"",
-        source=Source(topic=message.topic, partition=message.partition, offset=message.offset),
-        id=_text((headers.get(ID_HEADER) or b"")[:MAX_NAME_BYTES]) or f"{message.partition}:{message.offset}",
-        key=key,
-        binary_key=message.key if key is not None and _is_binary(message.key or b"", key) else None,
-        time_ms=_time_ms(headers, frame, created_ms),
-        failure=_failure(headers[FAILURE_HEADER]) if FAILURE_HEADER in headers else None,
-        frame=frame,
-        created_ms=None if RESENT_HEADER in headers else created_ms,
-        headers=message.headers,
-        is_resent=RESENT_HEADER in headers,
-        is_context=_CONTEXT in headers,
-        received=received,
-    )
+    return records_from([message], received)[0]
+
+
+def _read_headers(record: Record, pairs: Headers) -> None:
+    record.headers = pairs
+    headers = dict(pairs)
+    if sent_id := headers.get(ID_HEADER):
+        record.id = _text(sent_id[:MAX_NAME_BYTES])
+    if _FRAME in headers:
+        record.frame = _frame(headers[_FRAME])
+    if _TIME in headers and (sent_time := _MILLISECONDS.fullmatch(headers[_TIME] or b"")):
+        record.time_ms = int(sent_time[0])
+    elif _UNTIMED in headers:
+        record.time_ms = video_time_ms(record.frame)
+    if FAILURE_HEADER in headers:
+        record.failure = _failure(headers[FAILURE_HEADER])
+    if RESENT_HEADER in headers:
+        record.is_resent = True
+        record.created_ms = None
+    record.is_context = _CONTEXT in headers
 
 
 def _is_binary(key: bytes, text: str) -> bool:
     """Returns whether a key is no plain text, so that its decision must carry the original bytes."""
+    if key.isascii() and text.isprintable():
+        return False
     return len(key) <= MAX_NAME_BYTES and (text.encode() != key or _CONTROL_BYTE.search(key) is not None)
-
-
-def _time_ms(headers: dict[str, bytes | None], frame: FrameFacts | None, created_ms: int | None) -> int | None:
-    if sent := re.fullmatch(rb"-?\d{1,18}", headers.get(_TIME) or b""):
-        return int(sent[0])
-    return video_time_ms(frame) if _UNTIMED in headers else created_ms
 
 
 def _text(data: bytes) -> str:

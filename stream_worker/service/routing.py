@@ -3,6 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ from riparian.stream_worker.events.fields import lookup, scalar_text
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.batch_size import MOST_RECORDS
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.pipeline import Pipeline
@@ -48,6 +51,17 @@ class RoutedJob(NamedTuple):
 class RoutedBatch(NamedTuple):
     routes: Sequence[Route]  # of each record
     jobs: list[RoutedJob]  # Those of one owner are in the order of their events.
+
+    def in_order(self) -> list[tuple[RoutedJob, Sequence[int]]]:
+        """Returns every job's rows in the order of the input, as runs of one job. A shadow follows its event."""
+        if len(self.jobs) == 1:
+            return [(self.jobs[0], range(len(self.jobs[0].origins)))]
+        rows = sorted(
+            (origin, record.source.item or 0, owner.is_shadow, index, row)
+            for index, (job, owner, origins) in enumerate(self.jobs)
+            for row, (origin, record) in enumerate(zip(origins, job.batch.records, strict=True))
+        )
+        return [(self.jobs[index], [row for *_, row in run]) for index, run in groupby(rows, itemgetter(3))]
 
 
 class _Share(NamedTuple):
@@ -109,32 +123,49 @@ class Routing:
         return route.trigger_topics(self.loaded_tasks[file].task for file in route.deciding_task_files)
 
     def admit(self, pipeline: Pipeline, records: list[Record], state: PartitionState) -> RoutedBatch:
-        """Makes the jobs of a partition's next records, and adds their events to the windows in `state`."""
+        """Makes the jobs of a partition's next records, and adds their events to the windows in `state`.
+
+        A record may hold thousands of events, and a commit must end in time. So the batch ends with the record that
+        fills it with events. Its `routes` tell how many records it has taken.
+        """
         topic = records[0].source.topic or ""
-        for record in records:
-            record.routed_by = self._routed_by[topic]
+        routed_by = self._routed_by[topic]
+        for record in records if routed_by else ():
+            record.routed_by = routed_by
         first = self.by_input[topic][0]
-        is_read_again = any(route.when or route.canary or route.shadow for route in self.by_input[topic])
-        for record in records if is_read_again else ():
-            record.payload = Payload(record.value)
-        routes = [first] * len(records) if first.when is None else [self._route_of(record) for record in records]
-        for record, route in zip(records, routes, strict=True):
-            if route.deadline and record.created_ms is not None:
-                record.deadline_ms = record.created_ms + self._deadlines_ms[route.deadline]
+        if first.when or first.canary or first.shadow or self.loaded_tasks[first.task].task.input.each is not None:
+            routes, shares = self._divide(records)
+        else:
+            routes, shares = [first] * len(records), [self._new_share(first.task, is_shadow=False)]
+            shares[0].records.extend(records)
+            shares[0].origins.extend(range(len(records)))
+        for share in shares if self._deadlines_ms else ():
+            self._set_deadlines(share, routes)
         jobs = [
             RoutedJob(pipeline.admit(loaded_task, events, state[owner]), owner, origins)
-            for loaded_task, owner, events, origins in self._shares(records, routes)
+            for loaded_task, owner, events, origins in shares
         ]
-        for record in records if is_read_again else ():
+        for record in records:
             record.payload = None
         return RoutedBatch(routes, jobs)
 
-    def _shares(self, records: list[Record], routes: Sequence[Route]) -> list[_Share]:
-        """Splits records into their events, and divides those among the tasks that judge them."""
+    def _set_deadlines(self, share: _Share, routes: Sequence[Route]) -> None:
+        for event, origin in zip(share.records, share.origins, strict=True):
+            if (deadline := routes[origin].deadline) and event.created_ms is not None:
+                event.deadline_ms = event.created_ms + self._deadlines_ms[deadline]
+
+    def _divide(self, records: list[Record]) -> tuple[list[Route], list[_Share]]:
+        """Finds the records' routes, splits them into events, and divides those among the tasks that judge them."""
+        routes: list[Route] = []
         shares: list[_Share] = []
         open_shares: dict[tuple[str, bool], _Share] = {}  # by task file, and whether it is a shadow
-        for origin, (record, route) in enumerate(zip(records, routes, strict=True)):
-            for event in items_of(record, self.loaded_tasks[route.task].task.input):
+        event_count = 0
+        for origin, record in enumerate(records):
+            record.payload = Payload(record.value)
+            route = self._route_of(record)
+            routes.append(route)
+            events = items_of(record, self.loaded_tasks[route.task].task.input)
+            for event in events:
                 for judge in self._judges(event, route):
                     if judge not in open_shares:
                         share = self._new_share(*judge)
@@ -146,7 +177,10 @@ class Routing:
                     share = open_shares[judge]
                     share.records.append(event)
                     share.origins.append(origin)
-        return shares
+            event_count += len(events)
+            if event_count >= MOST_RECORDS:
+                break
+        return routes, shares
 
     def _new_share(self, task_file: str, is_shadow: bool) -> _Share:
         loaded_task = (self._shadows if is_shadow else self.loaded_tasks)[task_file]

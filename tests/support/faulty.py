@@ -8,19 +8,19 @@ from riparian.cli.app import main
 from riparian.stream_worker.pipeline import pipeline
 
 kind, _, argument = sys.argv.pop(1).partition("=")
-ask_model = pipeline.ask_model
+advance = pipeline.advance_with_retries
 
 
-def faulty(jobs):
-    if kind == "crash" and any(job.event.state == "poison" for job in jobs):
+def faulty(cases):
+    if kind == "crash" and any(case.evidence.state == "poison" for case in cases):
         os._exit(70)
-    if kind == "raise" and jobs:
+    if kind == "raise" and cases:
         raise OSError(argument)
-    if jobs:
-        with jobs[0].query().scorer.engine._heartbeat.in_use():
+    if cases:
+        with cases[0].query().scorer.engine._heartbeat.in_use():
             time.sleep(float(argument or 0))
-    return ask_model(jobs)
+    return advance(cases)
 
 
-pipeline.ask_model = faulty
+pipeline.advance_with_retries = faulty
 main()

@@ -8,12 +8,14 @@ from unittest.mock import Mock
 
 from aiokafka import TopicPartition
 
+from riparian.stream_worker.kafka.wire import KafkaMessage
 from riparian.stream_worker.kafka.worker.gaps import TopicIds
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
 from riparian.stream_worker.kafka.worker.session.crash_count import CrashCount
 from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.session import Session
-from riparian.stream_worker.service.routing import Routed
+from riparian.stream_worker.pipeline.batch import EventBatch
+from riparian.stream_worker.service.routing import RoutedBatch, RoutedJob, WindowOwner
 
 PARTITION = TopicPartition("in", 0)
 
@@ -70,8 +72,8 @@ class FakeCommitter:
         self.may_answer = asyncio.Event()
         self.may_answer.set()
 
-    async def publish(self, records, offset, crashes):
-        await self._commit("decisions", offset, [record.message.offset for record in records])
+    async def publish(self, batches, offset, crashes):
+        await self._commit("decisions", offset, [message.offset for batch in batches for message in batch.messages])
 
     async def commit_offset(self, offset, crashes):
         await self._commit("crashes", offset, crashes.total)
@@ -91,38 +93,50 @@ class FakeCommitter:
 
 
 class FakeJob:
-    def __init__(self, record):
-        self.record = record
-        self.failure = record.failure
-        self.decision = None
+    def __init__(self, records):
+        self.batch = EventBatch(records, [], [], [])
+        self.decisions = [record.source for record in records]
+        self.tokens = 1
+        self.is_done = False
         self.is_dropped = False
 
     def decide(self):
-        self.decision = SimpleNamespace(offset=self.record.source.offset, latency=SimpleNamespace(total_ms=0))
+        self.is_done = True
         self.on_done()
-
-    def decided(self):
-        return self.decision
 
     def move_triggers(self):
         pass
 
 
+def one_job(pipeline, records, state):
+    routed_job = RoutedJob(FakeJob(records), WindowOwner("task", False), range(len(records)))
+    return RoutedBatch([None] * len(records), [routed_job])
+
+
 class FakeRunner:
-    """Lists the jobs that reach the pipeline, where they wait until a test decides them, and the shown decisions."""
+    """Lists the jobs that reach the pipeline, where they wait until a test decides them, and the shown decisions.
+
+    A batch has one record, unless a test sets `batch_size.records`.
+    """
 
     def __init__(self):
         self.jobs = []
         self.shown = []
-        self.pipeline = Mock(put=lambda job, *_: self.jobs.append(job))
-        self.pipeline.batcher.is_full.return_value = False
+        self.watchers = {self.show}
+        self.batch_size = Mock(records=1)
+        self.knows_answers = False
+        self.pipeline = SimpleNamespace(put=self._put, batch_size=lambda: self.batch_size)
         self.turns = []  # how many records each turn of the intake thread admitted
+
+    def _put(self, job, lane, stream):
+        self.jobs.append(job)
+        job.is_done = self.knows_answers
 
     async def intake(self, lane, admit):
         before = len(self.jobs)
-        admit()
-        self.turns.append(len(self.jobs) - before)
         await asyncio.sleep(0)
+        admit()
+        self.turns.append(sum(len(job.batch) for job in self.jobs[before:]))
 
     def show(self, decisions):
         self.shown += [decision.offset for decision in decisions]
@@ -134,7 +148,7 @@ class FakedSession(Session):
         routing = SimpleNamespace(
             looks_back=looks_back,
             by_input={PARTITION.topic: [SimpleNamespace(lane="live")]},
-            admit=lambda record, _: [Routed(None, FakeJob(record), None)],
+            admit=one_job,
         )
         self.resources = WorkerResources(
             self.runner,
@@ -149,8 +163,7 @@ class FakedSession(Session):
         super().__init__(self.resources, PARTITION, self.committer, restored)
 
     async def fetch(self, *offsets, size=1):
-        fields = {"topic": "in", "partition": 0, "timestamp": 0, "key": None, "headers": (), "value": b"x"}
-        self.receiver.receive([SimpleNamespace(offset=one, serialized_value_size=size, **fields) for one in offsets])
+        self.receiver.receive([KafkaMessage("in", 0, offset, 0, None, b"x" * size, ()) for offset in offsets])
         await idle()
 
     async def decide(self, *indices):

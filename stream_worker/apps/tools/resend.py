@@ -5,6 +5,7 @@ import logging
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, TopicPartition
+from msgspec.structs import astuple
 
 from riparian.stream_worker.apps.tools.resend_positions import ResendPositions, positions_name
 from riparian.stream_worker.kafka import clients, topics
@@ -91,7 +92,8 @@ async def _read_original(cluster: Cluster, facts: outgoing.LetterFacts) -> Kafka
 async def _commit(producer: AIOKafkaProducer, batch: list[_Resent], position: outgoing.Message) -> None:
     async with producer.transaction():
         sends = []
-        for (topic, value, key, partition, headers), time_ms in [*batch, _Resent(position, None)]:
+        for message, time_ms in [*batch, _Resent(position, None)]:
+            topic, value, key, partition, headers = astuple(message)
             sends.append(await producer.send(topic, value, key, partition, time_ms, list(headers)))
         # A transaction would commit even after one of its sends had failed, so each is awaited.
         await asyncio.gather(*sends)

@@ -64,19 +64,18 @@ def value_of(position: tuple[int, int], history: KeyHistory) -> bytes:
     return VERSIONS[-1] + msgspec.msgpack.encode((position, stored))
 
 
-def changes(jobs: Iterable[tuple[WindowOwner, Job]]) -> Iterator[tuple[bytes, bytes | None]]:
-    """Yields the keys and values that store what a commit's jobs did to the histories. Each is encoded only once."""
-    last: dict[tuple[WindowOwner, str | None], Job | None] = {}
-    for owner, job in jobs:
-        if job.history_change is not None:
-            last |= {(owner, event_key): None for event_key in job.history_change.forgotten_keys}
-            last.pop((owner, job.event.key), None)  # The records are to be in the order of their last events.
-            last[owner, job.event.key] = job
-    for (owner, event_key), last_job in last.items():
-        if last_job is None or last_job.history_change is None:
-            yield key_of(owner, event_key), None
-        else:
-            yield key_of(owner, event_key), value_of(last_job.record.position, last_job.history_change.history)
+def changes(rows: Iterable[tuple[WindowOwner, Job, int]]) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yields the keys and values that store what a commit's events did to the histories. Each is encoded only once."""
+    last: dict[tuple[WindowOwner, str | None], tuple[tuple[int, int], KeyHistory] | None] = {}
+    for owner, job, row in rows:
+        if (change := job.batch.history_changes.get(row)) is not None:
+            for event_key in change.forgotten_keys:
+                last[owner, event_key] = None
+            key = owner, job.batch.events[row].key
+            last.pop(key, None)  # The records are to be in the order of their last events.
+            last[key] = job.batch.records[row].position, change.history
+    for (owner, event_key), newest in last.items():
+        yield key_of(owner, event_key), None if newest is None else value_of(*newest)
 
 
 class StoredHistories:

@@ -1,13 +1,14 @@
 """The messages that a worker publishes: decisions, their copies for triggers, and dead letters."""
 
-from collections.abc import Collection, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from riparian.schemas.decision import Decision, Failure, Source
 from riparian.schemas.routes import Route
+from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka.topics import Limits
 from riparian.stream_worker.kafka.wire import (
     EDITION_HEADER,
@@ -17,8 +18,7 @@ from riparian.stream_worker.kafka.wire import (
     Headers,
     KafkaMessage,
 )
-from riparian.stream_worker.pipeline.job import Job
-from riparian.stream_worker.service.routing import Routed
+from riparian.stream_worker.service.routing import RoutedBatch, RoutedJob
 
 _FACTS_HEADER = "riparian-dead-letter"  # LetterFacts, as JSON
 _TRACE_PREFIXES = (
@@ -36,7 +36,7 @@ _ITEM_HEADER_BYTES = 4 << 10
 _HEADER_BYTES = 10  # beside its name and value
 
 
-class Message(NamedTuple):
+class Message(msgspec.Struct, gc=False):
     """A message that is yet to be sent."""
 
     topic: str
@@ -71,85 +71,114 @@ class LetterFacts(msgspec.Struct, kw_only=True):
 
 
 def messages_for(
-    original: KafkaMessage, routed: Routed, limits: Mapping[str, Limits], writes_triggers: bool = True
+    originals: Sequence[KafkaMessage], routed: RoutedBatch, limits: Mapping[str, Limits], writes_triggers: bool = True
 ) -> list[Message]:
-    """Returns an event's decision, its copies for triggers, its dead letter if it failed, and its shadow's decision."""
-    route, job, shadow = routed
-    if job.record.is_context:
-        return []
-    messages = []
-    for topic in _trigger_topics(route, job) if writes_triggers else ():
-        message, _ = _decision_message(topic, original, job, limits)
-        messages.append(message)
-    message, job.decision = _decision_message(route.output, original, job, limits)
-    messages.append(message)
-    if job.decision.error is not None:
-        messages.append(_dead_letter(route.dead_letter_topic, original, job, job.decision.error, limits))
-    if route.shadow is not None and shadow is not None:
-        message, shadow.decision = _decision_message(route.shadow.output, original, shadow, limits)
-        messages.append(message)
-    return [_with_key(message, limits) for message in messages]
+    """Returns a batch's messages in the order of its events.
+
+    An event has its copies for triggers, its decision, its dead letter if it failed, and its shadow's decision.
+    """
+    makers = {one.job: _JobMessages(one, originals, routed.routes, limits, writes_triggers) for one in routed.jobs}
+    messages: list[Message] = []
+    for one, rows in routed.in_order():
+        messages += makers[one.job].of_rows(rows)
+    for message in messages:
+        if message.key is None:
+            message.key = limits[message.topic].no_key
+    return messages
 
 
-def _trigger_topics(route: Route, job: Job) -> Collection[str]:
-    """Returns the topics of the triggers that a job fired or cleared, each once."""
-    changes = job.decided().triggers
-    if changes is None:
-        return ()
-    triggers = job.loaded_task.task.triggers or {}
-    return dict.fromkeys(route.trigger_topic(triggers[name]) for name in changes)
+class _JobMessages:
+    """Makes the messages of one job. A decision that its topic would refuse for ever is replaced by an error."""
+
+    def __init__(
+        self,
+        routed_job: RoutedJob,
+        originals: Sequence[KafkaMessage],
+        routes: Sequence[Route],
+        limits: Mapping[str, Limits],
+        writes_triggers: bool,
+    ) -> None:
+        self._job, owner, self._origins = routed_job
+        self._is_shadow = owner.is_shadow
+        self._originals = originals
+        self._routes = routes
+        self._limits = limits
+        self._writes_triggers = writes_triggers and not owner.is_shadow
+        self._values = self._job.encoded_decisions()
+        loaded_task = self._job.loaded_task
+        output = loaded_task.task.output
+        self._wanted_headers = {name.lower() for name in (output and output.headers) or ()} - {EDITION_HEADER}
+        self._has_editions = bool(loaded_task.trigger_digest or self._job.batch.history_positions)
+
+    def of_rows(self, rows: Iterable[int]) -> list[Message]:
+        records, decisions = self._job.batch.records, self._job.decisions
+        messages = []
+        for row in rows:
+            record, decision, route = records[row], decisions[row], self._routes[self._origins[row]]
+            if record.is_context:
+                continue
+            headers = _copied_headers(record.headers, self._wanted_headers) if record.headers else ()
+            if self._has_editions:
+                headers = [*headers, *self._edition_headers(row)]
+            topic = route.shadow.output if self._is_shadow and route.shadow else route.output
+            value, key = self._values[row], record.message_key(decision.key)
+            message = Message(topic, value, key, None, headers)
+            if decision.triggers is not None and self._writes_triggers:
+                messages += self._trigger_copies(message, row, route)
+            size = message.size if headers or key else len(value)
+            if size > self._limits[topic].room:
+                message, decision = self._stand_in(message, row)
+                decisions[row] = decision
+            messages.append(message)
+            if decision.error is not None and not self._is_shadow:
+                original, topic = self._originals[self._origins[row]], route.dead_letter_topic
+                messages.append(_dead_letter(topic, original, record, decision, decision.error, self._limits))
+        return messages
+
+    def _trigger_copies(self, message: Message, row: int, route: Route) -> list[Message]:
+        """Returns one copy of a decision's message for each topic of the triggers that it fired or cleared."""
+        triggers = self._job.loaded_task.task.triggers or {}
+        topics = dict.fromkeys(route.trigger_topic(triggers[name]) for name in self._job.decisions[row].triggers or ())
+        copies = [replace(message, topic=topic) for topic in topics]
+        return [one if one.size <= self._limits[one.topic].room else self._stand_in(one, row)[0] for one in copies]
+
+    def _edition_headers(self, row: int) -> Headers:
+        trigger_digest = self._job.loaded_task.trigger_digest
+        position, move = self._job.batch.history_positions.get(row), self._job.moves.get(row)
+        if not trigger_digest and position is None:
+            return ()
+        facts = EditionFacts(1, trigger_digest, None if move is None else move.before, *(position or ()))
+        return [(EDITION_HEADER, msgspec.json.encode(facts))]
+
+    def _stand_in(self, too_large: Message, row: int) -> tuple[Message, Decision]:
+        decision, topic = self._job.decisions[row], too_large.topic
+        cause = f"{decision.source}: its decision's {too_large.size} bytes are more than {topic}'s max.message.bytes"
+        # It keeps its triggers, which have moved.
+        stand_in = replace(decision, status="error", answers=None, fields=None, error=Failure("too_large", cause))
+        return replace(too_large, value=msgspec.json.encode(stand_in), headers=self._edition_headers(row)), stand_in
 
 
-def _copied_headers(original: KafkaMessage, job: Job) -> Headers:
-    """Returns the message's trace headers, and those that the task names."""
-    traces = [(name, value) for name, value in original.headers if name.lower().startswith(_TRACE_PREFIXES)]
+def _copied_headers(original: Headers, wanted: Collection[str]) -> Headers:
+    """Returns a message's trace headers, and those that its task names."""
+    traces = [header for header in original if _is_trace(header[0])]
     headers = traces if _size_of(traces) <= _COPIED_BYTES else []
-    output = job.loaded_task.task.output
-    if output is None or not output.headers:
-        return headers
-    wanted = {name.lower() for name in output.headers} - {EDITION_HEADER}
-    for header in original.headers:
+    for header in original if wanted else ():
         if header[0].lower() in wanted and header not in traces and _size_of([*headers, header]) <= _COPIED_BYTES:
             headers = [*headers, header]
     return headers
 
 
-def _edition_headers(job: Job) -> Headers:
-    if not job.loaded_task.trigger_digest and job.history_position is None:
-        return ()
-    before = None if job.move is None else job.move.before
-    facts = EditionFacts(1, job.loaded_task.trigger_digest, before, *(job.history_position or ()))
-    return [(EDITION_HEADER, msgspec.json.encode(facts))]
+def _is_trace(header_name: str) -> bool:
+    return header_name.lower().startswith(_TRACE_PREFIXES)
 
 
-def _with_key(message: Message, limits: Mapping[str, Limits]) -> Message:
-    if message.key is not None:
-        return message
-    return message._replace(key=limits[message.topic].no_key)
-
-
-def _decision_message(
-    topic: str, original: KafkaMessage, job: Job, limits: Mapping[str, Limits]
-) -> tuple[Message, Decision]:
-    """Returns a message and the decision in it. One that the topic would refuse for ever is replaced by an error."""
-    decision = job.decided()
-    key = job.record.message_key(decision.key)
-    own_headers = _edition_headers(job)
-    message = Message(topic, job.encoded_decision(), key, None, [*_copied_headers(original, job), *own_headers])
-    if message.size <= limits[topic].room:
-        return message, decision
-    cause = f"{decision.source}: its decision's {message.size} bytes are more than {topic}'s max.message.bytes"
-    # It keeps its triggers, which have moved.
-    stand_in = replace(decision, status="error", answers=None, fields=None, error=Failure("too_large", cause))
-    return Message(topic, msgspec.json.encode(stand_in), key, None, own_headers), stand_in
-
-
-def _dead_letter(topic: str, original: KafkaMessage, job: Job, error: Failure, limits: Mapping[str, Limits]) -> Message:
+def _dead_letter(
+    topic: str, original: KafkaMessage, record: Record, decision: Decision, error: Failure, limits: Mapping[str, Limits]
+) -> Message:
     """Returns a copy of the record with its facts, or the facts alone if the copy doesn't fit the topic.
 
     An item's copy lacks the other items, so that sending it again decides none of them twice.
     """
-    decision = job.decided()
     facts = LetterFacts(
         id=decision.id,
         error=error,
@@ -160,10 +189,10 @@ def _dead_letter(topic: str, original: KafkaMessage, job: Job, error: Failure, l
         key=decision.key if error.code == "unkeyed_message" else None,
     )
     own_headers = original.headers
-    if job.record.item is not None and _size_of(own_headers) > _ITEM_HEADER_BYTES:
+    if record.item is not None and _size_of(own_headers) > _ITEM_HEADER_BYTES:
         own_headers = []  # Thousands of copies would never commit in time.
     headers = [*own_headers, (_FACTS_HEADER, msgspec.json.encode(facts))]
-    value = _value_of(original) if job.record.item is None else job.record.own_value()
+    value = _value_of(original) if record.item is None else record.own_value()
     letter = Message(topic, value, original.key, None, headers)
     if letter.size <= limits[topic].room:
         return letter

@@ -7,6 +7,7 @@ from functools import lru_cache
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
+from msgspec.structs import astuple
 
 from riparian.stream_worker.kafka.worker.outgoing import Message
 
@@ -29,7 +30,7 @@ async def pack(producer: AIOKafkaProducer, messages: Sequence[Message], input_pa
     batches: list[Packed] = []
     last_batches: dict[tuple[str, int], Packed] = {}
     for message in messages:
-        topic, value, key, partition, headers = message
+        topic, value, key, partition, headers = astuple(message)
         if partition is None:
             # Without a key, messages stay in order by staying on one partition.
             partition = (_hash_of(key) if key else input_partition) % partition_counts[topic]

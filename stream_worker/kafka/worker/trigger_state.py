@@ -35,18 +35,19 @@ def key_of(task_name: str, event_key: str | None) -> bytes:
     return msgspec.json.encode(_Key(task_name, event_key))
 
 
-def changes(job: Job) -> Iterator[tuple[bytes, bytes | None]]:
-    """Yields the keys and values that store what a job did to the triggers."""
-    if job.move is None:
+def changes(job: Job, row: int) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yields the keys and values that store what one of a job's decisions did to the triggers."""
+    move = job.moves.get(row)
+    if move is None:
         return
     task_name = job.loaded_task.task.name
-    for event_key in job.move.forgotten_keys:
+    for event_key in move.forgotten_keys:
         yield key_of(task_name, event_key), None
-    if job.move.after:  # Unchanged states are stored too, because the position shows which key is the oldest.
-        entry = _Entry(job.record.position, job.move.after)
-        yield key_of(task_name, job.event.key), VERSION + msgspec.msgpack.encode(entry)
-    elif job.move.before:
-        yield key_of(task_name, job.event.key), None
+    if move.after:  # Unchanged states are stored too, because the position shows which key is the oldest.
+        entry = _Entry(job.batch.records[row].position, move.after)
+        yield key_of(task_name, job.batch.events[row].key), VERSION + msgspec.msgpack.encode(entry)
+    elif move.before:
+        yield key_of(task_name, job.batch.events[row].key), None
 
 
 class StoredTriggers:

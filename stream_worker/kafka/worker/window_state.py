@@ -61,27 +61,35 @@ def keys_of(owner: WindowOwner, departed: Departed) -> Iterator[bytes]:
             yield _state_key(owner, event_key, number)
 
 
-def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, bytes | None]]:
-    """Yields the keys and values that store what a job did to the windows. A message may have `room` bytes."""
-    window = job.window
+def changes(owner: WindowOwner, job: Job, row: int, room: int) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yields the keys and values that store what a job's event did to the windows. A message may have `room` bytes.
+
+    The tombstones of the windows that the job dropped come with its first row.
+    """
+    batch = job.batch
+    if row == 0:
+        for key in keys_of(owner, batch.dropped_windows):
+            yield key, None
+    window = batch.windows.get(row)
     if window is None:
         return
     for key in keys_of(owner, window.departed):
         yield key, None
     if window.range is None:
         return
+    source, event = batch.records[row].source, batch.events[row]
     entry = _Entry(
         fingerprint=job.loaded_task.fingerprint,
-        offset=job.record.source.offset or 0,
+        offset=source.offset or 0,
         start=window.start,
         time_ms=window.times.latest_ms,
         state=msgspec.json.encode(window.state),
-        image=job.event.image,
+        image=event.image,
         previous_ms=window.times.previous_ms,
         has_advanced=window.times.has_advanced,
-        item=job.record.source.item or 0,
+        item=source.item or 0,
         window_digest=job.loaded_task.intake.window_digest,
-        facts=None if job.facts is None else job.facts.values,
+        facts=batch.facts[row].values if row in batch.facts else None,
         clock=window.clock,
     )
     entries = [
@@ -90,10 +98,10 @@ def changes(owner: WindowOwner, job: Job, room: int) -> Iterator[tuple[bytes, by
         for state, image, facts in window.returned
     ]
     for number, own in enumerate([*entries, entry], window.range.last - len(entries)):
-        key = _state_key(owner, job.event.key, number)
+        key = _state_key(owner, event.key, number)
         value = msgspec.msgpack.encode(own)
         if len(key) + len(value) >= room:
-            log.warning("%s is too large for the state topic, so its window won't survive a restart", job.record.source)
+            log.warning("%s is too large for the state topic, so its window won't survive a restart", source)
             value = msgspec.msgpack.encode(replace(own, state=None, image=None))
         yield key, VERSION + value
 

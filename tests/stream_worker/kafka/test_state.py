@@ -10,10 +10,10 @@ from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka.worker import state_topic, window_state
-from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
 from riparian.stream_worker.state.stream_state import StreamState
+from support.jobs import job_of
 from support.pictures import frame_event
 from support.tiny import make_task
 
@@ -37,9 +37,9 @@ def test_a_restore_before_every_event_changes_no_window(vision_model, size, hop,
         )
         windows, orphans = state_topic.StoredState(topic, "").state({})
         assert orphans == []
-        job = Job.admit(loaded_task, record, windows[OWNER])
-        assert job.window == Job.admit(loaded_task, record, unbroken).window
-        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
+        job = job_of(loaded_task, record, windows[OWNER])
+        assert job.batch.windows[0] == job_of(loaded_task, record, unbroken).batch.windows[0]
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 0, 2**20))).items() if v}
 
 
 def test_version_1_of_the_format_opens():
@@ -66,9 +66,9 @@ def test_an_older_workers_window_goes_to_another_task_only_if_its_digest_is_know
     for number in (last, last + 1):  # The second restore finds records of both workers in one window.
         streams, orphans = state_topic.StoredState(topic, "").state(digests)
         record = Record(value=b"more", source=Source(offset=50 + number), id="", key="k")
-        job = Job.admit(loaded_task, record, streams[OWNER])
-        assert (job.window.range.last, orphans) == (number, [])
-        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
+        job = job_of(loaded_task, record, streams[OWNER])
+        assert (job.batch.windows[0].range.last, orphans) == (number, [])
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 0, 2**20))).items() if v}
 
 
 def test_a_window_that_was_removed_as_idle_is_stored_whole_when_it_goes_on(model):
@@ -78,9 +78,9 @@ def test_a_window_that_was_removed_as_idle_is_stored_whole_when_it_goes_on(model
     for offset, (key, time) in enumerate(steps):
         value = msgspec.json.encode({"key": key, "time": time, "state": f"the card {offset}"})
         record = Record(value=value, source=Source(offset=offset), id="")
-        restored = Job.admit(loaded_task, record, state_topic.StoredState(topic, "").state({})[0][OWNER])
-        job = Job.admit(loaded_task, record, stream)
-        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 2**20))).items() if v}
+        restored = job_of(loaded_task, record, state_topic.StoredState(topic, "").state({})[0][OWNER])
+        job = job_of(loaded_task, record, stream)
+        topic = {k: v for k, v in (topic | dict(window_state.changes(OWNER, job, 0, 2**20))).items() if v}
         stored_keys.append("".join(sorted(msgspec.json.decode(k)[2] for k in topic)))
     assert stored_keys == ["a", "aa", "aab", "bb", "aaabb", "aaaabb"]
-    assert (len(job.window.events), job.window) == (4, restored.window)
+    assert (len(job.batch.windows[0].events), job.batch.windows[0]) == (4, restored.batch.windows[0])

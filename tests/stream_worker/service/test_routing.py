@@ -12,18 +12,29 @@ from riparian import Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.schemas.routes import Canary, Route, Routes, Shadow, When
+from riparian.stream_worker.events import plugins
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.pipeline import Pipeline
 from riparian.stream_worker.service.routing import Routing
-from riparian.stream_worker.sources import plugins
 from riparian.stream_worker.state.stream_state import StreamState
 from support.tiny import make_task
 
 SEVEN = When(field="kind", equals=7)
 
 
+def admitted(routing, *records, state=None):
+    return routing.admit(
+        Pipeline(Settings(threads=1)), list(records), defaultdict(StreamState) if state is None else state
+    )
+
+
 def routed(task, value, *routes):
     routing = Routing(Routes(routes=list(routes)), {"task": task}, EnginePool(Settings(threads=1)))
-    return routing.admit(Record(value=value, source=Source(topic="in"), id="1"), defaultdict(StreamState))[0]
+    return admitted(routing, Record(value=value, source=Source(topic="in"), id="1"))
+
+
+def failure_of(batch):
+    return batch.jobs[0].job.batch.unjudged.get(0)
 
 
 @pytest.mark.parametrize(
@@ -41,20 +52,20 @@ def routed(task, value, *routes):
 def test_a_route_reads_whatever_a_task_reads(model, value, form):
     routes = Route(input="in", output="sevens", task="task", when=SEVEN), Route(input="in", output="rest", task="task")
     task = make_task(model, input={"format": form})
-    assert routed(task, value, *routes).route.output == "sevens"
-    assert routed(task, value.replace(b"7", b"8"), *routes).route.output == "rest"
+    assert routed(task, value, *routes).routes[0].output == "sevens"
+    assert routed(task, value.replace(b"7", b"8"), *routes).routes[0].output == "rest"
 
 
 @pytest.mark.parametrize("field", ["kind", "payload.kind", "schema.version"])
 def test_a_route_reads_the_payload_of_connects_envelope_or_the_envelope(model, field):
     routes = [Route(input="in", output="sevens", task="task", when=When(field=field, equals=7))]
     value = b'{"schema": {"type": "struct", "version": 7}, "payload": {"kind": 7}}'
-    assert routed(make_task(model), value, *routes).job.failure is None
-    assert routed(make_task(model), value.replace(b"7", b"8"), *routes).job.failure.code == "no_route"
+    assert failure_of(routed(make_task(model), value, *routes)) is None
+    assert failure_of(routed(make_task(model), value.replace(b"7", b"8"), *routes)).code == "no_route"
 
 
 def test_a_record_that_no_route_can_read_says_why(model):
-    failure = routed(make_task(model), b"{cut", Route(input="in", output="a", task="task", when=SEVEN)).job.failure
+    failure = failure_of(routed(make_task(model), b"{cut", Route(input="in", output="a", task="task", when=SEVEN)))
     assert (failure.code, "not valid JSON" in failure.message) == ("no_route", True)
 
 
@@ -68,10 +79,20 @@ def test_a_record_is_decoded_once_and_no_reader_changes_it_for_the_next(model, m
     monkeypatch.setattr(plugins, "_decoder", lambda name, options: decoder)
     others = {"canary": Canary(task="task", share=0.5), "shadow": Shadow(task="task", output="shadow")}
     route = Route(input="in", output="out", task="task", when=SEVEN, **others)
-    _, main, shadow = routed(make_task(model, input={"decoder": "counted"}), b"bytes", route)
+    batch = routed(make_task(model, input={"decoder": "counted"}), b"bytes", route)
+    [main], [shadow] = (one.job.batch.events for one in batch.jobs)
     assert calls == [b"bytes"]
-    assert main.event == shadow.event
-    assert (main.event.id, main.event.state) == ("t-1", {"kind": 7})
+    assert main == shadow
+    assert (main.id, main.state) == ("t-1", {"kind": 7})
+
+
+def test_a_batch_ends_with_the_record_that_fills_it_with_items(model):
+    tasks = {"task": make_task(model, input={"each": "items", "state": "state"})}
+    routing = Routing(
+        Routes(routes=[Route(input="in", output="out", task="task")]), tasks, EnginePool(Settings(threads=1))
+    )
+    batch = admitted(routing, *(record_of(items=[{"state": "a"}] * 200) for _ in range(5)))
+    assert (len(batch.routes), list(batch.jobs[0].origins)) == (2, [0] * 200 + [1] * 200)
 
 
 KEYS = st.text("abcé0 ", min_size=1, max_size=6).filter(str.strip)
@@ -107,7 +128,7 @@ def with_canary(share):
 
 
 def version_for(routing, **fields):
-    return routing.admit(record_of(**fields), defaultdict(StreamState))[0].job.loaded_task.task.version
+    return admitted(routing, record_of(**fields)).jobs[0].job.loaded_task.task.version
 
 
 @settings(max_examples=20)
@@ -128,11 +149,11 @@ def test_the_first_matching_route_wins(new_routing, conditions, has_default):
             if has_default:
                 outputs.append("rest")
             headers = [] if header is None else [("color", header.encode())]
-            [(route, job, _)] = routing.admit(record_of(headers, color=field), defaultdict(StreamState))
+            batch = admitted(routing, record_of(headers, color=field))
             if outputs:
-                assert (route.output, job.failure) == (outputs[0], None)
+                assert (batch.routes[0].output, failure_of(batch)) == (outputs[0], None)
             else:
-                assert (route.output, job.failure.code) == ("out0", "no_route")
+                assert (batch.routes[0].output, failure_of(batch).code) == ("out0", "no_route")
 
 
 @settings(max_examples=8)
@@ -164,7 +185,17 @@ def test_a_shadow_has_windows_of_its_own(new_routing, keys, shadow_task):
     windows = defaultdict(StreamState)
     seen = Counter()
     for key in keys:
-        [(_, job, shadow)] = routing.admit(record_of(key=key), windows)
+        main, shadow = (one.job.batch for one in admitted(routing, record_of(key=key), state=windows).jobs)
         # In a shared window each event would be counted twice, or the two tasks would keep restarting it.
-        assert job.window.range.last == shadow.window.range.last == seen[key]
+        assert main.windows[0].range.last == shadow.windows[0].range.last == seen[key]
         seen[key] += 1
+
+
+@settings(max_examples=8)
+@given(st.lists(st.sampled_from("abcdefgh"), min_size=5, max_size=20))
+def test_the_rows_of_a_canary_and_a_shadow_come_back_in_the_order_of_the_input(new_routing, keys):
+    others = {"canary": Canary(task="new", share=0.5), "shadow": Shadow(task="new", output="shadow")}
+    routing = new_routing(Route(input="in", output="out", task="old", **others))
+    batch = admitted(routing, *(record_of(key=key, id=f"e{number}") for number, key in enumerate(keys)))
+    order = [(one.job.batch.events[row].id, one.owner.is_shadow) for one, rows in batch.in_order() for row in rows]
+    assert order == [(f"e{number}", is_shadow) for number in range(len(keys)) for is_shadow in (False, True)]

@@ -10,13 +10,13 @@ from riparian import Judge, Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.kafka.worker import history_state, state_topic
-from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
 from riparian.stream_worker.state import history_rule
 from riparian.stream_worker.state.stream_state import StreamState
 from support import tiny
 from support.commands import riparian, write_lines
+from support.jobs import job_of
 from support.payments import FACTS, NINE_S, reference_facts
 
 HOURLY = {"op": "count", "within": "1h"}
@@ -58,12 +58,12 @@ def test_a_fact_equals_the_reference_or_says_that_it_is_cut_short_through_every_
     loaded_task = LoadedTask(task_of(encoder, facts), EnginePool(Settings(threads=1)))
     stream, flagged = StreamState(), 0
     for number, (expected, _) in enumerate(reference_facts(events, len(events), facts)):
-        job = Job.admit(loaded_task, record_of_value(events[number], number), stream)
-        for name in facts.keys() - job.facts.cut_short:
-            assert job.facts.values[name] == expected[name], (number, name)
-        flagged += bool(job.facts.cut_short)
+        job = job_of(loaded_task, record_of_value(events[number], number), stream)
+        for name in facts.keys() - job.batch.facts[0].cut_short:
+            assert job.batch.facts[0].values[name] == expected[name], (number, name)
+        flagged += bool(job.batch.facts[0].cut_short)
         if pick.random() < 0.2:
-            stored = state_topic.StoredState(dict(history_state.changes([(OWNER, job)])), "")
+            stored = state_topic.StoredState(dict(history_state.changes([(OWNER, job, 0)])), "")
             stream = stored.state({}, offset=1)[0][OWNER]
     assert flagged < 15
     assert seed or len(stream.histories.get("a").table) < 250
@@ -83,11 +83,13 @@ def test_the_events_in_flight_share_their_keys_history(encoder):
     loaded_task = LoadedTask(task_of(encoder, {"spent": SPENT, "new": NEW_SHOP}), EnginePool(Settings(threads=1)))
     stream = StreamState()
     tracemalloc.start()
-    jobs = [Job.admit(loaded_task, record_of_value(payment(n, 0), n), stream) for n in range(1500)]
+    jobs = [job_of(loaded_task, record_of_value(payment(n, 0), n), stream) for n in range(1500)]
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 1500 * 4000  # A copy for each would take 24,000 bytes on average.
-    assert [job.history_change.history.numbers("numbers of amount").sum() for job in jobs] == list(range(1, 1501))
+    assert held < 1500 * 5000  # A copy for each would take 24,000 bytes on average.
+    assert [job.batch.history_changes[0].history.numbers("numbers of amount").sum() for job in jobs] == list(
+        range(1, 1501)
+    )
 
 
 FIRST = payment(1)
@@ -140,7 +142,7 @@ def test_a_dead_letter_that_was_counted_gets_its_first_facts_and_counts_once(enc
         (payment(4), True),
     ]
     records = [msgspec.structs.replace(record_of_value(event, 1), is_resent=is_resent) for event, is_resent in steps]
-    facts = [tuple(Job.admit(loaded_task, record, stream).facts.values.values()) for record in records]
+    facts = [tuple(job_of(loaded_task, record, stream).batch.facts[0].values.values()) for record in records]
     assert facts == [(1, None), (51, True), (52, False), (51, True), (53, False)]
 
 

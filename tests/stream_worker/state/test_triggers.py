@@ -10,14 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riparian import Judge, NoulAnswer, RiparianError, Task
-from riparian.schemas.decision import Latency, Source, Usage
+from riparian.engine.cascade.cascade import Answered
+from riparian.schemas.decision import Source, Usage
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
+from riparian.stream_worker.events.elapsed import exact_elapsed
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.events.times import read_time
+from riparian.stream_worker.events.times import EventTime, read_time
 from riparian.stream_worker.kafka.worker import state_topic, trigger_state
-from riparian.stream_worker.pipeline.intake import Skipped
-from riparian.stream_worker.pipeline.job import Answered, Job
+from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
+from riparian.stream_worker.pipeline.job import Job, Step
 from riparian.stream_worker.pipeline.ordered_output import OrderedOutput
 from riparian.stream_worker.service.routing import WindowOwner
 from riparian.stream_worker.state.losses import Losses
@@ -37,18 +39,20 @@ def task_with(triggers, max_keys=100):
 
 
 def job_for(task, stream, offset, key, seconds):
-    loaded_task = SimpleNamespace(task=task, fingerprint="f", intake=SimpleNamespace(losses=Losses(task.name)))
+    intake, cascade = SimpleNamespace(losses=Losses(task.name)), SimpleNamespace(trees=None)
+    loaded_task = SimpleNamespace(task=task, fingerprint="f", intake=intake, cascade=cascade)
     record = Record(value=b"", source=Source(offset=offset), id=str(offset))
-    time_ms = None if seconds is None else 1000 * seconds
-    return Job(loaded_task, record, Event(key=key), time_ms=time_ms, triggers=stream.triggers)
+    time = None if seconds is None else EventTime(1000 * seconds, exact_elapsed, True)
+    return Job(loaded_task, EventBatch([record], [Event(key=key)], [time], [None]), stream.triggers)
 
 
 def decide(job, probability):
     """Without a probability, the event is skipped."""
-    outcome = Skipped("deadline")
-    if probability is not None:
-        outcome = Answered({"q": NoulAnswer(probability), "r": NoulAnswer(1 - probability)}, Usage(0, 0))
-    job.decide(outcome, Latency(queue_ms=0, compute_ms=0, total_ms=0, batch_events=1))
+    if probability is None:
+        job.batch.unjudged[0] = Skipped("deadline")
+    else:
+        job.batch.answers[0] = Answered({"q": NoulAnswer(probability), "r": NoulAnswer(1 - probability)}, Usage(0, 0))
+    job.decide(Step(0, 1))
 
 
 def reference(rule, history):
@@ -117,7 +121,7 @@ def test_batchings_restarts_and_edits_of_another_trigger_change_nothing(rule, ot
             for job, its_probability in pick.sample(batch, len(batch)):
                 decide(job, its_probability)
                 for final in output.take():
-                    topic |= trigger_state.changes(final)
+                    topic |= trigger_state.changes(final, 0)
             batch = []
         if then == "restart":
             stored = state_topic.StoredState({key: value for key, value in topic.items() if value}, "")
@@ -126,10 +130,10 @@ def test_batchings_restarts_and_edits_of_another_trigger_change_nothing(rule, ot
     histories, reported = defaultdict(list), defaultdict(list)
     for job, (key, probability, seconds, _) in zip(jobs, steps, strict=False):
         if probability is None:
-            assert job.decision.triggers is None
+            assert job.decisions[0].triggers is None
         else:
             histories[key].append((probability, seconds))
-            reported[key].append((job.decision.triggers or {}).get("mine"))
+            reported[key].append((job.decisions[0].triggers or {}).get("mine"))
     assert reported == {key: reference(rule, history) for key, history in histories.items()}
 
 
@@ -139,7 +143,7 @@ def changes(stream, *steps, first_offset=0):
     for job, (_, _, probability) in zip(jobs, steps, strict=True):
         decide(job, probability)
         job.move_triggers()
-    return [(job.decision.triggers or {}).get("t") for job in jobs], jobs
+    return [(job.decisions[0].triggers or {}).get("t") for job in jobs], jobs
 
 
 def test_a_trigger_stays_on_through_a_new_threshold_and_not_through_a_new_question():
@@ -168,8 +172,8 @@ def cleared_at(clear_after, alarms, calm):
         job = job_for(task, stream, offset, "k", seconds)
         decide(job, 0.9 if offset < len(alarms) else 0.1)
         job.move_triggers()
-        topic |= trigger_state.changes(job)
-        if job.decision.triggers == {"t": "cleared"}:
+        topic |= trigger_state.changes(job, 0)
+        if job.decisions[0].triggers == {"t": "cleared"}:
             cleared.append(seconds)
     return cleared
 
@@ -206,15 +210,15 @@ def test_the_key_seen_longest_ago_is_forgotten_and_a_key_at_rest_takes_no_room()
     steps = [(task, key, 0.1 if key == "x" else 0.9) for key in "abxacab"]
     reported, jobs = changes(StreamState(), *steps)
     assert reported == ["fired", "fired", None, None, "fired", None, "fired"]
-    assert [loss for job in jobs for loss in job.losses] == [("triggers", "max_keys")] * 2
-    topic = dict(change for job in jobs for change in trigger_state.changes(job))
+    assert [loss for job in jobs for loss in job.batch.losses] == [("triggers", "max_keys")] * 2
+    topic = dict(change for job in jobs for change in trigger_state.changes(job, 0))
     assert [msgspec.json.decode(key)["key"] for key, value in topic.items() if value] == ["a", "b"]
 
 
 def test_an_event_that_comes_again_without_transactions_counts_once():
     task = task_with({"t": {"question": "q", "above": 0.5, "after": 3}})
     _, jobs = changes(StreamState(), *[(task, "k", 0.9)] * 2)
-    restored = state_topic.StoredState(dict(trigger_state.changes(jobs[-1])), "").state({})[0][OWNER]
+    restored = state_topic.StoredState(dict(trigger_state.changes(jobs[-1], 0)), "").state({})[0][OWNER]
     assert changes(restored, *[(task, "k", 0.9)] * 3)[0] == [None, None, "fired"]
 
 
@@ -301,8 +305,8 @@ def test_a_calm_without_a_year_lasts_as_long_as_it_really_did(before, after):
     changes = []
     for offset, time in enumerate(times):
         job = job_for(task, stream, offset, "k", None)
-        job.time_ms, job.elapsed, _ = read_time(time, mapping)
+        job.batch.times[0] = read_time(time, mapping)
         decide(job, 0.1 if offset else 0.9)
         job.move_triggers()
-        changes.append(job.decision.triggers)
+        changes.append(job.decisions[0].triggers)
     assert changes == [{"on": "fired"}, None, None, None, {"on": "cleared"}]

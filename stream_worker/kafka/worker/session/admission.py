@@ -1,4 +1,4 @@
-"""Turns the ledger's waiting records into jobs, and puts those in the pipeline."""
+"""Turns the ledger's waiting records into batches of jobs, and puts those in the pipeline."""
 
 import asyncio
 from functools import partial
@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 
 from riparian.schemas.decision import Failure
 from riparian.schemas.routes import Lane
+from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import wire
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
 from riparian.stream_worker.kafka.worker.session.commit_loop import CommitLoop
@@ -15,12 +16,11 @@ from riparian.stream_worker.kafka.worker.session.receiver import Receiver
 from riparian.stream_worker.kafka.worker.session.restore import Restored
 from riparian.stream_worker.kafka.worker.session.wakeup import Wakeup
 
-_RECORDS_PER_TURN = 256  # of the intake thread
 _POISON_RECORD = Failure("engine_failure", "workers have died again and again on this event")
 
 
 class Admission:
-    """`_admit_batch` and `_admit_record` run on the lane's intake thread, and the rest on the event loop."""
+    """`_admit_batch` and `_records_of` run on the lane's intake thread, and the rest on the event loop."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Admission:
         self._crash_count = restored.crash_count
         self._receiver = receiver
         self._commits = commits
+        self._batch_size = resources.runner.pipeline.batch_size()
         self.lock = asyncio.Lock()  # It is held while the intake thread works for this partition.
 
     async def run(self) -> None:
@@ -52,7 +53,7 @@ class Admission:
                     await self._admit(max_records=1)
                     await self._commits.until_all_committed()
             else:
-                await self._admit(_RECORDS_PER_TURN)
+                await self._admit(self._batch_size.records)
 
     def _has_work(self) -> bool:
         return self._resources.is_admitting and (bool(self._commits.orphan_keys) or self._ledger.can_admit())
@@ -62,35 +63,37 @@ class Admission:
             if self._resources.is_admitting and self._crash_count.must_count_this_process:
                 await self._commits.count_this_process()
             lane = self._resources.lane_of(self._partition.topic)
-            await self._resources.runner.intake(lane, partial(self._admit_batch, max_records))
+            await self._resources.runner.intake(lane, partial(self._admit_batch, max_records, lane))
         self._receiver.apply_backpressure()
+        self._wakeup.notify()  # A job that needs no model is decided by now, and has told nobody.
 
-    def _admit_batch(self, max_records: int) -> None:
-        lane = self._resources.lane_of(self._partition.topic)
-        for count in range(max_records):
-            fetched = self._ledger.next_to_admit()
-            if fetched is None or not self._resources.is_admitting:
-                return
-            # Only the first record waits for room, so that the partitions of a lane take turns.
-            if count > 0 and (self._resources.runner.pipeline.batcher.is_full(lane) or not self._ledger.can_admit()):
-                return
-            self._admit_record(fetched, lane)
-
-    def _admit_record(self, fetched: Fetched, lane: Lane) -> None:
-        record = wire.record_from(fetched.message, fetched.received)
-        record.is_partitioned = self._resources.lookups.partition_counts[self._partition.topic] > 1
-        if self._receiver.backfill_range is not None:
-            record.is_context |= fetched.message.offset < self._receiver.backfill_range.start
-            record.created_ms = None  # Deadlines and latencies are for live events.
-        if self._crash_count.skips_decoding:
-            record.value = b""
-            record.failure = _POISON_RECORD
-        events = self._resources.reloader.routing.admit(record, self._state)
-        jobs = [job for routed in events for job in routed.jobs()]
+    def _admit_batch(self, max_records: int, lane: Lane) -> None:
+        """Admits one batch, so that the partitions of a lane take turns, and no decided batch waits for a later one."""
+        fetched = self._ledger.next_to_admit(max_records)
+        if fetched is None or not self._resources.is_admitting:
+            return
+        pipeline = self._resources.runner.pipeline
+        routed = self._resources.reloader.routing.admit(pipeline, self._records_of(fetched), self._state)
+        jobs = [one.job for one in routed.jobs]
         for job in jobs:
             job.on_done = self._wakeup.notify
-            if job.failure is None and self._crash_count.skips_model:
-                job.failure = _POISON_RECORD
-        self._ledger.admit(events)
+            if self._crash_count.skips_model:
+                for row in range(len(job.batch)):
+                    job.batch.unjudged.setdefault(row, _POISON_RECORD)
+        self._ledger.admit(routed)
         for job in jobs:
-            self._resources.runner.pipeline.put(job, lane, self._partition)
+            pipeline.put(job, lane, self._partition)
+        self._batch_size.observe(len(routed.routes), sum(job.tokens for job in jobs))
+
+    def _records_of(self, fetched: Fetched) -> list[Record]:
+        is_partitioned = self._resources.lookups.partition_counts[self._partition.topic] > 1
+        records = wire.records_from(fetched.messages, fetched.received, is_partitioned)
+        if (backfill_range := self._receiver.backfill_range) is not None:
+            for record, message in zip(records, fetched.messages, strict=True):
+                record.is_context |= message.offset < backfill_range.start
+                record.created_ms = None  # Deadlines and latencies are for live events.
+        if self._crash_count.skips_decoding:
+            for record in records:
+                record.value = b""
+                record.failure = _POISON_RECORD
+        return records

@@ -15,7 +15,7 @@ _ORPHANS_PER_COMMIT = 5000
 
 
 class CommitLoop:
-    """Makes all of a session's commits, one at a time. `on_committed` gets the records of each that has succeeded."""
+    """Makes all of a session's commits, one at a time. `on_committed` gets the batches of each that has succeeded."""
 
     def __init__(
         self,
@@ -97,13 +97,13 @@ class CommitLoop:
 
     async def _commit_decided(self) -> None:
         async with self.lock:
-            records = self._ledger.decided()
-            if not records:
+            batches = self._ledger.decided()
+            if not batches:
                 return
-            offset = records[-1].message.offset + 1
-            await self._committer.publish(records, offset, self._crash_count.count_success())
-            self._ledger.mark_committed(records, offset)
-            self._on_committed(records)
+            offset = batches[-1].messages[-1].offset + 1
+            await self._committer.publish(batches, offset, self._crash_count.count_success())
+            self._ledger.mark_committed(batches, offset)
+            self._on_committed(batches)
             self._counted_offset = None
             self._wakeup.notify()
 

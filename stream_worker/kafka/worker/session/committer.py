@@ -7,19 +7,13 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition
 
 from riparian.stream_worker.kafka.topics import Limits
-from riparian.stream_worker.kafka.worker import (
-    commit_metadata,
-    history_state,
-    outgoing,
-    state_topic,
-    trigger_state,
-    window_state,
-)
+from riparian.stream_worker.kafka.worker import commit_metadata, outgoing, state_topic
 from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
 from riparian.stream_worker.kafka.worker.gaps import INPUT_HEADER, TopicIds
 from riparian.stream_worker.kafka.worker.outgoing import Message
 from riparian.stream_worker.kafka.worker.packing import Packed, pack
 from riparian.stream_worker.kafka.worker.session.ledger import Admitted
+from riparian.stream_worker.kafka.worker.state_changes import state_changes
 
 TIMEOUT_SECONDS = 30  # aiokafka never gives up on a broker that is down
 _ID_SECONDS = 0.25  # No topic is deleted, made again and filled past our offset within this.
@@ -57,13 +51,14 @@ class Committer:
         self._state_topic = state_topic.name_for(group, partition.topic)
         self._has_unfinished_commit = False
 
-    async def publish(self, records: Sequence[Admitted], offset: int, crashes: Crashes) -> None:
-        """Commits the records' decisions and dead letters, their changes to the state, and the offset."""
+    async def publish(self, batches: Sequence[Admitted], offset: int, crashes: Crashes) -> None:
+        """Commits the batches' decisions and dead letters, their changes to the state, and the offset."""
         messages = []
-        for message, events in records:
-            for routed in events:
-                messages += outgoing.messages_for(message, routed, self._limits, self._writes_triggers)
-        await self._commit(messages, self._state_changes(records), offset, crashes)
+        for batch in batches:
+            messages += outgoing.messages_for(batch.messages, batch.routed, self._limits, self._writes_triggers)
+        limits = self._limits.get(self._state_topic)
+        changes = state_changes([batch.routed for batch in batches], 0 if limits is None else limits.room)
+        await self._commit(messages, changes, offset, crashes)
 
     async def commit_offset(self, offset: int, crashes: Crashes) -> None:
         """Commits the offset and its metadata alone."""
@@ -77,25 +72,6 @@ class Committer:
     async def check_topics(self, max_age: float = _ID_SECONDS) -> None:
         """Raises Unreachable if the input or the state topic is no longer the one that the session began with."""
         self._topic_ids = self._topic_ids.checked_against(await self._present_ids(max_age))
-
-    def _state_changes(self, records: Sequence[Admitted]) -> dict[bytes, bytes | None]:
-        """Returns the last value of each key that the records change, in the order of their events.
-
-        The order is triggers, histories, windows. Without transactions, a restore skips the events that are
-        in the stored windows or histories. So the kinds that come before those must be stored already.
-        """
-        limits = self._limits.get(self._state_topic)
-        room = 0 if limits is None else limits.room
-        events = [routed for _, own_events in records for routed in own_events]
-        jobs = [owned for routed in events for owned in routed.jobs_by_owner()]
-        of_triggers = [change for routed in events for change in trigger_state.changes(routed.job)]
-        of_histories = history_state.changes(jobs)
-        of_windows = [change for owner, job in jobs for change in window_state.changes(owner, job, room)]
-        changes: dict[bytes, bytes | None] = {}
-        for key, value in (*of_triggers, *of_histories, *of_windows):
-            changes.pop(key, None)  # a key that is only assigned again would keep its old position
-            changes[key] = value
-        return changes
 
     async def _commit(
         self, messages: Sequence[Message], changes: Mapping[bytes, bytes | None], offset: int, crashes: Crashes | None

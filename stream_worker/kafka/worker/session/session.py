@@ -1,8 +1,8 @@
 """The path of a Kafka record through a worker, for one partition.
 
 1. `Receiver` puts fetched messages in the ledger.
-2. `Admission` has routing.py make each record's jobs, and puts them in the pipeline, which decides them.
-3. `CommitLoop` takes the decided records from the ledger in their order, which moves the triggers, and has
+2. `Admission` has routing.py make the jobs of a batch of them, and puts them in the pipeline, which decides them.
+3. `CommitLoop` takes the decided batches from the ledger in their order, which moves the triggers, and has
    committer.py publish them.
 4. `report_committed` counts them.
 

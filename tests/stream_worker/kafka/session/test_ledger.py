@@ -4,30 +4,44 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from riparian.stream_worker.kafka.wire import KafkaMessage
+from riparian.stream_worker.kafka.worker.session.event_limit import LEAST_EVENTS, MOST_EVENTS, EventLimit
 from riparian.stream_worker.kafka.worker.session.ledger import MAX_IN_FLIGHT_BYTES, MAX_WAITING_BYTES, Ledger
-from riparian.stream_worker.service.routing import Routed
+from riparian.stream_worker.pipeline.batch_size import MOST_BYTES
+from riparian.stream_worker.service.routing import RoutedBatch, RoutedJob, WindowOwner
 
-# A record of 2**20 - 1000 bytes counts for exactly 1 MiB, so that the bounds themselves are met.
-VALUE_SIZES = st.sampled_from([-1, 0, 50, 2**20 - 1000, 2**20 - 1000, 2**21])
-HEADERS = st.sampled_from([(), (), (("empty", None),), (("large", b"x" * 600_000),)])
+# Some records have exactly 1 MiB, so that the bounds themselves are met.
+VALUES = st.sampled_from([0, 50, 2**20, 2**20, 2**21]).map(bytes) | st.none()
+HEADERS = st.sampled_from([(), (), (("empty", None),)]) | st.builds(lambda: (("large", b"x" * 600_000),))
 
 
-def message_at(offset, value_size=0, headers=()):
-    return SimpleNamespace(offset=offset, serialized_value_size=value_size, headers=headers)
+def message_at(offset, value=None, headers=()):
+    return KafkaMessage("in", 0, offset, None, None, value, headers)
 
 
 def new_job():
-    return SimpleNamespace(move_triggers=lambda: None, decision=None, is_dropped=False)
+    return SimpleNamespace(move_triggers=lambda: None, is_done=False, is_dropped=False)
+
+
+def batch_of(records, *jobs, items=1):
+    """The second job is a shadow's."""
+    origins = sorted([*range(records)] * items)
+    routed_jobs = [RoutedJob(job, WindowOwner("task", number > 0), origins) for number, job in enumerate(jobs)]
+    return RoutedBatch([None] * records, routed_jobs)
+
+
+def messages_of(batches):
+    return [message for batch in batches for message in batch.messages]
 
 
 def bytes_of(messages):
-    values = sum(max(0, message.serialized_value_size) for message in messages)
-    headers = sum(len(value) for message in messages for _, value in message.headers if value)
-    return 1000 * len(messages) + values + headers
+    values = sum(len(message.value) for message in messages if message.value)
+    return values + sum(len(name) + len(value or b"") for message in messages for name, value in message.headers)
 
 
 class Partition(RuleBasedStateMachine):
@@ -51,34 +65,36 @@ class Partition(RuleBasedStateMachine):
         return self.log[len(self.committed) : len(self.jobs)]
 
     def undecided_jobs(self):
-        return [job for jobs in self.jobs for job in jobs if job.decision is None]
+        return [job for jobs in self.jobs for job in jobs if not job.is_done]
 
     def decided(self):
         messages = []
         for index in range(len(self.committed), len(self.jobs)):
-            if any(job.decision is None for job in self.jobs[index]):
+            if any(not job.is_done for job in self.jobs[index]):
                 break
             messages.append(self.log[index])
         return messages
 
-    @rule(records=st.lists(st.tuples(st.integers(0, 3), VALUE_SIZES, HEADERS), min_size=1, max_size=4))
+    @rule(records=st.lists(st.tuples(st.integers(0, 3), VALUES, HEADERS), min_size=1, max_size=4))
     def fetch(self, records):
         messages = []
-        for gap, value_size, headers in records:
-            messages.append(message_at(self.position + gap, value_size, headers))
+        for gap, value, headers in records:
+            messages.append(message_at(self.position + gap, value, headers))
             self.position += gap + 1
         self.log += messages
         self.ledger.add_fetched(messages, 0.0)
 
     @precondition(lambda self: self.waiting())
-    @rule(has_shadow=st.booleans())
-    def admit(self, has_shadow):
-        message = self.waiting()[0]
-        assert self.ledger.next_to_admit().message is message
+    @rule(has_shadow=st.booleans(), most=st.integers(1, 5), taken=st.integers(1, 5))
+    def admit(self, has_shadow, most, taken):
+        offered = self.ledger.next_to_admit(most).messages
+        assert 0 < len(offered) <= most and bytes_of(offered[:-1]) < MOST_BYTES
+        assert list(map(id, offered)) == list(map(id, self.waiting()[: len(offered)]))
+        messages = offered[:taken]
         jobs = [new_job(), new_job()] if has_shadow else [new_job()]
-        self.ledger.admit([Routed(None, jobs[0], jobs[1] if has_shadow else None)])
-        self.jobs.append(jobs)
-        self.admitted_offset = message.offset + 1
+        self.ledger.admit(batch_of(len(messages), *jobs))
+        self.jobs += [jobs] * len(messages)
+        self.admitted_offset = messages[-1].offset + 1
 
     @precondition(lambda self: len(self.committed) == len(self.log))
     @rule(offset=st.integers(0, 100))
@@ -90,20 +106,20 @@ class Partition(RuleBasedStateMachine):
     @rule(data=st.data())
     def decide(self, data):
         jobs = self.undecided_jobs()
-        jobs[data.draw(st.integers(0, len(jobs) - 1))].decision = "decided"
+        jobs[data.draw(st.integers(0, len(jobs) - 1))].is_done = True
 
     @rule()
     def begin_commit(self):
         """Takes the decided records. If a commit was under way, it is given up, and its records must come again."""
         self.commit_under_way = self.ledger.decided()
-        assert [id(record.message) for record in self.commit_under_way] == list(map(id, self.decided()))
+        assert list(map(id, messages_of(self.commit_under_way))) == list(map(id, self.decided()))
 
     @precondition(lambda self: self.commit_under_way)
     @rule()
     def end_commit(self):
-        self.committed_offset = self.commit_under_way[-1].message.offset + 1
+        self.committed_offset = self.commit_under_way[-1].messages[-1].offset + 1
         self.ledger.mark_committed(self.commit_under_way, self.committed_offset)
-        self.committed += [record.message for record in self.commit_under_way]
+        self.committed += messages_of(self.commit_under_way)
         self.commit_under_way = []
 
     @precondition(lambda self: self.waiting() and not self.in_flight())
@@ -124,7 +140,7 @@ class Partition(RuleBasedStateMachine):
     def stages_agree(self):
         assert self.ledger.has_in_flight() == bool(self.in_flight())
         assert self.ledger.has_decided() == bool(self.decided())
-        assert (self.ledger.next_to_admit() is None) == (not self.waiting())
+        assert (self.ledger.next_to_admit(1) is None) == (not self.waiting())
 
     @invariant()
     def byte_bounds_agree(self):
@@ -138,9 +154,9 @@ class Partition(RuleBasedStateMachine):
             return
         while len(self.committed) < len(self.log):
             while self.waiting():
-                self.admit(has_shadow=False)
+                self.admit(has_shadow=False, most=3, taken=3)
             for job in self.undecided_jobs():
-                job.decision = "decided"
+                job.is_done = True
             self.begin_commit()
             self.end_commit()
         assert list(map(id, self.committed)) == list(map(id, self.log))
@@ -155,23 +171,40 @@ TestPartition.settings = settings(stateful_step_count=50)
 def test_the_items_of_a_small_record_count_against_what_may_be_in_flight():
     ledger = Ledger(0)
     ledger.add_fetched([message_at(0), message_at(1)], 0.0)
-    events = [Routed(None, new_job(), None) for _ in range(5000)]
-    ledger.admit(events)
+    job = new_job()
+    ledger.admit(batch_of(1, job, items=5000))
     assert not ledger.can_admit()
-    for routed in events:
-        routed.job.decision = "decided"
+    job.is_done = True
     ledger.mark_committed(ledger.decided(), 1)
     assert ledger.can_admit()
+
+
+def test_empty_records_pause_fetching_by_their_number():
+    ledger = Ledger(0)
+    ledger.add_fetched([message_at(offset) for offset in range(LEAST_EVENTS + 1)], 0.0)
+    assert ledger.should_pause()
+
+
+def test_the_limit_follows_the_rate_between_its_bounds():
+    clock = SimpleNamespace(seconds=0.0)
+    limit = EventLimit(lambda: clock.seconds)
+    limits = []
+    for rate in (5000, 100_000, 0):
+        for _ in range(2000):
+            clock.seconds += 0.01
+            limit.count_committed(rate // 100)
+        limits.append(limit.events())
+    assert limits == [pytest.approx(5000, rel=0.02), MOST_EVENTS, LEAST_EVENTS]
 
 
 def test_a_closed_ledger_admits_nothing_and_drops_its_jobs():
     ledger = Ledger(0)
     ledger.add_fetched([message_at(0), message_at(1)], 0.0)
-    routed = Routed(None, new_job(), new_job())
-    ledger.admit([routed])
+    job, shadow = new_job(), new_job()
+    ledger.admit(batch_of(1, job, shadow))
     ledger.close()
-    assert ledger.next_to_admit() is None
-    assert routed.job.is_dropped and routed.shadow.is_dropped
+    assert ledger.next_to_admit(1) is None
+    assert job.is_dropped and shadow.is_dropped
 
 
 def test_admission_on_another_thread_loses_and_repeats_nothing():
@@ -180,16 +213,16 @@ def test_admission_on_another_thread_loses_and_repeats_nothing():
     committed = []
 
     def admit_waiting():
-        while ledger.next_to_admit() is not None:
-            routed = Routed(None, new_job(), None)
-            ledger.admit([routed])
-            routed.job.decision = "decided"
+        while ledger.next_to_admit(1) is not None:
+            job = new_job()
+            ledger.admit(batch_of(1, job))
+            job.is_done = True
 
     def commit():
         records = ledger.decided()
         if records:
-            ledger.mark_committed(records, records[-1].message.offset + 1)
-            committed.extend(record.message.offset for record in records)
+            ledger.mark_committed(records, records[-1].messages[-1].offset + 1)
+            committed.extend(message.offset for message in messages_of(records))
 
     with ThreadPoolExecutor(1) as intake:
         turn = intake.submit(admit_waiting)
