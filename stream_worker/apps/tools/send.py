@@ -14,13 +14,14 @@ from aiokafka.errors import MessageSizeTooLargeError
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input
-from riparian.stream_worker.apps.tools.read_ahead import ReadAhead
 from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.items import Keyed, by_key
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.wire import headers_for
+from riparian.stream_worker.pipeline.batch_size import MOST_RECORDS, BatchSize
+from riparian.stream_worker.pipeline.read_ahead import ReadAhead
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ _BATCH_BYTES = 16 << 10
 _MAX_UNACKNOWLEDGED = 4096
 _ACKNOWLEDGE_SECONDS = 60
 _STOP_SECONDS = 5
+_IDLE_SECONDS = 0.25  # between two counts of the acknowledgements while no record comes
 _PROGRESS_SECONDS = 0.5
 
 
@@ -80,8 +82,11 @@ class Sender:
                 self._report_progress()
 
     async def _send_all(self, records: Iterable[Record]) -> None:
+        size = BatchSize(step_tokens=0)
+        size.records = MOST_RECORDS  # No model sets the pace here.
+        reader = ReadAhead(records, size)
         try:
-            async for batch in ReadAhead(records).batches():
+            while (batch := await asyncio.to_thread(reader.take, _IDLE_SECONDS)) is not None:
                 for record in batch:
                     await self._send_one(record)
                 await self._await_acknowledgements(leave=_MAX_UNACKNOWLEDGED)
