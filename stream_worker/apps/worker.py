@@ -1,6 +1,7 @@
 """The process behind `riparian worker`: a member of a consumer group, which may answer over HTTP too."""
 
 import contextlib
+import gc
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -67,6 +68,7 @@ class KafkaService:
         raise_descriptor_limit()
         async with clients.admin(member.cluster):
             pass  # An unreachable broker shows before the model loads, which may take minutes.
+        gc.freeze()  # No collection then walks the modules. Tasks are left out, because a reload must free them.
         async with running_core(settings, probe_settings) as (runner, metrics, monitor):
             load = partial(RoutedTasks.load, self._read_routes, self._config_file, runner.engines)
             reloader = await load_in_background(partial(Reloader, load, metrics, hang_up))

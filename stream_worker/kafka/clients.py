@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.producer import sender
 
 from riparian.schemas.errors import RiparianError, Unreachable
 from riparian.schemas.limits import MAX_RECORD_BYTES
@@ -16,10 +17,12 @@ from riparian.stream_worker.kafka.connections import BrokerClient, Lease
 from riparian.stream_worker.kafka.failures import DENIED
 
 MAX_MESSAGE_BYTES = 2 * MAX_RECORD_BYTES
+FETCH_WAIT_MS = 100
 
 _START_SECONDS = 30  # A coordinator that has just frozen is replaced after about ten.
 _CLOSE_SECONDS = 5
 _POLL_MS = 100
+_NEXT_TRANSACTION_SECONDS = 0.001
 _MAX_EMPTY_POLLS = 300
 _CLIENT_OPTIONS = ("client_id", "request_timeout_ms", "metadata_max_age_ms")
 _closing: set[asyncio.Future[Any]] = set()  # the event loop keeps only weak references to tasks
@@ -62,6 +65,8 @@ def _forget(closing: asyncio.Future[Any]) -> None:
 
 
 def _new_producer(client: BrokerClient | Lease, options: Mapping[str, Any]) -> AIOKafkaProducer:
+    # A transaction is refused until the markers of the last are written. aiokafka would try again only after 20 ms.
+    sender.BACKOFF_OVERRIDE = _NEXT_TRANSACTION_SECONDS
     # Idempotence keeps order through retries. Only the broker decides what is too large.
     new = AIOKafkaProducer(enable_idempotence=True, max_request_size=MAX_MESSAGE_BYTES, **options)
     new.client = new._sender.client = client
@@ -96,10 +101,24 @@ def shared_producer(
 
 def consumer(cluster: Cluster, **options: Any) -> contextlib.AbstractAsyncContextManager[AIOKafkaConsumer]:
     batches.install()
-    defaults = {"fetch_max_wait_ms": 100, "auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+    defaults = {
+        "fetch_max_wait_ms": FETCH_WAIT_MS,
+        "auto_offset_reset": "earliest",
+        "isolation_level": "read_committed",
+    }
     new = AIOKafkaConsumer(**defaults | options, enable_auto_commit=False)
     new._client = _broker_client(cluster, options)
     return _started(new, new.stop, f"no Kafka broker answers at {cluster.brokers}")
+
+
+def set_fetch_bytes(reader: AIOKafkaConsumer, partition_bytes: int) -> None:
+    """Changes a running consumer's `max_partition_fetch_bytes`."""
+    reader._fetcher._max_partition_fetch_bytes = partition_bytes
+
+
+def set_fetch_wait(reader: AIOKafkaConsumer, wait_ms: int) -> None:
+    """Changes a running consumer's `fetch_max_wait_ms`."""
+    reader._fetcher._fetch_max_wait_ms = wait_ms
 
 
 def admin(cluster: Cluster) -> contextlib.AbstractAsyncContextManager[Admin]:

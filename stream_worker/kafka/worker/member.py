@@ -34,6 +34,12 @@ _MARKER_SECONDS = 2  # between two looks for transaction markers at the end of a
 _STALL_SECONDS = 30  # before a stall is logged, and between two lines about it
 _STORE_TASKS_SECONDS = 60
 _COMPLETE_SECONDS = 1  # between a backfill's checks of whether it is complete
+# The partitions share the bytes of a fetch. Each part is small, so that no partition's backlog holds up the others.
+_FETCH_BYTES = 2 << 20
+_LEAST_PARTITION_BYTES = 128 << 10
+_MOST_PARTITION_BYTES = 512 << 10
+_BACKLOG_RECORDS = 256  # in one fetch of one partition
+_BACKLOG_WAIT_MS = 10
 
 
 class WorkerFailed(Exception):
@@ -52,7 +58,6 @@ async def serve(
         "rebalance_timeout_ms": int((member.timeout_seconds + 2 * _SETTLE_SECONDS) * 1000),
         "request_timeout_ms": int((member.timeout_seconds + 30) * 1000),
         "max_poll_interval_ms": 2**31 - 1,  # a slow model is not a dead worker
-        "max_partition_fetch_bytes": 128 << 10,  # small, so that one partition's backlog can't hold up the others
         "metadata_max_age_ms": 10_000,
         "auto_offset_reset": "none",  # Its sessions must learn of a gap.
     }
@@ -209,6 +214,9 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 for session in self._sessions():  # what was fetched before the failure is gone
                     session.receiver.resume()
                 continue
+            # A partition with a backlog is often paused. When it resumes, it waits for the idle ones' fetch to end.
+            has_backlog = any(len(messages) >= _BACKLOG_RECORDS for messages in fetched.values())
+            clients.set_fetch_wait(consumer, _BACKLOG_WAIT_MS if has_backlog else clients.FETCH_WAIT_MS)
             for partition, messages in fetched.items():
                 owner = self._owners.get(partition)
                 if owner and owner.session and self._resources.is_admitting:
@@ -285,6 +293,8 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         self._resources.consumer.pause(*assigned)
         for partition in assigned:  # The consumer would otherwise look for a position, and fail where there is none.
             self._resources.consumer.seek(partition, 0)
+        partition_bytes = min(_FETCH_BYTES // max(1, len(assigned)), _MOST_PARTITION_BYTES)
+        clients.set_fetch_bytes(self._resources.consumer, max(_LEAST_PARTITION_BYTES, partition_bytes))
         self._keep_only(assigned)
         if self._is_stopping:
             return

@@ -24,7 +24,7 @@ from riparian.stream_worker.kafka.worker.start import Start
 
 log = logging.getLogger(__name__)
 
-_MOST_BATCH_BYTES = 256 << 10
+_MOST_BATCH_BYTES = 1 << 20
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 _CONNECTION_GROUPS = itertools.cycle(range(16))  # The producers of one group share their connections.
