@@ -33,7 +33,8 @@ class _BatchReader(fetcher.PartitionRecords):  # type: ignore[misc]
     next_fetch_offset: int
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._records_iterator)  # aiokafka's own `__next__` would cost a call for each message.
+        messages: Iterator[Any] = self._records_iterator
+        return messages  # aiokafka's own `__next__` would cost a call for each message.
 
     def _unpack_records(self) -> Iterator[Any]:
         while self._records.has_next():
