@@ -72,6 +72,9 @@ class FakeCommitter:
         self.may_answer = asyncio.Event()
         self.may_answer.set()
 
+    async def prepare(self):
+        await self.may_answer.wait()
+
     async def publish(self, batches, offset, crashes):
         await self._commit("decisions", offset, [message.offset for batch in batches for message in batch.messages])
 

@@ -28,8 +28,7 @@ class Packed:
 async def pack(producer: AIOKafkaProducer, messages: Sequence[Message], input_partition: int) -> list[Packed]:
     """Returns the batches that hold these messages. Those of one partition are in the messages' order.
 
-    Every partition's first batch comes before any second one. So one request adds them all to the transaction, and no
-    write meets a change to it, which the broker would refuse.
+    Every partition's first batch comes before any second one, so that one request can carry them all.
     """
     by_topic: defaultdict[str, list[Message]] = defaultdict(list)
     for message in messages:

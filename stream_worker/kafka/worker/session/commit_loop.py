@@ -97,9 +97,10 @@ class CommitLoop:
 
     async def _commit_decided(self) -> None:
         async with self.lock:
-            batches = self._ledger.decided()
-            if not batches:
+            if not self._ledger.has_decided():
                 return
+            await self._committer.prepare()
+            batches = self._ledger.decided()
             offset = batches[-1].messages[-1].offset + 1
             await self._committer.publish(batches, offset, self._crash_count.count_success())
             self._ledger.mark_committed(batches, offset)

@@ -1,12 +1,14 @@
 """The one place that publishes for a partition: first decisions, then state, then the input's offset."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition
 
 from riparian.stream_worker.kafka.topics import Limits
+from riparian.stream_worker.kafka.transactions import enlist
 from riparian.stream_worker.kafka.worker import commit_metadata, outgoing, state_topic
 from riparian.stream_worker.kafka.worker.commit_metadata import Crashes
 from riparian.stream_worker.kafka.worker.gaps import INPUT_HEADER, TopicIds
@@ -50,6 +52,17 @@ class Committer:
         self._consumer = consumer
         self._state_topic = state_topic.name_for(group, partition.topic)
         self._has_unfinished_commit = False
+        self._is_in_transaction = False
+        self._last_written: set[TopicPartition] = set()
+
+    async def prepare(self) -> None:
+        """Opens the transaction for a `publish` that must follow, with the partitions that the last one wrote.
+
+        That takes about half of a commit's time, and what is decided meanwhile can still join it.
+        """
+        if self._consumer is None and self._last_written:
+            async with self._step():
+                await self._open_transaction(self._last_written)
 
     async def publish(self, batches: Sequence[Admitted], offset: int, crashes: Crashes) -> None:
         """Commits the batches' decisions and dead letters, their changes to the state, and the offset."""
@@ -76,33 +89,51 @@ class Committer:
     async def _commit(
         self, messages: Sequence[Message], changes: Mapping[bytes, bytes | None], offset: int, crashes: Crashes | None
     ) -> None:
+        number = self._partition.partition
+        headers = [(INPUT_HEADER, self._topic_ids.input.encode())]
+        state = [Message(self._state_topic, value, key, number, headers) for key, value in changes.items()]
+        offsets = {self._partition: OffsetAndMetadata(offset, commit_metadata.encode(crashes, self._topic_ids))}
+        async with self._step():
+            if self._consumer is None:
+                await self._commit_transaction(await pack(self._producer, [*messages, *state], number), offsets)
+            else:
+                # In this order, stored state implies published decisions, and a committed offset implies both.
+                await self._deliver(await pack(self._producer, messages, number))
+                await self._deliver(await pack(self._producer, state, number))
+                await self._consumer.commit(offsets)
+
+    @contextlib.asynccontextmanager
+    async def _step(self) -> AsyncIterator[None]:
+        """Checks the topics, and limits the block's time. Unless the block succeeds, no other may follow."""
         if self._has_unfinished_commit:
             raise InterruptedError("a commit was cut short")
         self._has_unfinished_commit = True
-        headers = [(INPUT_HEADER, self._topic_ids.input.encode())]
-        number = self._partition.partition
-        state = [Message(self._state_topic, value, key, number, headers) for key, value in changes.items()]
-        offsets = {self._partition: OffsetAndMetadata(offset, commit_metadata.encode(crashes, self._topic_ids))}
         async with asyncio.timeout(TIMEOUT_SECONDS):
             await self.check_topics()
-            if self._consumer is None:
-                await self._producer.begin_transaction()
-                # A transaction would commit even after one of its sends had failed, so each is awaited.
-                await self._deliver([*messages, *state])
-                # A broker refuses a write that meets a change to its transaction, and the retry comes 100 ms later.
-                # So the offsets follow the messages, and don't go beside them.
-                await self._producer.send_offsets_to_transaction(offsets, self._group)
-                await self._producer.commit_transaction()
-            else:
-                # In this order, stored state implies published decisions, and a committed offset implies both.
-                await self._deliver(messages)
-                await self._deliver(state)
-                await self._consumer.commit(offsets)
+            yield
         self._has_unfinished_commit = False
 
-    async def _deliver(self, messages: Sequence[Message]) -> None:
-        """Sends the messages, and waits until all are acknowledged."""
-        batches = await pack(self._producer, messages, self._partition.partition)
+    async def _open_transaction(self, partitions: set[TopicPartition]) -> None:
+        if not self._is_in_transaction:
+            await self._producer.begin_transaction()
+            self._is_in_transaction = True
+        await enlist(self._producer, partitions, self._group)
+
+    async def _commit_transaction(
+        self, batches: Sequence[Packed], offsets: Mapping[TopicPartition, OffsetAndMetadata]
+    ) -> None:
+        self._last_written = {TopicPartition(batch.topic, batch.partition) for batch in batches}
+        # A broker refuses a write that meets a change to its transaction, or another of its writes that the broker is
+        # still verifying. The retry comes 100 ms later. So the changes come first, and the offsets follow the messages.
+        await self._open_transaction(self._last_written)
+        # A transaction would commit even after one of its sends had failed, so each is awaited.
+        await self._deliver(batches)
+        await self._producer.send_offsets_to_transaction(offsets, self._group)
+        await self._producer.commit_transaction()
+        self._is_in_transaction = False
+
+    async def _deliver(self, batches: Sequence[Packed]) -> None:
+        """Sends the batches, and waits until all are acknowledged."""
         sent: list[asyncio.Future[Any]] = []
         try:
             for batch in batches:

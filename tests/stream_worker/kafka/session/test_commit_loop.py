@@ -9,6 +9,17 @@ async def test_no_offset_is_committed_past_an_undecided_record():
         assert session.committer.commits[1:] == [("decisions", 1, [0]), ("decisions", 5, [1, 4])]
 
 
+async def test_what_is_decided_while_a_transaction_opens_joins_it():
+    async with FakedSession().running() as session:
+        await session.fetch(0, 1)
+        session.committer.may_answer.clear()
+        await session.decide(0)
+        await session.decide(1)
+        session.committer.may_answer.set()
+        await idle()
+        assert session.committer.commits[1:] == [("decisions", 2, [0, 1])]
+
+
 async def test_a_new_group_commits_its_first_offset_once_a_fetch_is_answered():
     async with FakedSession(has_offset=False).running() as session:
         assert session.committer.commits == []
