@@ -21,7 +21,7 @@ from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.content import Original, Tokenised, later_input, with_facts
+from riparian.stream_worker.state.masked_event import Original, Tokenised, later_input, with_facts
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
 

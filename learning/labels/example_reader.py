@@ -25,7 +25,6 @@ from riparian.schemas.facts import FactValues
 from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
-from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.intake import Intake
@@ -133,19 +132,15 @@ class _Reader:
         for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
             identifier = EventIdentifier(self._task, self._mapping)
             for position, record in enumerate(inputs[index]):
-                payload = Payload(record.value)
-                if (event := self._decode(record, payload)) is not None:
-                    identity = identifier.identify(record, payload, event).identity
+                if (event := self._decode(record)) is not None:
+                    identity = identifier.identify(record, event).identity
                     if homes.setdefault(identity, index) != index:
                         copies[index].add(position)
         return copies
 
-    def _decode(self, record: Record, payload: Payload) -> Event | None:
+    def _decode(self, record: Record) -> Event | None:
         """Returns a record's event without adding it to the stream, or None if it has none."""
-        try:
-            event, error = decode(record, self._mapping, self._intake.prompt.sees_frames, payload)
-        except Exception:  # Intake meets the same fault, and reports it.
-            return None
+        event, error = decode(record, self._mapping, self._intake.prompt.sees_frames)
         return event if error is None else None
 
     def _read_input(self, index: int, records: Iterable[Record], copies: Container[int]) -> None:
@@ -160,7 +155,7 @@ class _Reader:
                 if event is None or record.is_context:
                     continue
 
-                identified = identifier.identify(record, Payload(record.value), event, admitted.time_ms)
+                identified = identifier.identify(record, event, admitted.time_ms)
                 written = event.labels or {}
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
@@ -198,7 +193,7 @@ class _Reader:
             rows = iter(range(len(batch)))
             for position, record in by_position.items():
                 if position in copies:
-                    yield _Admitted(record, self._decode(record, Payload(record.value)))
+                    yield _Admitted(record, self._decode(record))
                 else:
                     yield self._take_row(batch, next(rows), name)
 

@@ -13,7 +13,7 @@ from riparian.engine.scoring.prompt import Prompt
 from riparian.learning.labels.identity import EventDigests
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.state.content import Original, later_input
+from riparian.stream_worker.state.masked_event import Original, later_input
 
 
 class GivenLabel(NamedTuple):

@@ -11,11 +11,9 @@ from riparian.learning.labels.flat_fields import flattened, plain_text
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.carrying import named_fields
-from riparian.stream_worker.events.decoding import content_of, has_id
+from riparian.stream_worker.events.decoding import Decoder, has_id
 from riparian.stream_worker.events.fields import column_name
 from riparian.stream_worker.events.labels import split_labels
-from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import read_ms
 
@@ -56,15 +54,16 @@ class EventIdentifier:
 
     def __init__(self, task: Task, mapping: Input) -> None:
         self._mapping = mapping
-        self._fact_paths = list(dict.fromkeys(task.fact_fields))
+        self._decoder = Decoder(mapping, named_paths=list(dict.fromkeys(task.fact_fields)))
         self._looks_back = task.looks_back
         self._identities: dict[int, int] = {}  # by a hash of the record as it was sent
         self._counts_by_digest: Counter[int] = Counter()  # counts the events that look equal to the task
 
-    def identify(self, record: Record, payload: Payload, event: Event, time_ms: int | None = None) -> Identified:
+    def identify(self, record: Record, event: Event, time_ms: int | None = None) -> Identified:
         """Returns the identity of the event that was decoded from this record. Give `time_ms` if intake has read it."""
         mapping = self._mapping
-        content = content_of(record, mapping, payload)
+        decoded = self._decoder.decode([record])
+        content = decoded.contents[0]
         has_own_id = record.source.offset is not None  # An offset stands for one message too.
         state_path = mapping.state if isinstance(mapping.state, str) else ""
         if isinstance(content, dict):
@@ -73,7 +72,7 @@ class EventIdentifier:
                 state_path = "state"
             _, content = split_labels(content, mapping)
         state_values = flattened(event.state, state_path)
-        fact_values = flattened(named_fields(record, mapping, payload, self._fact_paths)) if self._fact_paths else {}
+        fact_values = flattened(decoded.named[0]) if decoded.named else {}
         key_and_time = (event.key, self._time_of(event, time_ms))
         state = sorted((column_name(path), value) for path, value in state_values.items())  # as a header is read
         read = digest_of([state, event.image, fact_values, key_and_time if self._looks_back else None])

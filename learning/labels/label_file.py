@@ -98,7 +98,7 @@ def _fields_of(record: Record, path: str) -> dict[str, Any]:
     if record.failure is not None:
         raise RiparianError(f"{path}: {record.location}: {record.failure.message}")
     try:
-        fields = content_of(record, Input(), None)
+        fields = content_of(record, Input())
     except EventError as error:
         raise RiparianError(f"{path}: {record.location}: {error.message}") from None
     if not isinstance(fields, dict):

@@ -1,25 +1,11 @@
-"""Finds the fields of an event that a task names outside [input], such as those that its decisions carry."""
+"""Limits the size of the fields that a decision carries over from its event."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from riparian.schemas.limits import MAX_CARRIED_BYTES
-from riparian.schemas.task import Input
-from riparian.stream_worker.events.decoding import shared_decoder
-from riparian.stream_worker.events.fields import fields_at
-from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
-
-
-def named_fields(record: Record, mapping: Input, payload: Payload, paths: Sequence[str]) -> dict[str, Any]:
-    """Returns those of the fields that one record has, unmasked."""
-    if record.failure is not None:
-        return {}
-    contents = shared_decoder(mapping).reader.read([record], [payload])
-    [content] = contents.values
-    return fields_at(paths, content, contents.enclosing.get(0, ())) if isinstance(content, dict) else {}
 
 
 def within_limit(fields: dict[str, Any], record: Record) -> dict[str, Any]:

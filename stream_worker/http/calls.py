@@ -34,7 +34,7 @@ from riparian.stream_worker.http.refusal import Refusal, json_response
 from riparian.stream_worker.http.visibility import as_shown_to
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.content import Original, Tokenised, Unreadable, with_facts
+from riparian.stream_worker.state.masked_event import Original, Tokenised, Unreadable, with_facts
 from riparian.stream_worker.state.windows import WindowSnapshot
 
 _MODEL_FAULTS = ("not_finite", "invalid_answer", "engine_failure")

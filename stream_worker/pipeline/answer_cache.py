@@ -14,7 +14,7 @@ from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.frames import FrameToken
 from riparian.schemas.decision import Usage
-from riparian.stream_worker.state.content import Tokenised
+from riparian.stream_worker.state.masked_event import Tokenised
 from riparian.stream_worker.state.windows import WindowSnapshot
 
 _MOST_MB = 64

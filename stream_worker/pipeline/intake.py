@@ -26,12 +26,12 @@ from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.event_reader import EventReader
 from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.lookup import Lookup
-from riparian.stream_worker.state.content import Content, Original, Tokenised, tokenise, with_facts
 from riparian.stream_worker.state.digests import window_digest
 from riparian.stream_worker.state.facts import FactRule, Facts
 from riparian.stream_worker.state.history_rule import HistoryRule, HistoryUpdate
 from riparian.stream_worker.state.identity import identity_of
 from riparian.stream_worker.state.losses import Loss, Losses
+from riparian.stream_worker.state.masked_event import MaskedEvent, Original, Tokenised, tokenise, with_facts
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowRule, Windows, WindowSnapshot
 
@@ -71,7 +71,7 @@ class Intake:
         self._window_rule = None
         if task.window is not None:
 
-            def segment_of(content: Content) -> Segment:
+            def segment_of(content: MaskedEvent) -> Segment:
                 return tokenise(prompt, content).segment
 
             self._window_rule = WindowRule(
@@ -186,10 +186,10 @@ class Intake:
             key = state_key([masked, values] if self._models_read_facts else masked)
             if lookup.find(row, key):
                 return
-        window = self._window_of(batch, row, Content(masked, image, values), windows)
+        window = self._window_of(batch, row, MaskedEvent(masked, image, values), windows)
         lookup.add(row, window, self.prompt.sees_frames, key)
 
-    def _window_of(self, batch: EventBatch, row: int, content: Content, windows: Windows) -> WindowSnapshot:
+    def _window_of(self, batch: EventBatch, row: int, content: MaskedEvent, windows: Windows) -> WindowSnapshot:
         """Tokenises an event, and returns what its questions see: its key's window with it, or the event alone."""
         record = batch.records[row]
         is_html = has_html_document(content.state)
@@ -212,7 +212,7 @@ class Intake:
             window.frame_digest = frame.digest
         return window
 
-    def _tokenise(self, content: Content) -> Tokenised:
+    def _tokenise(self, content: MaskedEvent) -> Tokenised:
         if self._shares_segments and content.image is None:
             state_json = msgspec.json.encode(with_facts(self.prompt, content.state, content.facts))
             if len(state_json) <= _LONGEST_REMEMBERED_STATE:

@@ -14,9 +14,9 @@ from riparian.schemas.decision import WindowRange
 from riparian.schemas.errors import EventError
 from riparian.schemas.task import Window
 from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
-from riparian.stream_worker.state.content import Content, Original, later_input
 from riparian.stream_worker.state.expiry import NO_CLOCK, NO_TIMES, KeyTimes, StreamClock
 from riparian.stream_worker.state.losses import Loss
+from riparian.stream_worker.state.masked_event import MaskedEvent, Original, later_input
 
 Departed: TypeAlias = tuple[tuple[str | None, range], ...]  # by key, the events that no window needs any more
 
@@ -50,7 +50,7 @@ class WindowRule:
         room: int,
         fingerprint: str,
         window_digest: str,
-        tokenise: Callable[[Content], Segment],
+        tokenise: Callable[[MaskedEvent], Segment],
         escalates: bool = False,
     ) -> None:
         self.size = window.size
@@ -85,7 +85,9 @@ class WindowSnapshot:
     times: KeyTimes = NO_TIMES
     clock: StreamClock = NO_CLOCK
     departed: Departed = ()
-    returned: tuple[Content, ...] = ()  # its earlier events, if they had departed as idle and are to be stored again
+    returned: tuple[
+        MaskedEvent, ...
+    ] = ()  # its earlier events, if they had departed as idle and are to be stored again
     losses: tuple[Loss, ...] = ()  # the departed windows that were still of use
 
     def input_for(self, stage: int, prompt: Prompt) -> StageInput:
@@ -104,13 +106,13 @@ class _KeyWindow:
     start: int = 0
     count: int = 0
     times: KeyTimes = NO_TIMES
-    contents: tuple[Content, ...] = ()  # of all its events, from which another task can make its own segments
+    contents: tuple[MaskedEvent, ...] = ()  # of all its events, from which another task can make its own segments
     events: tuple[Segment, ...] = ()  # the newest ones, as far back as a window may still reach
     originals: tuple[Original, ...] = ()
     reference: _Reference | None = None
     clock: StreamClock = NO_CLOCK  # the stream's, after its last event
 
-    def append(self, rule: WindowRule, event: Segment, content: Content) -> WindowSnapshot:
+    def append(self, rule: WindowRule, event: Segment, content: MaskedEvent) -> WindowSnapshot:
         newest = self.count
         self.count += 1
         # After an edit of `size` or `hop`, it may lack the events from which its window would begin.
@@ -144,7 +146,7 @@ class _KeyWindow:
             snapshot.repeat_of = repeated.number
         return snapshot
 
-    def _repeated_frame(self, rule: WindowRule, number: int, event: Segment, content: Content) -> _Reference | None:
+    def _repeated_frame(self, rule: WindowRule, number: int, event: Segment, content: MaskedEvent) -> _Reference | None:
         """Returns the reference if the event's frame is nearly the same. Otherwise that frame becomes the reference."""
         if number % rule.hop == 0:  # a window may begin here, and must not depend on what came before
             self.reference = None
@@ -188,7 +190,7 @@ class Windows:
         key: str | None,
         time_ms: int | None,
         event: Segment,
-        content: Content,
+        content: MaskedEvent,
         sent_ms: int | None = None,
         elapsed: Elapsed = exact_elapsed,
     ) -> WindowSnapshot:
@@ -276,7 +278,7 @@ class Windows:
         window_digest: str | None,
         start: int,
         times: KeyTimes,
-        contents: Sequence[Content],
+        contents: Sequence[MaskedEvent],
         clock: StreamClock = NO_CLOCK,
     ) -> None:
         """Takes a stored window, whose events are numbered from `start`. Keys must come in the order last seen.

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from riparian.schemas.facts import FactValues
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
-from riparian.stream_worker.state.content import Content
 from riparian.stream_worker.state.expiry import NO_CLOCK, KeyTimes, StreamClock
+from riparian.stream_worker.state.masked_event import MaskedEvent
 from riparian.stream_worker.state.windows import Departed
 
 log = logging.getLogger(__name__)
@@ -150,13 +150,13 @@ class StoredWindows:
         return orphan_keys
 
 
-def _contents(entries: Mapping[int, _Entry], numbers: range, newest: _Entry) -> list[Content]:
+def _contents(entries: Mapping[int, _Entry], numbers: range, newest: _Entry) -> list[MaskedEvent]:
     """Returns the numbered events that were stored whole, by a task whose windows the newest one's continues."""
     contents = []
     for number in numbers:
         entry = entries.get(number)
         if entry is not None and entry.state and newest.can_follow(entry):
-            contents.append(Content(msgspec.json.decode(entry.state), entry.image, entry.facts))
+            contents.append(MaskedEvent(msgspec.json.decode(entry.state), entry.image, entry.facts))
     return contents
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from riparian import Event, Judge, Settings
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.schemas.task import Window
-from riparian.stream_worker.state.content import Content
+from riparian.stream_worker.state.masked_event import MaskedEvent
 from riparian.stream_worker.state.windows import WindowRule, Windows
 from support.tiny import make_task
 
@@ -21,7 +21,7 @@ def test_a_window_is_the_newest_events_since_the_hop_that_fit(size, hop, lengths
     windows, rule = Windows(), WindowRule(Window(size=size, hop=hop), room, "", "", None)
     events = [Segment(str(index), (0,) * length) for index, length in enumerate(lengths)]
     for newest, event in enumerate(events):
-        view = windows.add(rule, "key", None, event, Content(event.text, None))
+        view = windows.add(rule, "key", None, event, MaskedEvent(event.text, None))
         start = max(first for first in range(0, newest + 1, hop) if first == 0 or newest - first + 1 >= size)
         first = min(first for first in range(start, newest + 1) if sum(lengths[first : newest + 1]) <= room)
         assert list(view.events) == events[first : newest + 1]
@@ -75,7 +75,7 @@ def test_only_another_basis_starts_the_count_again(bases, outlast_tasks, counts,
         name: WindowRule(Window(size=4), 100, name, basis, lambda content: Segment())
         for name, basis in zip("ab", bases, strict=True)
     }
-    views = [windows.add(rules[name], "key", None, Segment(), Content("", None)) for name in "aabba"]
+    views = [windows.add(rules[name], "key", None, Segment(), MaskedEvent("", None)) for name in "aabba"]
     assert [view.range.last for view in views] == counts
     assert [loss for view in views for loss in view.losses] == [("window", "edit")] * losses
 
@@ -154,7 +154,7 @@ def keys_with_windows(steps, sent_minute=None):
     windows, rule = Windows(), WindowRule(Window(size=4, expire="10m"), 100, "", "", None)
     sent_ms = None if sent_minute is None else 60_000 * sent_minute
     for key, minute in steps:
-        windows.add(rule, key, 60_000 * minute, Segment("", (0,)), Content("", None), sent_ms)
+        windows.add(rule, key, 60_000 * minute, Segment("", (0,)), MaskedEvent("", None), sent_ms)
     return "".join(sorted(key for key, _ in windows.clear()))
 
 

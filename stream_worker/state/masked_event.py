@@ -15,7 +15,7 @@ from riparian.schemas.facts import FactValues
 from riparian.stream_worker.state.facts import in_words
 
 
-class Content(NamedTuple):
+class MaskedEvent(NamedTuple):
     """An event after its mask, and before it is tokenised."""
 
     state: Any
@@ -42,7 +42,7 @@ class Original:
     An HTTP call is tokenised for every stage at once, and keeps no content.
     """
 
-    content: Content | None
+    content: MaskedEvent | None
     by_stage: dict[int, Tokenised | Unreadable] = field(default_factory=dict)
 
     def for_stage(self, stage: int, prompt: Prompt) -> Tokenised | Unreadable:
@@ -70,7 +70,7 @@ def later_input(window: Sequence[Original], stage: int, prompt: Prompt) -> Stage
     return StageInput(events, truncated=newest.truncated, shortened=len(events) < len(window))
 
 
-def tokenise(prompt: Prompt, content: Content) -> Tokenised:
+def tokenise(prompt: Prompt, content: MaskedEvent) -> Tokenised:
     """Returns an event's segment for a model. Raises EventError if the model can't read the event."""
     state = with_facts(prompt, content.state, content.facts)
     return Tokenised(*prompt.event(state, None if content.image is None else _pixels(content.image)))
