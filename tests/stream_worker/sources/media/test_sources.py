@@ -72,7 +72,7 @@ def test_a_folder_is_read_in_natural_order(tmp_path, caplog):
         ("f3.png", 1),
         ("f10.PNG", 1.5),
     ]
-    assert (records[2].failure.code, records[2].place) == ("empty", "frame 2 (f3.png)")
+    assert (records[2].failure.code, records[2].location) == ("empty", "frame 2 (f3.png)")
     assert (pixels_of(records[1]) == scene(0)).all()
     assert "notes.txt" in caplog.text
 
