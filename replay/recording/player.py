@@ -124,10 +124,12 @@ class Player:
 
         for _ in in_batches(records(), size):
             for run in _runs(read):
-                batch = self._admit(pipeline, run)
-                yield batch
-                if self._options.shuffle_seed is None:
-                    size.observe(len(run), batch.job.tokens)
+                while run:
+                    batch = self._admit(pipeline, run)
+                    if self._options.shuffle_seed is None:
+                        size.observe(len(batch.job.batch), batch.job.tokens)
+                    run = run[len(batch.job.batch) :]
+                    yield batch
             read.clear()
 
     def _recorded_events(self) -> Iterator[_Recorded]:
@@ -150,7 +152,7 @@ class Player:
                 yield _Recorded(item, index, entry, recorded, loaded_task, self._streams[stream])
 
     def _admit(self, pipeline: Pipeline, run: list[_Recorded]) -> _PlayedBatch:
-        """Admits events of one task and stream. One that isn't chosen skips the model, and only moves triggers."""
+        """Admits the first events of a run. One that isn't chosen skips the model, and only moves triggers."""
         for event in run:
             if event.decisions and not self._new_task:
                 _as_it_was_admitted(event)
@@ -158,7 +160,7 @@ class Player:
         job = pipeline.admit(run[0].loaded_task, [event.record for event in run], state)
         job.triggers = None  # They are moved by `_move_triggers`, which knows what the recording says of them.
         events = []
-        for row, (record, index, entry, recorded, _, _) in enumerate(run):
+        for row, (record, index, entry, recorded, _, _) in enumerate(run[: len(job.batch)]):
             played = Played(job=job, row=row, index=index, entry=entry, recorded=recorded)
             played.is_chosen = self._options.only_id in (None, played.event.id)
             if not played.is_chosen or not (self._new_task or played.comparable or played.outgrew_its_topic):

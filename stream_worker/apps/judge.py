@@ -76,11 +76,11 @@ class Judge:
         for is_event, run in groupby(events, lambda event: isinstance(event, Event)):
             loaded_task = self._task_for_events if is_event else self._loaded_task
             for records in in_batches(self._records(run, loaded_task.intake.reader.mapping), self._batch_size):
-                waiting.append(pipeline.admit(loaded_task, records, self._state))
-                pipeline.put(waiting[-1])
-                self._batch_size.observe(len(records), waiting[-1].tokens)
-                while len(waiting) > _JOBS_AHEAD or pipeline.batcher.is_full():
-                    finish_oldest()
+                for job in pipeline.admit_all(loaded_task, records, self._state, self._batch_size):
+                    waiting.append(job)
+                    pipeline.put(job)
+                    while len(waiting) > _JOBS_AHEAD or pipeline.batcher.is_full():
+                        finish_oldest()
         while waiting:
             finish_oldest()
         return decisions

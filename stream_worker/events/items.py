@@ -36,7 +36,7 @@ def items_of(record: Record, mapping: Input) -> list[Record]:
         whole = shared_decoder(mapping).reader.whole(record)
         items = _split(whole, mapping.each)
     except EventError as error:
-        return [replace(record, failure=Failure(error.code, error.message))]
+        return [replace(record, failure=Failure(error.code, error.message), payload=None)]
 
     # A dead letter or a recording holds an item as a record of its own. It keeps the id and the number that it had.
     if len(items) == 1 and (earlier := _ITEM_ID.search(record.id)):

@@ -62,6 +62,14 @@ class EventBatch:
         else:
             self.unjudged[row] = Failure("engine_failure", f"reading the event failed with {type(error).__name__}")
 
+    def keep_first(self, rows: int) -> None:
+        """Drops the later rows, which must have been read and not admitted."""
+        if rows < len(self.records):
+            self.records, self.events = self.records[:rows], self.events[:rows]
+            self.times, self.answers = self.times[:rows], self.answers[:rows]
+            self.unjudged = {row: outcome for row, outcome in self.unjudged.items() if row < rows}
+            self.carried = {row: fields for row, fields in self.carried.items() if row < rows}
+
     def time_of(self, row: int) -> tuple[int | None, Elapsed]:
         """Returns an event's time in milliseconds, and how its distance from an earlier time is measured."""
         time = self.times[row]

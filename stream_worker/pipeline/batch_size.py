@@ -34,7 +34,7 @@ def in_batches(records: Iterator[Record], size: BatchSize) -> Iterator[list[Reco
         try:
             for record in records:
                 batch.append(record)
-                room -= len(record.value)
+                room -= record.size
                 if len(batch) >= size.records or room <= 0:
                     break
         except BaseException:

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from riparian.schemas.errors import EventError
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.carrying import within_limit
 from riparian.stream_worker.events.decoding import Decoded, Decoder
@@ -12,7 +11,7 @@ from riparian.stream_worker.events.plugins import decoder_of
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch
 from riparian.stream_worker.pipeline.input_warnings import InputWarnings
-from riparian.stream_worker.pipeline.refusals import Refusals
+from riparian.stream_worker.pipeline.refusals import Refusals, UnfitTable
 
 
 class ReadEvents(NamedTuple):
@@ -38,7 +37,7 @@ class EventReader:
         """Raises UnfitTable if every row of a table would be refused."""
         decoded = self._decoder.decode(records)
         batch = EventBatch(records, decoded.events, decoded.times, answers=[None] * len(records))
-        # A time that nothing goes by may be in any form.
+        # A time that the task doesn't use may have any format.
         failures = decoded.time_failures | decoded.failures if self._needs_time else decoded.failures
         for row, error in failures.items():
             batch.fail(row, error)
@@ -56,13 +55,12 @@ class EventReader:
             found = {path: named[path] for path in self._carry if path in named}
             try:
                 carried = within_limit(found, record)
+                self._warnings.check_carried(record, found, carried)
+                if carried:
+                    content = decoded.contents[row]
+                    batch.carried[row] = {shown_name(path, content): value for path, value in carried.items()}
             except Exception as error:
                 batch.fail(row, error)
-                continue
-            self._warnings.check_carried(record, found, carried)
-            if carried:
-                content = decoded.contents[row]
-                batch.carried[row] = {shown_name(path, content): value for path, value in carried.items()}
 
     def _check(self, batch: EventBatch, decoded: Decoded) -> None:
         """Refuses the events that could be judged only by guessing, and warns of those that look like a mistake."""
@@ -80,13 +78,14 @@ class EventReader:
             )
             try:
                 self._refusals.check(record, event, content, mapping)
-            except EventError as error:
+                if checks_fields:
+                    self._warnings.check_fields(record, content, mapping)
+                if self._keeps_state:
+                    self._warnings.check_key_and_time(record, event, None if time is None else time.ms)
+            except UnfitTable:
+                raise
+            except Exception as error:
                 batch.fail(row, error)
-                continue
-            if checks_fields:
-                self._warnings.check_fields(record, content, mapping)
-            if self._keeps_state:
-                self._warnings.check_key_and_time(record, event, None if time is None else time.ms)
 
     def _masked_states(self, batch: EventBatch) -> list[Any]:
         states = [event.state for event in batch.events]

@@ -9,7 +9,7 @@ from typing import Any
 from riparian.schemas.event import Event
 from riparian.schemas.limits import MAX_CARRIED_BYTES
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.fields import column_name, listed, lookup
+from riparian.stream_worker.events.fields import column_name, listed
 from riparian.stream_worker.events.labels import label_fields
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE, PLAUSIBLE_MS
@@ -137,11 +137,12 @@ class InputWarnings:
                 )
 
     def _check_wrapper(self, record: Record, content: dict[str, Any]) -> None:
-        if "wrapper" not in self._given and (path := _list_of_objects(content, _WRAPPER_LEVELS)):
+        if "wrapper" not in self._given and (found := _list_of_objects(content, _WRAPPER_LEVELS)):
+            path, length = found
             self._warn(
                 "wrapper",
                 record,
-                f"is judged as one event, though {listed([path])} is a list of {len(lookup(content, path))} objects. "
+                f"is judged as one event, though {listed([path])} is a list of {length} objects. "
                 "If those are the events, name the list under [input] each.",
             )
 
@@ -151,11 +152,11 @@ class InputWarnings:
             log.warning("%s %s", record.location, message)
 
 
-def _list_of_objects(content: dict[str, Any], levels: int) -> str | None:
-    """Returns the path of the first list of several objects."""
+def _list_of_objects(content: dict[str, Any], levels: int) -> tuple[str, int] | None:
+    """Returns the path and the length of the first list of several objects."""
     for name, value in content.items():
         if isinstance(value, list) and len(value) > 1 and all(isinstance(item, dict) for item in value):
-            return name
+            return name, len(value)
         if isinstance(value, dict) and levels > 1 and (inner := _list_of_objects(value, levels - 1)):
-            return f"{name}.{inner}"
+            return f"{name}.{inner[0]}", inner[1]
     return None

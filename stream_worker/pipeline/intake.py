@@ -7,6 +7,7 @@ the cache lacks is tokenised. It needs no weights.
 import copy
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.lookup import Lookup
 from riparian.stream_worker.state.digests import window_digest
 from riparian.stream_worker.state.facts import FactRule, Facts
+from riparian.stream_worker.state.history import Cells
 from riparian.stream_worker.state.history_rule import HistoryRule, HistoryUpdate
 from riparian.stream_worker.state.identity import identity_of
 from riparian.stream_worker.state.losses import Loss, Losses
@@ -42,6 +44,17 @@ _REMEMBERED_SEGMENTS = 8192
 _LONGEST_REMEMBERED_STATE = 1024
 
 _LONG_HTML = 'the event is a long page of HTML, whose beginning may be all markup. Set [input] mask = "mail".'
+
+
+@dataclass(slots=True)
+class OpenBatch:
+    """A batch that has been read, and whose rows are being admitted in their order."""
+
+    batch: EventBatch
+    decoded: Decoded
+    masked: list[Any]
+    state: StreamState
+    lookup: Lookup
 
 
 class Intake:
@@ -65,6 +78,7 @@ class Intake:
         self._fact_rule = FactRule(task) if task.facts else None
         self._fact_paths = [] if self._fact_rule is None else self._fact_rule.paths
         self.history_rule = HistoryRule(task) if task.keeps_history else None
+        self._has_facts = self._fact_rule is not None or self.history_rule is not None
         self._shares_segments = shares_segments
         self._remembered_segment = lru_cache(_REMEMBERED_SEGMENTS)(partial(_tokenise_json, prompt))
         self.window_digest = window_digest(task)
@@ -90,19 +104,32 @@ class Intake:
         An event that is refused keeps its row, and leaves the state as it was. Without a cache, each event that is
         judged has a window of its own.
         """
-        batch, decoded, masked = self.reader.read(records)
-        lookup = Lookup(batch, cache, self._fingerprint, self._needs_model)
-        has_facts = self._fact_rule is not None or self.history_rule is not None
-        for row in batch.judged_rows():
-            try:
-                if has_facts:
-                    self._admit_with_facts(batch, row, decoded, masked[row], state, lookup)
-                else:
-                    self._find_answers(batch, row, masked[row], None, state.windows, lookup)
-            except Exception as error:
-                batch.fail(row, error)
+        opened = self.open(records, state, cache)
+        for row in range(len(records)):
+            self.admit_row(opened, row)
+        return self.close(opened, len(records))
 
-        self._let_go_of_unused_state(batch, state)
+    def open(self, records: list[Record], state: StreamState, cache: AnswerCache | None) -> OpenBatch:
+        """Reads records, and changes no state yet."""
+        batch, decoded, masked = self.reader.read(records)
+        return OpenBatch(batch, decoded, masked, state, Lookup(batch, cache, self._fingerprint, self._needs_model))
+
+    def admit_row(self, opened: OpenBatch, row: int) -> None:
+        if row in opened.batch.unjudged:
+            return
+        try:
+            if self._has_facts:
+                self._admit_with_facts(opened, row)
+            else:
+                self._find_answers(opened, row, None)
+        except Exception as error:
+            opened.batch.fail(row, error)
+
+    def close(self, opened: OpenBatch, rows: int) -> EventBatch:
+        """Returns the batch of the rows that were admitted. The records after those are for the next batch."""
+        batch = opened.batch
+        batch.keep_first(rows)
+        self._let_go_of_unused_state(batch, opened.state)
         self.losses.add(batch.losses)
         for row, outcome in batch.unjudged.items():
             if not isinstance(outcome, Skipped) and is_skipped(outcome.code, self.prompt.task.input):
@@ -125,18 +152,18 @@ class Intake:
             return None
         return self._fact_rule.facts_alone([fields.get(path) for path in self._fact_paths])
 
-    def _admit_with_facts(
-        self, batch: EventBatch, row: int, decoded: Decoded, masked: Any, state: StreamState, lookup: Lookup
-    ) -> None:
+    def _admit_with_facts(self, opened: OpenBatch, row: int) -> None:
         """Works out an event's facts first, and stores its history last, once the model is known to read it."""
+        batch, decoded, state = opened.batch, opened.decoded, opened.state
         record, key = batch.records[row], batch.events[row].key
         values = list(map(decoded.named[row].get, self._fact_paths)) if self._fact_paths else []
         rule = self.history_rule
         if rule is None:
-            facts = self._facts_of_fields(record, values)
-            self._find_answers(batch, row, masked, facts, state.windows, lookup)
+            cells = self._cells_of(record, values)
+            facts = None if self._fact_rule is None else self._fact_rule.facts(cells, None)
+            self._find_answers(opened, row, facts)
         elif state.histories.has_counted(key, record.position):
-            self._facts_of_fields(record, values, computes=False)
+            self._cells_of(record, values)  # An event that was refused the first time is refused again.
             _pass_over(batch, row, state)
             return
         else:
@@ -145,7 +172,7 @@ class Intake:
             if update.is_duplicate:
                 batch.unjudged[row] = Skipped("duplicate")
             else:
-                self._find_answers(batch, row, masked, facts, state.windows, lookup)
+                self._find_answers(opened, row, facts)
             batch.history_positions[row] = update.position
             if (change := rule.store(state.histories, key, update)) is not None:
                 batch.history_changes[row] = change
@@ -155,14 +182,12 @@ class Intake:
             if facts.unreadable or facts.is_late:
                 self._warnings.check_facts(record, facts)
 
-    def _facts_of_fields(self, record: Record, values: list[Any], computes: bool = True) -> Facts | None:
-        """Returns the facts that need no history. Raises EventError for a field that is ambiguous."""
-        if self._fact_rule is None:
-            return None
-        cells, warning = self._fact_rule.read(values, None)
+    def _cells_of(self, record: Record, values: list[Any]) -> Cells:
+        """Reads the fields of an event's facts. Raises EventError for one that is ambiguous."""
+        cells, warning = ({}, None) if self._fact_rule is None else self._fact_rule.read(values, None)
         if warning:
             self._warnings.warn_of_number(record, warning)
-        return self._fact_rule.facts(cells, None) if computes else None
+        return cells
 
     def _history_update(
         self, rule: HistoryRule, batch: EventBatch, row: int, decoded: Decoded, values: list[Any], state: StreamState
@@ -175,10 +200,9 @@ class Intake:
             self._warnings.warn_of_number(record, update.warning)
         return update
 
-    def _find_answers(
-        self, batch: EventBatch, row: int, masked: Any, facts: Facts | None, windows: Windows, lookup: Lookup
-    ) -> None:
-        """Gives a row its answers, or else a miss. If the model can't read it, this raises before `windows` change."""
+    def _find_answers(self, opened: OpenBatch, row: int, facts: Facts | None) -> None:
+        """Gives a row its answers, or else a miss. If the model can't read it, this raises before a window changes."""
+        batch, masked, lookup = opened.batch, opened.masked[row], opened.lookup
         image = batch.events[row].image
         values = None if facts is None else facts.values
         key = None
@@ -186,7 +210,7 @@ class Intake:
             key = state_key([masked, values] if self._models_read_facts else masked)
             if lookup.find(row, key):
                 return
-        window = self._window_of(batch, row, MaskedEvent(masked, image, values), windows)
+        window = self._window_of(batch, row, MaskedEvent(masked, image, values), opened.state.windows)
         lookup.add(row, window, self.prompt.sees_frames, key)
 
     def _window_of(self, batch: EventBatch, row: int, content: MaskedEvent, windows: Windows) -> WindowSnapshot:

@@ -36,19 +36,16 @@ class Job:
     loaded_task: LoadedTask
     batch: EventBatch
     triggers: Triggers | None = None  # of its stream, if it has one
+    tokens: int = 0  # an estimate of the model's work on it
     on_done: Callable[[], object] | None = None  # wakes the transport if the decisions are made on the engine's thread
     is_dropped: bool = False  # Nobody waits for it any more.
 
-    tokens: int = 0  # an estimate of the model's work, which `Pipeline.put` makes
+    needed_model: bool = False
     open_requests: int = 0
     decisions: list[Decision] = field(default_factory=list)  # one for each row, even for one that is only context
     is_done: bool = False
     moves: dict[int, Move] = field(default_factory=dict)  # by row, what its decision did to the triggers
     _answered: Sequence[Answered] = ()
-
-    @property
-    def needed_model(self) -> bool:
-        return self.tokens > 0
 
     def decide(self, step: Step) -> None:
         """Makes the decisions, once each row has its answers or is unjudged."""
@@ -94,7 +91,7 @@ class Job:
     def _add_what_some_events_have(self) -> None:
         batch, decisions = self.batch, self.decisions
         for decision, event_time in zip(decisions, batch.times, strict=True):
-            # A place in a video, or a day of no year, is no one moment.
+            # A position in a video and a date without a year are not absolute times.
             if event_time is not None and event_time.is_exact and event_time.ms in PLAUSIBLE_MS:
                 decision.time = iso_time(event_time.ms)
         for row, carried in batch.carried.items():

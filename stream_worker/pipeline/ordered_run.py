@@ -23,9 +23,7 @@ def admitted(pipeline: Pipeline, loaded_task: LoadedTask, records: Iterable[Reco
     size = pipeline.batch_size()
     items = each_item(records, loaded_task.task.input)
     for batch in as_they_arrive(items, size) if may_wait else in_batches(items, size):
-        job = pipeline.admit(loaded_task, batch, state)
-        yield job
-        size.observe(len(batch), job.tokens)
+        yield from pipeline.admit_all(loaded_task, batch, state, size)
 
 
 def decide_in_order(pipeline: Pipeline, jobs: Iterable[Job]) -> Iterator[Job]:

@@ -5,14 +5,16 @@ is decoded and tokenised while the model runs.
 """
 
 import contextlib
+import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from riparian.engine.cascade.cascade import Answered, Case, Outcome
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.decision import Usage
 from riparian.schemas.routes import Lane
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.admission import Share, admit_shares
 from riparian.stream_worker.pipeline.answer_cache import AnswerCache, without_work
 from riparian.stream_worker.pipeline.batch import Skipped
 from riparian.stream_worker.pipeline.batch_size import BatchSize
@@ -34,6 +36,7 @@ class Pipeline:
         self.escalated: EscalationQueue[Request] = EscalationQueue(self._step_tokens)
         self.answer_cache = AnswerCache(settings) if settings.remembers_answers else None
         self.remembered_events = 0  # those that were answered without a model
+        self._hits_lock = threading.Lock()
         self.model_seconds = {"first": 0.0, "second": 0.0}  # that new requests have taken, and escalated ones
 
     def batch_size(self) -> BatchSize:
@@ -41,8 +44,22 @@ class Pipeline:
         return BatchSize(self._step_tokens)
 
     def admit(self, loaded_task: LoadedTask, records: list[Record], state: StreamState) -> Job:
-        """Makes the job of a stream's next records, as `Intake.admit` describes."""
-        return Job(loaded_task, loaded_task.intake.admit(records, state, self.answer_cache), state.triggers)
+        """Makes a job of a stream's next records. It may end before the last of them, as `admit_shares` describes."""
+        (job,) = self.admit_shares([Share(loaded_task, state, records, range(len(records)))])
+        return job
+
+    def admit_shares(self, shares: Sequence[Share]) -> list[Job]:
+        return admit_shares(shares, self.answer_cache, self._step_tokens)
+
+    def admit_all(
+        self, loaded_task: LoadedTask, records: list[Record], state: StreamState, size: BatchSize
+    ) -> Iterator[Job]:
+        """Yields the jobs of all these records. Each is admitted only once the one before it has been taken."""
+        while records:
+            job = self.admit(loaded_task, records[: size.records], state)
+            size.observe(len(job.batch), job.tokens)
+            records = records[len(job.batch) :]
+            yield job
 
     def put(self, job: Job, lane: Lane = "live", stream: Hashable = None, waits: bool = True) -> bool:
         """Queues a request for each window that the job needs the model for. `MicroBatcher.put` describes the rest.
@@ -57,7 +74,7 @@ class Pipeline:
         rows = batch.judged_rows()
         skip_late(batch, rows)
         if cascade.needs_model:
-            self.remembered_events += sum(1 for row in rows if batch.answers[row] and row not in batch.unjudged)
+            self._count_hits(len([row for row in rows if batch.answers[row] and row not in batch.unjudged]))
 
         requests = [Request(job, miss, Case(cascade, miss.window)) for miss in batch.misses]
         queued = [
@@ -65,7 +82,7 @@ class Pipeline:
             for request in requests
             if request.rows()
         ]
-        job.tokens = sum(max(1, one.cost) for one in queued)
+        job.needed_model = bool(queued)
         job.open_requests = len(queued)
         if queued:
             return self.batcher.put(queued, lane, waits)
@@ -98,6 +115,10 @@ class Pipeline:
     def close(self) -> None:
         """Takes no more jobs. Those that are queued still get their decisions."""
         self.batcher.close()
+
+    def _count_hits(self, events: int) -> None:
+        with self._hits_lock:
+            self.remembered_events += events
 
     def _run(self, requests: list[Request], micro_batch: MicroBatch[Request], is_escalated: bool) -> list[Request]:
         """Returns the requests that are finished. Work that may wait goes in parts, so that live work can overtake."""
@@ -132,7 +153,7 @@ class Pipeline:
                 groups[request] = [request]
             elif (answered := self.answer_cache.get(fingerprint, key)) is not None:  # It came while this one waited.
                 results[request] = answered
-                self.remembered_events += len(request.rows())
+                self._count_hits(len(request.rows()))
             else:
                 groups.setdefault((fingerprint, key, request.case.stage), []).append(request)
 
@@ -140,7 +161,7 @@ class Pipeline:
         for (first, *others), result in zip(groups.values(), advance_with_retries(cases), strict=True):
             if isinstance(result, Answered) and self.answer_cache is not None and first.miss.key is not None:
                 result = self.answer_cache.put(first.job.loaded_task.fingerprint, first.miss.key, result)
-                self.remembered_events += sum(len(request.rows()) for request in (first, *others)) - 1
+                self._count_hits(sum(len(request.rows()) for request in (first, *others)) - 1)
             results[first] = result
             for request in others:
                 results[request] = _without_work(result)

@@ -45,7 +45,7 @@ class ReadAhead:
     def _add(self, record: Record) -> None:
         with self._changed:
             self._batch.append(record)
-            self._bytes += len(record.value)
+            self._bytes += record.size
             if len(self._batch) == 1:
                 self._changed.notify()
             # It waits before the next read, so that a camera's next frame is a fresh one.

@@ -25,18 +25,7 @@ class Request:
         return [row for row in self.miss.rows if row not in unjudged]
 
     def cost(self, frame_tokens: int) -> int:
-        """Estimates the tokens that it computes if its window is cached. A bulky record counts for its memory too."""
-        window, case = self.miss.window, self.case
-        scorer = case.cascade.stages[case.stage].scorer
-        cost = self.job.batch.records[self.miss.rows[0]].size >> 10
-        if window.frame_digest is not None:
-            cost += frame_tokens
-        tokens = len(window.events[-1].tokens)
-        if case.questions is not None:  # A later stage has seen none of the earlier events.
-            share = len(case.questions) / len(scorer.prompt.task.questions)
-            return cost + tokens * len(window.events) + round(share * scorer.question_tokens)
-        copies = 1 if window.next_start is None else 2
-        return cost + copies * tokens + scorer.question_tokens
+        return estimated_tokens(self.case, self.miss, self.job.batch, frame_tokens)
 
     def settle(self, outcome: Outcome) -> None:
         """Gives the outcome to each of its rows. The work is counted for the first."""
@@ -54,6 +43,20 @@ class Request:
             shared = without_work(outcome)
             for row in rows[1:]:
                 batch.answers[row] = shared
+
+
+def estimated_tokens(case: Case, miss: Miss, batch: EventBatch, frame_tokens: int) -> int:
+    """Estimates the tokens that a stage computes if its KV cache has the window. A bulky record counts for more."""
+    window, scorer = miss.window, case.cascade.stages[case.stage].scorer
+    cost = batch.records[miss.rows[0]].size >> 10
+    if window.frame_digest is not None:
+        cost += frame_tokens
+    tokens = len(window.events[-1].tokens)
+    if case.questions is not None:  # A later stage has seen none of the earlier events.
+        share = len(case.questions) / len(scorer.prompt.task.questions)
+        return cost + tokens * len(window.events) + round(share * scorer.question_tokens)
+    copies = 1 if window.next_start is None else 2
+    return cost + copies * tokens + scorer.question_tokens
 
 
 def skip_late(batch: EventBatch, rows: list[int]) -> None:

@@ -128,6 +128,8 @@ class Metrics:
         batch, task_name = job.batch, job.loaded_task.task.name
         rows = job.published_rows()
         self._context_events.inc(len(batch) - len(rows))
+        for loss in batch.losses:
+            self.count_losses(task_name, loss)
         if not rows:
             return
         decisions = [job.decisions[row] for row in rows]
@@ -145,8 +147,6 @@ class Metrics:
             if decision.triggers is not None:
                 for trigger, change in decision.triggers.items():
                     self._triggers.labels(task_name, trigger, change).inc()
-        for loss in batch.losses:
-            self.count_losses(task_name, loss)
         for row, facts in batch.facts.items():
             for fact in () if batch.records[row].is_context else facts.unreadable:
                 self._unreadable.labels(task_name, fact).inc()

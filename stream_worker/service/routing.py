@@ -20,6 +20,7 @@ from riparian.stream_worker.events.fields import lookup, scalar_text
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.payload import Payload
 from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.pipeline.admission import Share
 from riparian.stream_worker.pipeline.batch_size import MOST_RECORDS
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -64,7 +65,7 @@ class RoutedBatch(NamedTuple):
         return [(self.jobs[index], [row for *_, row in run]) for index, run in groupby(rows, itemgetter(3))]
 
 
-class _Share(NamedTuple):
+class _Division(NamedTuple):
     """The events that go to one task, before they are admitted."""
 
     loaded_task: LoadedTask
@@ -126,7 +127,7 @@ class Routing:
         """Makes the jobs of a partition's next records, and adds their events to the windows in `state`.
 
         A record may hold thousands of events, and a commit must end in time. So the batch ends with the record that
-        fills it with events. Its `routes` tell how many records it has taken.
+        fills it with events, or with work for the model. Its `routes` tell how many records it has taken.
         """
         topic = records[0].source.topic or ""
         routed_by = self._routed_by[topic]
@@ -141,24 +142,28 @@ class Routing:
             shares[0].origins.extend(range(len(records)))
         for share in shares if self._deadlines_ms else ():
             self._set_deadlines(share, routes)
-        jobs = [
-            RoutedJob(pipeline.admit(loaded_task, events, state[owner]), owner, origins)
-            for loaded_task, owner, events, origins in shares
+        jobs = pipeline.admit_shares(
+            [Share(one.loaded_task, state[one.owner], one.records, one.origins) for one in shares]
+        )
+        routed = [
+            RoutedJob(job, share.owner, share.origins[: len(job.batch)])
+            for job, share in zip(jobs, shares, strict=True)
+            if job.batch.records
         ]
         for record in records:
             record.payload = None
-        return RoutedBatch(routes, jobs)
+        return RoutedBatch(routes[: max(one.origins[-1] for one in routed) + 1], routed)
 
-    def _set_deadlines(self, share: _Share, routes: Sequence[Route]) -> None:
+    def _set_deadlines(self, share: _Division, routes: Sequence[Route]) -> None:
         for event, origin in zip(share.records, share.origins, strict=True):
             if (deadline := routes[origin].deadline) and event.created_ms is not None:
                 event.deadline_ms = event.created_ms + self._deadlines_ms[deadline]
 
-    def _divide(self, records: list[Record]) -> tuple[list[Route], list[_Share]]:
+    def _divide(self, records: list[Record]) -> tuple[list[Route], list[_Division]]:
         """Finds the records' routes, splits them into events, and divides those among the tasks that judge them."""
         routes: list[Route] = []
-        shares: list[_Share] = []
-        open_shares: dict[tuple[str, bool], _Share] = {}  # by task file, and whether it is a shadow
+        shares: list[_Division] = []
+        open_shares: dict[tuple[str, bool], _Division] = {}  # by task file, and whether it is a shadow
         event_count = 0
         for origin, record in enumerate(records):
             record.payload = Payload(record.value)
@@ -182,9 +187,9 @@ class Routing:
                 break
         return routes, shares
 
-    def _new_share(self, task_file: str, is_shadow: bool) -> _Share:
+    def _new_share(self, task_file: str, is_shadow: bool) -> _Division:
         loaded_task = (self._shadows if is_shadow else self.loaded_tasks)[task_file]
-        return _Share(loaded_task, WindowOwner(loaded_task.task.name, is_shadow), [], [])
+        return _Division(loaded_task, WindowOwner(loaded_task.task.name, is_shadow), [], [])
 
     def _judges(self, event: Record, route: Route) -> list[tuple[str, bool]]:
         """Returns the file of the task that decides an event, and that of its shadow if it has one."""

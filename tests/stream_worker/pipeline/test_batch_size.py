@@ -1,5 +1,6 @@
 """The size of a batch follows the model's work, and changes no decision."""
 
+import itertools
 import threading
 
 import msgspec
@@ -7,10 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from riparian import Settings
+from riparian import Judge, Settings
 from riparian.engine.runtime.pool import EnginePool
+from riparian.schemas.task import Input
+from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.pipeline.batch_size import MOST_BYTES, MOST_RECORDS, BatchSize, in_batches
+from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.ordered_run import decide_in_order
 from riparian.stream_worker.pipeline.pipeline import Pipeline
@@ -47,12 +51,16 @@ def loaded_task(request, model, encoder):
 def decisions_of(loaded_task, events, sizes, pipeline):
     """Returns the bytes of each decision, less the parts that measure the work."""
     records, state = [record_of_value(event, number) for number, event in enumerate(events, 1)], StreamState()
+    for record in records[::7]:
+        record.is_context = True
 
     def jobs():
-        for size in sizes:
-            if records:
-                yield pipeline.admit(loaded_task, records[:size], state)
-                del records[:size]
+        for size in itertools.cycle(sizes):
+            if not records:
+                return
+            job = pipeline.admit(loaded_task, records[:size], state)
+            del records[: len(job.batch)]
+            yield job
 
     lines = [line for job in decide_in_order(pipeline, jobs()) for line in job.encoded_decisions()]
     decisions = [msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in lines]
@@ -62,9 +70,9 @@ def decisions_of(loaded_task, events, sizes, pipeline):
 
 
 @settings(max_examples=15)
-@given(STREAMS, st.lists(st.integers(2, 12), max_size=4), st.sampled_from([8, 512]))
+@given(STREAMS, st.lists(st.integers(2, 12), max_size=4), st.sampled_from([8, 512, 100_000]))
 def test_the_size_of_a_batch_changes_no_decision(loaded_task, events, sizes, step_tokens):
-    one_by_one = decisions_of(loaded_task, events, [1] * len(events), Pipeline(Settings(result_seconds=0)))
+    one_by_one = decisions_of(loaded_task, events, [1], Pipeline(Settings(result_seconds=0)))
     batched = decisions_of(loaded_task, events, [*sizes, len(events)], Pipeline(Settings(max_batch_tokens=step_tokens)))
     assert len(batched) == len(events)
     assert batched == one_by_one
@@ -109,3 +117,30 @@ def test_a_record_from_a_pipe_does_not_wait_for_the_next():
     assert [record.value for record in next(batches)] == [b"first"]
     is_written.set()
     assert [record.value for batch in batches for record in batch] == [b"second"]
+
+
+def test_new_events_after_known_ones_end_their_batch_early_and_leave_the_state_of_the_rest_alone(model):
+    loaded_task = LoadedTask(make_task(model, window={"size": 2}), EnginePool(Settings(threads=1)))
+    records = [record_of_value({"key": number, "state": f"new {number}"}, number) for number in range(MOST_RECORDS)]
+    state = StreamState()
+    job = Pipeline(Settings(max_batch_tokens=512)).admit(loaded_task, records, state)
+    assert 1024 <= job.tokens < 1024 + job.tokens / len(job.batch) * 1.5
+    assert len(state.windows) == len(job.batch) < 20
+
+
+def test_the_items_of_a_large_record_share_its_size():
+    items = items_of(record_of_value({"all": ["x" * 200] * 2500}, 1), Input(each="all"))
+    assert len(next(in_batches(iter(items), large_size()))) == MOST_RECORDS
+
+
+def test_a_list_whose_path_also_names_a_field_is_judged(model):
+    decisions = Judge(make_task(model)).decide(["good", {"a": {"b": [{}, {}]}, "a.b": 1}])
+    assert [decision.status for decision in decisions] == ["ok", "ok"]
+
+
+def test_an_unexpected_fault_in_checking_one_event_costs_no_other(model, monkeypatch):
+    monkeypatch.setattr(InputWarnings, "check_fields", lambda _, record, content, mapping: 1 / content["n"])
+    judge = Judge(make_task(model))
+    judge._batch_size.records = 3
+    decisions = judge.decide({"n": number} for number in (1, 0, 2))
+    assert [decision.error and decision.error.code for decision in decisions] == [None, "engine_failure", None]

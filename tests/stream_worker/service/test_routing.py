@@ -22,10 +22,9 @@ from support.tiny import make_task
 SEVEN = When(field="kind", equals=7)
 
 
-def admitted(routing, *records, state=None):
-    return routing.admit(
-        Pipeline(Settings(threads=1)), list(records), defaultdict(StreamState) if state is None else state
-    )
+def admitted(routing, *records, state=None, step_tokens=100_000):
+    pipeline = Pipeline(Settings(threads=1, max_batch_tokens=step_tokens))
+    return routing.admit(pipeline, list(records), defaultdict(StreamState) if state is None else state)
 
 
 def routed(task, value, *routes):
@@ -199,3 +198,12 @@ def test_the_rows_of_a_canary_and_a_shadow_come_back_in_the_order_of_the_input(n
     batch = admitted(routing, *(record_of(key=key, id=f"e{number}") for number, key in enumerate(keys)))
     order = [(one.job.batch.events[row].id, one.owner.is_shadow) for one, rows in batch.in_order() for row in rows]
     assert order == [(f"e{number}", is_shadow) for number in range(len(keys)) for is_shadow in (False, True)]
+
+
+def test_a_batch_that_gives_the_model_enough_ends_at_the_same_record_for_every_task(new_routing):
+    others = {"canary": Canary(task="new", share=0.5), "shadow": Shadow(task="new", output="shadow")}
+    routing = new_routing(Route(input="in", output="out", task="old", **others))
+    batch = admitted(routing, *(record_of(key=f"k{n}", id=f"e{n}") for n in range(50)), step_tokens=512)
+    order = [(one.job.batch.events[row].id, one.owner.is_shadow) for one, rows in batch.in_order() for row in rows]
+    assert 1 < len(batch.routes) < 50
+    assert order == [(f"e{number}", is_shadow) for number in range(len(batch.routes)) for is_shadow in (False, True)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from riparian.stream_worker.kafka.worker.state_changes import state_changes
 
 TIMEOUT_SECONDS = 30  # aiokafka never gives up on a broker that is down
 _ID_SECONDS = 0.25  # No topic is deleted, made again and filled past our offset within this.
+_BUSY_SECONDS = 1
 
 
 class Committer:
@@ -54,13 +56,16 @@ class Committer:
         self._has_unfinished_commit = False
         self._is_in_transaction = False
         self._last_written: set[TopicPartition] = set()
+        self._last_written_at = 0.0
 
     async def prepare(self) -> None:
         """Opens the transaction for a `publish` that must follow, with the partitions that the last one wrote.
 
         That takes about half of a commit's time, and what is decided meanwhile can still join it.
         """
-        if self._consumer is None and self._last_written:
+        # After a pause, one of those topics may be gone, or forbidden.
+        is_busy = time.monotonic() - self._last_written_at < _BUSY_SECONDS
+        if self._consumer is None and self._last_written and is_busy:
             async with self._step():
                 await self._open_transaction(self._last_written)
 
@@ -69,6 +74,7 @@ class Committer:
         messages = []
         for batch in batches:
             messages += outgoing.messages_for(batch.messages, batch.routed, self._limits, self._writes_triggers)
+            await asyncio.sleep(0)  # A commit of thousands mustn't hold up the live lane, or HTTP.
         limits = self._limits.get(self._state_topic)
         changes = state_changes([batch.routed for batch in batches], 0 if limits is None else limits.room)
         await self._commit(messages, changes, offset, crashes)
@@ -123,6 +129,7 @@ class Committer:
         self, batches: Sequence[Packed], offsets: Mapping[TopicPartition, OffsetAndMetadata]
     ) -> None:
         self._last_written = {TopicPartition(batch.topic, batch.partition) for batch in batches}
+        self._last_written_at = time.monotonic()
         # A broker refuses a write that meets a change to its transaction, or another of its writes that the broker is
         # still verifying. The retry comes 100 ms later. So the changes come first, and the offsets follow the messages.
         await self._open_transaction(self._last_written)
