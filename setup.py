@@ -42,9 +42,9 @@ setup(
             py_limited_api=True,
         ),
         Extension(
-            "riparian.kernels.facts._native",
-            sources=sorted(map(str, Path("src/riparian/kernels/facts").glob("*.c"))),
-            depends=["src/riparian/kernels/facts/module.h"],
+            "riparian.kernels.tabular._native",
+            sources=sorted(map(str, Path("src/riparian/kernels/tabular").glob("*.c"))),
+            depends=["src/riparian/kernels/tabular/module.h"],
             extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"],
             libraries=["m"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],

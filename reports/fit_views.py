@@ -134,9 +134,7 @@ def worth_of_escalating(blend_fit: BlendFit, below: float, labels: QuestionLabel
     is_right = blend_fit.final(below)[is_tested].argmax(1) == truth
     fixed = int((is_right & ~was_right).sum())
     broken = int((was_right & ~is_right).sum())
-    found = (
-        f"escalating {is_escalated.mean():.0%} of {len(truth):,} held-out answers mended {fixed} and spoilt {broken}"
-    )
+    found = f"escalating {is_escalated.mean():.0%} of {len(truth):,} held-out answers fixed {fixed} and broke {broken}"
     if fixed > broken:
         return found
     if int((is_escalated & ~was_right).sum()) < _TELLING_MISTAKES:

@@ -26,7 +26,7 @@ from riparian import Settings
 from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.devices.backends import open_backend
 from riparian.engine.models.frames import Frame, frame_tokens
-from riparian.engine.runtime.batch import Request
+from riparian.engine.runtime.batch import ForestRequest
 from riparian.engine.runtime.engine import Engine, Head
 from riparian.engine.runtime.forest import Branches
 
@@ -75,7 +75,7 @@ def _riparian(folder: Path, device: str, precision: str) -> Ask:
     head = Head(engine.read_layers[-1], engine.output_rows(_OPTIONS))
 
     def ask(trunk: TokenIds, questions: list[TokenIds], is_window: bool) -> object:
-        request = Request(trunk, Branches(questions), root_length=_ROOT, resume_at=len(trunk) if is_window else 0)
+        request = ForestRequest(trunk, Branches(questions), root_length=_ROOT, resume_at=len(trunk) if is_window else 0)
         logits, _ = engine.logits([request], [head])
         if not np.isfinite(logits[head]).all():
             raise ArithmeticError("the logits are not finite, so this time would mean nothing")

@@ -22,9 +22,9 @@ from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.service.routing import WindowOwner
-from riparian.stream_worker.state.history import Histories, KeyHistory, digest_cell
-from riparian.stream_worker.state.history_rule import HistoryRule
-from riparian.stream_worker.state.identity import Identity
+from riparian.stream_worker.state.facts.history import Histories, KeyHistory, digest_cell
+from riparian.stream_worker.state.facts.history_rule import HistoryRule
+from riparian.stream_worker.state.facts.identity import Identity
 
 _KEYS = 100_000
 _HOURS_APART = 8

@@ -1,4 +1,4 @@
-"""The cascade turns windows into answers. It is the only code that knows how many stages a task has.
+"""The cascade turns windows into answers. The pipeline, `eval`, `fit` and `explain` all call it.
 
 The first stage answers every question. Each later one is asked only those that are still unsure. Last, trees answer
 the questions that were fitted to facts.

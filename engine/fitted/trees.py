@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from riparian.engine.scoring.answers import AnswerForm
 from riparian.kernels.elementary import softmax
-from riparian.kernels.facts import _native
+from riparian.kernels.tabular import _native
 from riparian.schemas.decision import Answer, probabilities_of
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Task
 
-TREE_DEPTH = 3  # kernels/facts/trees.c has the same number.
+TREE_DEPTH = 3  # kernels/tabular/trees.c has the same number.
 
 
 @dataclass(frozen=True)

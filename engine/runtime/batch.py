@@ -17,7 +17,7 @@ from riparian.engine.runtime.placement import place_states
 from riparian.kernels.protocol import Floats, Step, Stepper, Tensor
 
 
-class Request(NamedTuple):
+class ForestRequest(NamedTuple):
     """A trunk, which the KV cache keeps, and the branches that are read after it."""
 
     trunk: TokenIds
@@ -77,7 +77,7 @@ class ForestBatch:
         self._hidden: list[list[Tensor]] = []  # by step, then by read layer
         self.running_rows = 0  # the rows of the step that is running, or that has failed
 
-    def add(self, request: Request) -> Result:
+    def add(self, request: ForestRequest) -> Result:
         encoded_before = self._encoded_frames
         node, computed = self._add_trunk(request.trunk, request.root_length, request.resume_at)
         fills_ahead = request.ahead and computed <= request.fresh_tokens and self._resources.can_keep(request.trunk)
@@ -121,7 +121,7 @@ class ForestBatch:
             self._run(self._forest.add_run(array("i", numbers), node.path, plan))
         return node, len(new_tokens)
 
-    def _add_branches(self, node: Node, request: Request) -> int:
+    def _add_branches(self, node: Node, request: ForestRequest) -> int:
         """Attaches the request's branches to the node at which its trunk ends, and returns their rows."""
         branches = request.branches
         self._make_room(node, branches.size)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.decoder import Decoder
-from riparian.engine.runtime.batch import ForestBatch, Request, Resources, Result
+from riparian.engine.runtime.batch import ForestBatch, ForestRequest, Resources, Result
 from riparian.engine.runtime.budget import budget_for
 from riparian.engine.runtime.cache import Cache
 from riparian.engine.runtime.forest import Branches
@@ -90,7 +90,9 @@ class Engine:
         """Returns the rows of the model's own head that give these tokens' logits."""
         return self._model.output_rows(tokens)
 
-    def logits(self, requests: Sequence[Request], heads: Sequence[Head]) -> tuple[dict[Head, Floats], list[Result]]:
+    def logits(
+        self, requests: Sequence[ForestRequest], heads: Sequence[Head]
+    ) -> tuple[dict[Head, Floats], list[Result]]:
         """Returns each head's logits at every read of the batch, and where each request's reads begin."""
         ops = self._model.ops
         logits = {}
@@ -102,7 +104,7 @@ class Engine:
                 logits[head] = ops.read(ops.linear(hidden[self.read_layers.index(head.layer)], head.loaded))
         return logits, results
 
-    def hidden_states(self, requests: Sequence[Request]) -> tuple[list[Floats], list[Result]]:
+    def hidden_states(self, requests: Sequence[ForestRequest]) -> tuple[list[Floats], list[Result]]:
         """Returns the hidden state at every read for each of `read_layers`, and where each request's reads begin."""
         with self._in_use():
             hidden, results = self._run(requests)
@@ -117,12 +119,12 @@ class Engine:
             end = len(cached.path) + tokens
             if end >= limit:
                 return None
-            _, results = self._run([Request(trunk[:end], _NO_BRANCHES, root_length=root_length, resume_at=end)])
+            _, results = self._run([ForestRequest(trunk[:end], _NO_BRANCHES, root_length=root_length, resume_at=end)])
         return results[0]
 
     def probe(self) -> None:
         """Raises if the engine can't run even the shortest prompt."""
-        self.hidden_states([Request((0,), Branches([(0,)]))])
+        self.hidden_states([ForestRequest((0,), Branches([(0,)]))])
 
     def reset(self) -> None:
         """Discards what an interrupted batch left behind. No other thread may be using the engine."""
@@ -136,7 +138,7 @@ class Engine:
             if self.failure is not None:  # After a rank fails, a GPU's queued work may return garbage without an error.
                 raise EngineBroken(self.failure)
 
-    def _run(self, requests: Sequence[Request]) -> tuple[list[Tensor], list[Result]]:
+    def _run(self, requests: Sequence[ForestRequest]) -> tuple[list[Tensor], list[Result]]:
         """Runs a batch, and runs it again in smaller steps if memory runs out."""
         while True:
             batch = ForestBatch(self._resources, self._step_tokens, self._heartbeat)

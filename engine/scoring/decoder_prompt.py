@@ -13,7 +13,7 @@ from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import Segment, TokenIds, Tokenizer
 from riparian.engine.models.config import Config, read_config
 from riparian.engine.models.frames import Frames
-from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt, ShownInput, Wording, text_within
+from riparian.engine.scoring.prompt import TEXT_ONLY, EventText, Prompt, ShownInput, text_within
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError, Unanswerable
 from riparian.schemas.task import Task
@@ -90,7 +90,7 @@ class DecoderPrompt(Prompt):
         """Sets the root and the branches, and returns the most tokens that can follow a window."""
 
     @abstractmethod
-    def word_state(self, state: object, follows_frame: bool) -> Wording:
+    def word_state(self, state: object, follows_frame: bool) -> EventText:
         """Returns an event's state as the model reads it. The state of a bare frame is None."""
 
     def rounds(self, question: str) -> list[Branch]:

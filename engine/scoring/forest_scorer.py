@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from riparian.engine.runtime.batch import Request, Result
+from riparian.engine.runtime.batch import ForestRequest, Result
 from riparian.engine.runtime.cache import common_length
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
@@ -91,7 +91,7 @@ class ForestScorer:
         so_far.encoded_frames += result.encoded_frames
         return True
 
-    def request(self, query: Query, group: ForkGroup) -> Request:
+    def request(self, query: Query, group: ForkGroup) -> ForestRequest:
         prompt = self.prompt
         root_length = len(prompt.root.tokens)
         newest = query.events[-1].tokens
@@ -99,13 +99,15 @@ class ForestScorer:
         earlier = [event.tokens for event in query.events[:-1]] if group.sees_window else []
         trunk = prompt.beginning([*earlier, closed])
         if not group.sees_window or prompt.task.window is None:
-            return Request(trunk, group.branches, root_length=root_length)
+            return ForestRequest(trunk, group.branches, root_length=root_length)
 
         # Filling the next window an event at a time spreads the cost of the hop.
         ahead = () if query.next_start is None else prompt.beginning([*earlier, newest][query.next_start :])
         changed_tokens = 0 if closed is newest else len(closed) - common_length(closed, newest)
         fresh_tokens = len(closed) + prompt.unsettled_tokens
-        return Request(trunk, group.branches, ahead, fresh_tokens, root_length, resume_at=len(trunk) - changed_tokens)
+        return ForestRequest(
+            trunk, group.branches, ahead, fresh_tokens, root_length, resume_at=len(trunk) - changed_tokens
+        )
 
 
 class Reading(NamedTuple):

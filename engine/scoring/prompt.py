@@ -19,7 +19,7 @@ from riparian.schemas.task import Prior, Task
 TEXT_ONLY = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
 
 
-class Wording(NamedTuple):
+class EventText(NamedTuple):
     """An event's state as text, with what the prompt puts around it. Only `body` is ever truncated."""
 
     before: str
@@ -118,9 +118,9 @@ class ModelFiles(NamedTuple):
     prompt: Prompt
 
 
-def text_within(tokenizer: Tokenizer, wording: Wording, room: int, task: Task) -> tuple[Segment, bool]:
+def text_within(tokenizer: Tokenizer, text: EventText, room: int, task: Task) -> tuple[Segment, bool]:
     """Returns a text in at most `room` tokens, and whether it was cut. Unless the task allows that, it raises."""
-    before, body, after = wording
+    before, body, after = text
     kept = body[: tokenizer.longest_text(room)]
     if (abridged := tokenizer.abridge(kept, room)) is not None:
         if task.overflow == "error":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riparian.engine.runtime.batch import Request
+from riparian.engine.runtime.batch import ForestRequest
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches
 from riparian.engine.runtime.pool import EnginePool
@@ -145,7 +145,7 @@ def _hidden_states(
             for row, question, _ in batch:
                 events = examples[row].events if prompt.branches[question].sees_window else examples[row].events[-1:]
                 trunk = prompt.trunk([event.tokens for event in events])
-                requests.append(Request(trunk, branches[question], root_length=root))
+                requests.append(ForestRequest(trunk, branches[question], root_length=root))
             hidden, results = stage.engine.hidden_states(requests)
             states = np.array(hidden, np.float32)
             for (row, question, index), result in zip(batch, results, strict=True):

@@ -11,7 +11,7 @@ from riparian.learning.labels.flat_fields import flattened, plain_text
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input, Task
-from riparian.stream_worker.events.decoding import Decoder, has_id
+from riparian.stream_worker.events.decoding import EventDecoder, has_id
 from riparian.stream_worker.events.fields import column_name
 from riparian.stream_worker.events.labels import split_labels
 from riparian.stream_worker.events.record import Record
@@ -54,7 +54,7 @@ class EventIdentifier:
 
     def __init__(self, task: Task, mapping: Input) -> None:
         self._mapping = mapping
-        self._decoder = Decoder(mapping, named_paths=list(dict.fromkeys(task.fact_fields)))
+        self._decoder = EventDecoder(mapping, named_paths=list(dict.fromkeys(task.fact_fields)))
         self._looks_back = task.looks_back
         self._identities: dict[int, int] = {}  # by a hash of the record as it was sent
         self._counts_by_digest: Counter[int] = Counter()  # counts the events that look equal to the task

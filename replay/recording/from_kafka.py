@@ -114,7 +114,7 @@ class Recorder:
         json = message.value or b""
         try:
             decision = msgspec.json.decode(json, type=Decision)
-            facts = wire.edition_facts(message)
+            facts = wire.edition_header(message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return  # It is someone else's message.
         if decision.source.topic == self._topic_range.input:

@@ -35,7 +35,7 @@ class Decoded(msgspec.Struct):
     time_failures: dict[int, EventError]  # They count only for a task that needs the time.
 
 
-class Decoder:
+class EventDecoder:
     """Reads batches of records by one [input]. Raises RiparianError if that names a plugin that can't be built.
 
     `named_paths` are the fields that the task names outside [input], such as those of its facts.
@@ -144,16 +144,16 @@ class Decoder:
 
 
 # The key has the mapping's id, since a mapping can't be hashed. Its decoder keeps it alive, so the id isn't reused.
-_shared_decoders: dict[tuple[int, bool], Decoder] = {}
+_shared_decoders: dict[tuple[int, bool], EventDecoder] = {}
 
 
-def shared_decoder(mapping: Input, sees_images: bool = True) -> Decoder:
+def shared_decoder(mapping: Input, sees_images: bool = True) -> EventDecoder:
     """Returns a decoder for callers that have one record at a time, and keep no decoder of their own."""
     key = (id(mapping), sees_images)
     if (decoder := _shared_decoders.get(key)) is None:
         if len(_shared_decoders) >= _MOST_SHARED_DECODERS:
             _shared_decoders.clear()
-        decoder = _shared_decoders[key] = Decoder(mapping, sees_images)
+        decoder = _shared_decoders[key] = EventDecoder(mapping, sees_images)
     return decoder
 
 

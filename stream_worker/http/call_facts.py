@@ -6,7 +6,7 @@ from riparian.stream_worker.events.fields import steps_to, value_at
 from riparian.stream_worker.events.numbers import has_two_readings, two_readings
 from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.facts import Facts
+from riparian.stream_worker.state.facts.fact_rule import Facts
 
 
 def facts_of_call(served: LoadedTask, content: dict[str, Any]) -> Facts | None:

@@ -217,7 +217,7 @@ class BrokerClient(AIOKafkaClient):  # type: ignore[misc]
 class Lease:
     """Gives a producer a BrokerClient that others use too. Those with the same group number share connections.
 
-    A broker takes a connection's requests one at a time, so several lanes let several commits go on at once.
+    A broker takes a connection's requests one at a time, so several groups let several commits go on at once.
     """
 
     def __init__(self, client: BrokerClient, connection_group: int) -> None:

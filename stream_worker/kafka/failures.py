@@ -49,17 +49,17 @@ def why_unreachable(kafka: Cluster, failures: Iterable[Exception]) -> RiparianEr
 
 def named_cause(kafka: Cluster, failure: Exception) -> RiparianError | None:
     """Returns the cause of a failure to connect, or None if the failure doesn't tell."""
-    place = f"Kafka at {kafka.brokers}"
+    endpoint = f"Kafka at {kafka.brokers}"
     if isinstance(failure, RiparianError):
         return failure
     if isinstance(failure, errors.SaslAuthenticationFailed):
         if kafka.uses_tokens:
-            return RiparianError(f"{place} refused the token. It may have expired, or be for another audience.")
-        return RiparianError(f"{place} refused the user {kafka.sasl_user}: the name or the password is wrong")
+            return RiparianError(f"{endpoint} refused the token. It may have expired, or be for another audience.")
+        return RiparianError(f"{endpoint} refused the user {kafka.sasl_user}: the name or the password is wrong")
     if isinstance(failure, errors.UnsupportedSaslMechanismError | errors.IllegalSaslStateError):
-        return RiparianError(f"{place} doesn't offer --sasl {kafka.sasl}")
+        return RiparianError(f"{endpoint} doesn't offer --sasl {kafka.sasl}")
     if isinstance(failure, ssl.SSLCertVerificationError):
-        return RiparianError(f"{place}: its certificate is not trusted ({failure.verify_message}). See --tls-ca.")
+        return RiparianError(f"{endpoint}: its certificate is not trusted ({failure.verify_message}). See --tls-ca.")
     if isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE):
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         return Unreachable(

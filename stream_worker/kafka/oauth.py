@@ -84,7 +84,7 @@ class TokenEndpoint:
         return None
 
     async def _fetch(self) -> _Token:
-        place = f"the token endpoint {self._url}"
+        endpoint = f"the token endpoint {self._url}"
         # RFC 6749, section 2.3.1, has both parts form-encoded first.
         login = aiohttp.encode_basic_auth(quote_plus(self._client_id), quote_plus(self._secret()))
         proxy = _proxy_for(self._url)
@@ -99,19 +99,23 @@ class TokenEndpoint:
                 status, body = response.status, await response.read()
         # The text of these two errors would show the proxy's URL, with its password.
         except aiohttp.ClientHttpProxyError as error:
-            raise Unreachable(f"{place} can't be reached: HTTPS_PROXY answers with the status {error.status}") from None
+            raise Unreachable(
+                f"{endpoint} can't be reached: HTTPS_PROXY answers with the status {error.status}"
+            ) from None
         except aiohttp.InvalidURL:
-            raise RiparianError(f"{place} can't be asked, since it or HTTPS_PROXY is no valid URL") from None
+            raise RiparianError(f"{endpoint} can't be asked, since it or HTTPS_PROXY is no valid URL") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unreachable(f"{place} can't be reached: {str(error) or 'it gives no answer'}") from None
+            raise Unreachable(f"{endpoint} can't be reached: {str(error) or 'it gives no answer'}") from None
         if status in (400, 401, 403):
-            raise RiparianError(f"{place} refused the client {self._client_id} ({status}). Check its secret and scope.")
+            raise RiparianError(
+                f"{endpoint} refused the client {self._client_id} ({status}). Check its secret and scope."
+            )
         if status != 200:
-            raise Unreachable(f"{place} answers with the status {status}")
+            raise Unreachable(f"{endpoint} answers with the status {status}")
         try:
             reply = msgspec.json.decode(body, type=_Reply, strict=False)  # Some give `expires_in` as text.
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise RiparianError(f"{place} answers with no access_token") from None
+            raise RiparianError(f"{endpoint} answers with no access_token") from None
         return _Token(reply.access_token, asked_at + _REFRESH_SHARE * reply.expires_in, asked_at + reply.expires_in)
 
 

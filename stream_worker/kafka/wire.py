@@ -16,7 +16,7 @@ from riparian.stream_worker.events.record import Record, video_time_ms
 
 ID_HEADER = "riparian-id"  # the id of an event that names none
 RESENT_HEADER = "riparian-resent"  # a dead letter with its old timestamp, to which no deadline applies
-EDITION_HEADER = "riparian-edition"  # on a decision: an EditionFacts, as JSON
+EDITION_HEADER = "riparian-edition"  # on a decision: an EditionHeader, as JSON
 _CONTEXT = "riparian-context"  # the event only fills windows, and gets no decision
 _UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
 _TIME = "riparian-time"  # the time of an event that names none, in milliseconds since 1970
@@ -49,7 +49,7 @@ class KafkaMessage(msgspec.Struct, gc=False):
         return size
 
 
-class EditionFacts(msgspec.Struct, frozen=True, omit_defaults=True):
+class EditionHeader(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a replay needs to know of a decision whose task has [triggers], [output] or a history."""
 
     schema: Literal[1]
@@ -60,9 +60,9 @@ class EditionFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     was_counted: bool = False  # It was among them: a duplicate, or a dead letter that was sent again.
 
 
-def edition_facts(decision: KafkaMessage) -> EditionFacts:
+def edition_header(decision: KafkaMessage) -> EditionHeader:
     header = dict(decision.headers).get(EDITION_HEADER)
-    return EditionFacts(1, "") if header is None else msgspec.json.decode(header, type=EditionFacts)
+    return EditionHeader(1, "") if header is None else msgspec.json.decode(header, type=EditionHeader)
 
 
 def headers_for(record: Record, is_live: bool) -> list[tuple[str, bytes]]:

@@ -11,9 +11,9 @@ from riparian.schemas.event import Event
 from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import EventTime
-from riparian.stream_worker.state.facts import Facts
-from riparian.stream_worker.state.history import HistoryChange
-from riparian.stream_worker.state.history_rule import HistoryPosition
+from riparian.stream_worker.state.facts.fact_rule import Facts
+from riparian.stream_worker.state.facts.history import HistoryChange
+from riparian.stream_worker.state.facts.history_rule import HistoryPosition
 from riparian.stream_worker.state.losses import Loss
 from riparian.stream_worker.state.windows import Departed, WindowSnapshot
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.carrying import within_limit
-from riparian.stream_worker.events.decoding import Decoded, Decoder
+from riparian.stream_worker.events.decoding import Decoded, EventDecoder
 from riparian.stream_worker.events.fields import shown_name
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.plugins import decoder_of
@@ -25,7 +25,7 @@ class EventReader:
         decoder_of(mapping)  # A missing plugin stops the command, and is no event's fault.
         self.mapping = mapping
         self._carry = [] if task.output is None else task.output.carry or []
-        self._decoder = Decoder(mapping, sees_frames, list(dict.fromkeys([*self._carry, *task.fact_fields])))
+        self._decoder = EventDecoder(mapping, sees_frames, list(dict.fromkeys([*self._carry, *task.fact_fields])))
         self._refusals = Refusals(task)
         self._warnings = warnings
         self._keeps_state = task.keeps_state

@@ -13,7 +13,7 @@ from riparian.stream_worker.events.fields import column_name, listed
 from riparian.stream_worker.events.labels import label_fields
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE, PLAUSIBLE_MS
-from riparian.stream_worker.state.facts import Facts
+from riparian.stream_worker.state.facts.fact_rule import Facts
 
 log = logging.getLogger(__name__)
 

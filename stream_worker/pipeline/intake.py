@@ -28,10 +28,10 @@ from riparian.stream_worker.pipeline.event_reader import EventReader
 from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.lookup import Lookup
 from riparian.stream_worker.state.digests import window_digest
-from riparian.stream_worker.state.facts import FactRule, Facts
-from riparian.stream_worker.state.history import Cells
-from riparian.stream_worker.state.history_rule import HistoryRule, HistoryUpdate
-from riparian.stream_worker.state.identity import identity_of
+from riparian.stream_worker.state.facts.fact_rule import FactRule, Facts
+from riparian.stream_worker.state.facts.history import Cells
+from riparian.stream_worker.state.facts.history_rule import HistoryRule, HistoryUpdate
+from riparian.stream_worker.state.facts.identity import identity_of
 from riparian.stream_worker.state.losses import Loss, Losses
 from riparian.stream_worker.state.masked_event import MaskedEvent, Original, Tokenised, tokenise, with_facts
 from riparian.stream_worker.state.stream_state import StreamState

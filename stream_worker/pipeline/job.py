@@ -19,7 +19,7 @@ from riparian.stream_worker.state.triggers import Move, Triggers
 _encode = msgspec.json.Encoder().encode
 
 
-class Step(NamedTuple):
+class StepStart(NamedTuple):
     """The step of the pipeline in which a job got its last answers."""
 
     began: float  # by time.perf_counter
@@ -47,7 +47,7 @@ class Job:
     moves: dict[int, Move] = field(default_factory=dict)  # by row, what its decision did to the triggers
     _answered: Sequence[Answered] = ()
 
-    def decide(self, step: Step) -> None:
+    def decide(self, step: StepStart) -> None:
         """Makes the decisions, once each row has its answers or is unjudged."""
         batch = self.batch
         name, version = self.loaded_task.task.name, self.loaded_task.task.version
@@ -147,7 +147,7 @@ class Job:
         ]
 
 
-def _latencies(records: Sequence[Record], step: Step) -> list[Latency]:
+def _latencies(records: Sequence[Record], step: StepStart) -> list[Latency]:
     """Returns each record's latency. They count from when the batch's first record was received."""
     ended, clock_ms, received = time.perf_counter(), time.time() * 1000, records[0].received
     of_batch = Latency(

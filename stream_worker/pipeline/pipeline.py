@@ -20,7 +20,7 @@ from riparian.stream_worker.pipeline.batch import Skipped
 from riparian.stream_worker.pipeline.batch_size import BatchSize
 from riparian.stream_worker.pipeline.batcher import MicroBatch, MicroBatcher, Queued
 from riparian.stream_worker.pipeline.escalation_queue import EscalationQueue
-from riparian.stream_worker.pipeline.job import Job, Step
+from riparian.stream_worker.pipeline.job import Job, StepStart
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.request import Request, skip_late
 from riparian.stream_worker.pipeline.retries import advance_with_retries
@@ -86,7 +86,7 @@ class Pipeline:
         job.open_requests = len(queued)
         if queued:
             return self.batcher.put(queued, lane, waits)
-        job.decide(Step(began, len(batch)))
+        job.decide(StepStart(began, len(batch)))
         return not self.batcher.is_closed
 
     def step(self) -> list[Job] | None:
@@ -98,7 +98,7 @@ class Pipeline:
         micro_batch = escalated or self.batcher.take()
         if micro_batch is None:
             return None
-        step = Step(time.perf_counter(), sum(len(request.miss.rows) for request in micro_batch.items))
+        step = StepStart(time.perf_counter(), sum(len(request.miss.rows) for request in micro_batch.items))
         requests = [request for request in micro_batch.items if not request.job.is_dropped]
         for request in requests:
             skip_late(request.job.batch, request.rows())

@@ -40,7 +40,7 @@ def kept_task_of(loaded_task: LoadedTask) -> KeptTask:
 
 
 def window_digests(loaded_tasks: Sequence[LoadedTask], kept_tasks: Sequence[KeptTask]) -> dict[str, str]:
-    """Returns today's basis for each fingerprint under which these tasks may have stored windows."""
+    """Returns today's window digest for each fingerprint under which these tasks may have stored windows."""
     digests = {first_fingerprint(one.task, one.fingerprint_parts): one.intake.window_digest for one in loaded_tasks}
     for kept in kept_tasks:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # A later release may have kept it.

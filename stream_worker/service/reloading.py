@@ -33,7 +33,7 @@ class TaskReloader(Generic[Served]):
         """Loads again until no file changes during the load. Otherwise an old task could get a new task's fit."""
         while True:
             # A load may fail before it reaches the file that changed, and that change must not count twice.
-            self._watched.note_all_again()
+            self._watched.remember_all_again()
             served = self._load(self._watched)
             if not self._watched.has_new_content():
                 return served

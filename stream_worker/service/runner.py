@@ -46,7 +46,7 @@ class Runner:
                 try:
                     while not is_cancelled and (jobs := self.pipeline.step()) is not None:
                         if jobs:
-                            loop.call_soon_threadsafe(self._announce, jobs)
+                            loop.call_soon_threadsafe(self._notify, jobs)
                         del jobs  # They would keep a replaced model alive for as long as the next step waits.
                 except Exception as error:
                     loop.call_soon_threadsafe(ended.put_nowait, error)
@@ -85,7 +85,7 @@ class Runner:
             for decision in decisions:
                 watch(decision, owner)
 
-    def _announce(self, jobs: list[Job]) -> None:
+    def _notify(self, jobs: list[Job]) -> None:
         # The jobs of one stream share a callback, which is called once for the batch.
         for on_done in dict.fromkeys(job.on_done for job in jobs):
             if on_done is not None:

@@ -60,7 +60,7 @@ class RoutedTasks(Routing):
     ) -> Self:
         """Loads the routes' tasks. `config_file` is the file that `read_routes` reads, if there is one."""
         if config_file:
-            watched.note([config_file])
+            watched.remember([config_file])
         config = read_routes()
         task_files = [file for route in config.routes for file in route.task_files]
         return cls(config, _read_tasks(task_files, watched), engines)
@@ -83,7 +83,7 @@ class RoutedTasks(Routing):
 
 def _read_tasks(files: Sequence[str], watched: WatchedFiles) -> dict[str, Task]:
     """Returns the tasks by file, and notes those files and the fitted files that they name."""
-    watched.note(files)
+    watched.remember(files)
     tasks = {file: Task.load(file) for file in files}
-    watched.note(task.fitted for task in tasks.values() if task.fitted)
+    watched.remember(task.fitted for task in tasks.values() if task.fitted)
     return tasks

@@ -35,12 +35,12 @@ class WatchedFiles:
     def __init__(self) -> None:
         self._digests: dict[str, bytes | None] = {}
 
-    def note(self, files: Iterable[str]) -> None:
+    def remember(self, files: Iterable[str]) -> None:
         """Notes what the files hold now. Call it before reading them, so that a change in between is noticed."""
         self._digests |= {file: _digest(file) for file in files}
 
-    def note_all_again(self) -> None:
-        self.note(self._digests)
+    def remember_all_again(self) -> None:
+        self.remember(self._digests)
 
     async def wait_for_change(self) -> None:
         """Returns once a file's content differs from what was noted, and none of the files is being written."""

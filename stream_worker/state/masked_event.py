@@ -12,7 +12,7 @@ from riparian.engine.scoring.stage import model_name
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import ErrorCode, EventError
 from riparian.schemas.facts import FactValues
-from riparian.stream_worker.state.facts import in_words
+from riparian.stream_worker.state.facts.fact_rule import in_words
 
 
 class MaskedEvent(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from riparian.stream_worker.state.history import Histories
+from riparian.stream_worker.state.facts.history import Histories
 from riparian.stream_worker.state.triggers import Triggers
 from riparian.stream_worker.state.windows import Windows
 

@@ -41,7 +41,7 @@ def window_start(newest: int, size: int, hop: int) -> int:
 class WindowRule:
     """How one task makes windows. `room` is how many tokens of events fit the model's context.
 
-    A window's events hold for every task with the same `basis`, and their segments for the same `fingerprint`.
+    A window's events hold for every task with the same `window_digest`, and their segments for one `fingerprint`.
     """
 
     def __init__(
@@ -173,7 +173,7 @@ class _KeyWindow:
 
 
 class Windows:
-    """The windows of one stream, by key. A key's count begins again when a task of another basis judges it."""
+    """The windows of one stream, by key. A key's count begins again under a task with another window digest."""
 
     def __init__(self, outlast_tasks: bool = True) -> None:
         """Unless they `outlast_tasks`, any other fingerprint begins the count again, as older recordings need."""

@@ -7,7 +7,7 @@ from riparian import Judge, RiparianError, Settings
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.devices import backends, selfcheck
 from riparian.engine.models.decoder import load_decoder
-from riparian.engine.runtime.batch import Request
+from riparian.engine.runtime.batch import ForestRequest
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches
 from riparian.kernels.gpu import steps
@@ -91,7 +91,9 @@ def test_a_replayed_graph_gives_the_bits_of_plain_launches(model, monkeypatch):
     """Short steps follow long ones, so the static buffers are full of stale rows, and one bucket is replayed often."""
     ops = family(TRITON, "float32")[0]
     llama = load_decoder(Checkpoint(make_task(model).model), ops)
-    batches = [[Request((token,) * length, Branches([(1,), (2, 3)]))] for token, length in [(5, 60), (6, 9), (5, 62)]]
+    batches = [
+        [ForestRequest((token,) * length, Branches([(1,), (2, 3)]))] for token, length in [(5, 60), (6, 9), (5, 62)]
+    ]
 
     def run():
         engine = Engine(llama, Settings(cache_mb=8))
@@ -143,7 +145,7 @@ def test_auto_takes_the_gpu_and_a_batch_waits_for_it_once(model):
     assert engine.precision == "bfloat16"
     torch.cuda.set_sync_debug_mode("error")
     try:
-        hidden, _ = engine._run([Request((1,) * 300, Branches([(2,)]))])
+        hidden, _ = engine._run([ForestRequest((1,) * 300, Branches([(2,)]))])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert np.isfinite(engine._model.ops.read(hidden[0])).all()

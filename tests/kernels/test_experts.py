@@ -35,11 +35,11 @@ def test_a_row_has_the_bits_that_it_has_alone_and_ties_go_to_the_first(backends,
 
 
 @each_family
-def test_a_logit_that_is_not_finite_spoils_its_row_and_no_other(device, precision):
+def test_a_logit_that_is_not_finite_breaks_its_row_and_no_other(device, precision):
     router, x, logits = Router(5, 2, True, False), noise(3, 5, WIDTH), noise(4, 5, 5)
-    spoiled = logits.copy()
-    spoiled[1:4, 3] = np.nan, np.inf, -np.inf
+    broken = logits.copy()
+    broken[1:4, 3] = np.nan, np.inf, -np.inf
     for ops in family(device, precision):
-        before, after = (ops.read(mix(ops, router, x, one)) for one in (logits, spoiled))
+        before, after = (ops.read(mix(ops, router, x, one)) for one in (logits, broken))
         assert after[::4].tobytes() == before[::4].tobytes()
         assert np.isnan(after[1:4]).all()

@@ -134,12 +134,12 @@ def test_a_branch_of_a_tree_has_the_bits_that_it_has_alone(backends, forks):
 @each_family
 @pytest.mark.parametrize("part", [slice(0, 96), slice(32, 64), slice(64, 96)], ids=["all", "keys", "values"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_token_that_is_not_finite_spoils_its_readers_and_no_others(device, precision, part, bad):
+def test_a_token_that_is_not_finite_breaks_its_readers_and_no_others(device, precision, part, bad):
     heads, slots = Heads(2, 2, 16), np.arange(20, dtype=np.int32)
-    clean, spoiled = noise(0, 20, 96), noise(0, 20, 96)
-    spoiled[9, part] = bad
+    clean, broken = noise(0, 20, 96), noise(0, 20, 96)
+    broken[9, part] = bad
     for ops in family(device, precision):
-        before, after = (ops.read(attend(ops, heads, False, qkv, slots, [20])) for qkv in (clean, spoiled))
+        before, after = (ops.read(attend(ops, heads, False, qkv, slots, [20])) for qkv in (clean, broken))
         assert after[:9].tobytes() == before[:9].tobytes()
         assert not np.isfinite(after[9:]).any()
 

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
-from riparian.engine.scoring.prompt import Wording
+from riparian.engine.scoring.prompt import EventText
 from riparian.schemas.errors import RiparianError, Unanswerable
 from riparian.schemas.task import Choice, Noul, Question, Task
 
@@ -50,12 +50,12 @@ class PlainPrompt(DecoderPrompt):
             longest = max(longest, len(segment.tokens) + max(map(len, options.values())))
         return longest
 
-    def word_state(self, state: object, follows_frame: bool) -> Wording:
+    def word_state(self, state: object, follows_frame: bool) -> EventText:
         if state is None:
-            return Wording("", "", "")
+            return EventText("", "", "")
         if isinstance(state, str):
-            return Wording('Message: "', state, '"\n')
-        return Wording("Message: ", json.dumps(state, ensure_ascii=False), "\n")
+            return EventText('Message: "', state, '"\n')
+        return EventText("Message: ", json.dumps(state, ensure_ascii=False), "\n")
 
     def _option_tokens(self, name: str, question: Question, space: str) -> dict[str, TokenIds]:
         """Returns each option's tokens. An option that is a prefix of another ends with the end-of-turn token."""

@@ -13,7 +13,7 @@ from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.checkpoint.unknown_words import respelled
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.models.frames import FrameStore, frame_tokens
-from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt, ShownInput, Wording, text_within
+from riparian.engine.scoring.prompt import TEXT_ONLY, EventText, Prompt, ShownInput, text_within
 from riparian.engine.scoring.similarity.descriptions import undescribed
 from riparian.engine.scoring.similarity.reading import check_readable, state_text
 from riparian.kernels.protocol import Floats
@@ -115,7 +115,7 @@ class SimilarityPrompt(Prompt):
         return TextInput(segment.text, tokenizer.opening + segment.tokens + tokenizer.closing), truncated
 
     def _within_room(self, text: str) -> tuple[Segment, bool]:
-        return text_within(self.tokenizer, Wording(self._prefix, text, ""), self.room, self.task)
+        return text_within(self.tokenizer, EventText(self._prefix, text, ""), self.room, self.task)
 
     def _respelled(self, text: str, tokens: TokenIds) -> str:
         unknown = self.tokenizer.unknown_token

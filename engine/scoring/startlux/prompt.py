@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
-from riparian.engine.scoring.prompt import Wording
+from riparian.engine.scoring.prompt import EventText
 from riparian.engine.scoring.startlux import rounds
 from riparian.engine.scoring.startlux.config import DecisionConfig
 from riparian.schemas.errors import RiparianError
@@ -118,16 +118,16 @@ class StartLuxPrompt(DecoderPrompt):
         letters = dict(zip([*options, *extra], self.letters, strict=False))
         return Branch(self.tokenizer.text(words) + self._after, letters, question.scope == "window")
 
-    def word_state(self, state: object, follows_frame: bool) -> Wording:
+    def word_state(self, state: object, follows_frame: bool) -> EventText:
         if state is None and follows_frame:
-            return Wording("", "", "\n")
+            return EventText("", "", "\n")
         if state in (None, "", {}, []):
             text = "(none)"
         elif isinstance(state, str):
             text = state
         else:
             text = json.dumps(_numbered(state), ensure_ascii=False)
-        return Wording("\n\n" if follows_frame else "", text, "\n")
+        return EventText("\n\n" if follows_frame else "", text, "\n")
 
     def close(self, event: TokenIds) -> TokenIds:
         start, text = self.tokenizer.last_text(event)

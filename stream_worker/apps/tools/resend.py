@@ -46,7 +46,7 @@ async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str])
                 offsets = range(start, min(whole.stop, start + _OFFSETS_PER_TRANSACTION))
                 batch = []
                 async for letter in clients.read_ranges(reader, {partition: offsets}):
-                    facts = outgoing.letter_facts(letter)
+                    facts = outgoing.dead_letter_header(letter)
                     if facts is not None and codes and facts.error.code not in codes:
                         continue
                     resent = await _readdress(cluster, letter, facts, to)
@@ -60,7 +60,7 @@ async def resend(cluster: Cluster, topic: str, to: str | None, codes: list[str])
 
 
 async def _readdress(
-    cluster: Cluster, letter: KafkaMessage, facts: outgoing.LetterFacts | None, to: str | None
+    cluster: Cluster, letter: KafkaMessage, facts: outgoing.DeadLetterHeader | None, to: str | None
 ) -> _Resent | None:
     """Returns the message that sends a letter's record again. If there can be none, it logs why."""
     if facts is None:
@@ -76,7 +76,7 @@ async def _readdress(
     return _Resent(outgoing.resent(original, facts, to), facts.time_ms)
 
 
-async def _read_original(cluster: Cluster, facts: outgoing.LetterFacts) -> KafkaMessage | None:
+async def _read_original(cluster: Cluster, facts: outgoing.DeadLetterHeader) -> KafkaMessage | None:
     """Returns the record that a letter points to, unless retention or compaction has removed it."""
     partition = TopicPartition(facts.source.topic, facts.source.partition)
     offset = facts.source.offset or 0

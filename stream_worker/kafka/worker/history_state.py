@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from riparian.kernels.facts._native import CellTable
+from riparian.kernels.tabular._native import CellTable
 from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import PartitionState, WindowOwner
-from riparian.stream_worker.state.history import KeyHistory, OlderNames, table_of
+from riparian.stream_worker.state.facts.history import KeyHistory, OlderNames, table_of
 
 # The first byte of each value is its version. Version 1 lacks the last two fields, and its digest covers the time.
 VERSIONS = (b"\x01", b"\x02")

@@ -14,13 +14,13 @@ from riparian.stream_worker.kafka.wire import (
     EDITION_HEADER,
     ID_HEADER,
     RESENT_HEADER,
-    EditionFacts,
+    EditionHeader,
     Headers,
     KafkaMessage,
 )
 from riparian.stream_worker.service.routing import RoutedBatch, RoutedJob
 
-_FACTS_HEADER = "riparian-dead-letter"  # LetterFacts, as JSON
+_FACTS_HEADER = "riparian-dead-letter"  # DeadLetterHeader, as JSON
 _TRACE_PREFIXES = (
     "traceparent",
     "tracestate",
@@ -56,7 +56,7 @@ def _size_of(headers: Headers) -> int:
     return sum(_HEADER_BYTES + len(name.encode()) + len(value or b"") for name, value in headers)
 
 
-class LetterFacts(msgspec.Struct, kw_only=True):
+class DeadLetterHeader(msgspec.Struct, kw_only=True):
     """Says, in a dead letter's header, where its record came from and why it failed."""
 
     schema: Literal[1] = 1
@@ -147,7 +147,7 @@ class _JobMessages:
         position, move = self._job.batch.history_positions.get(row), self._job.moves.get(row)
         if not trigger_digest and position is None:
             return ()
-        facts = EditionFacts(1, trigger_digest, None if move is None else move.before, *(position or ()))
+        facts = EditionHeader(1, trigger_digest, None if move is None else move.before, *(position or ()))
         return [(EDITION_HEADER, msgspec.json.encode(facts))]
 
     def _stand_in(self, too_large: Message, row: int) -> tuple[Message, Decision]:
@@ -179,7 +179,7 @@ def _dead_letter(
 
     An item's copy lacks the other items, so that sending it again decides none of them twice.
     """
-    facts = LetterFacts(
+    facts = DeadLetterHeader(
         id=decision.id,
         error=error,
         source=decision.source,
@@ -206,15 +206,15 @@ def _value_of(message: KafkaMessage) -> bytes | None:
     return message.value
 
 
-def letter_facts(letter: KafkaMessage) -> LetterFacts | None:
+def dead_letter_header(letter: KafkaMessage) -> DeadLetterHeader | None:
     """Returns the facts in a dead letter's header, or None if the message is no dead letter."""
     try:
-        return msgspec.json.decode(dict(letter.headers).get(_FACTS_HEADER) or b"", type=LetterFacts)
+        return msgspec.json.decode(dict(letter.headers).get(_FACTS_HEADER) or b"", type=DeadLetterHeader)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
 
 
-def resent(original: KafkaMessage, facts: LetterFacts, topic: str | None) -> Message:
+def resent(original: KafkaMessage, facts: DeadLetterHeader, topic: str | None) -> Message:
     """Addresses a failed record to `topic`, or else to where it came from. Its new decision keeps the first's id."""
     headers = [
         (name, value) for name, value in original.headers if name not in (_FACTS_HEADER, ID_HEADER, RESENT_HEADER)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.registry import read_encoder_config
-from riparian.engine.scoring.prompt import Wording, text_within
+from riparian.engine.scoring.prompt import EventText, text_within
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.task import ModelSpec
@@ -329,7 +329,7 @@ def test_do_lower_case_is_followed(tmp_path):
 )
 def test_a_long_text_with_few_tokens_fits(tmp_path, model_type, text):
     tokenizer = Model(write_bert(tmp_path, model_type)).tokenizer
-    segment, truncated = text_within(tokenizer, Wording("", text, ""), 2, make_task(tmp_path, overflow="error"))
+    segment, truncated = text_within(tokenizer, EventText("", text, ""), 2, make_task(tmp_path, overflow="error"))
     assert (segment.text, len(segment.tokens), truncated) == (text, 2, False)
 
 
@@ -337,9 +337,9 @@ def test_a_long_text_with_few_tokens_fits(tmp_path, model_type, text):
 @pytest.mark.parametrize("repeats", [20, 100_000])
 def test_a_text_past_the_room_follows_overflow(tmp_path, model_type, repeats):
     tokenizer = Model(write_bert(tmp_path, model_type)).tokenizer
-    wording = Wording("query: ", "my card is late. " * repeats, "")
+    event_text = EventText("query: ", "my card is late. " * repeats, "")
     with pytest.raises(EventError, match="room for 30"):
-        text_within(tokenizer, wording, 30, make_task(tmp_path, overflow="error"))
-    segment, truncated = text_within(tokenizer, wording, 30, make_task(tmp_path, overflow="truncate"))
+        text_within(tokenizer, event_text, 30, make_task(tmp_path, overflow="error"))
+    segment, truncated = text_within(tokenizer, event_text, 30, make_task(tmp_path, overflow="truncate"))
     assert truncated
-    assert segment.tokens == tokenizer.text(wording.before + wording.body[:400]).tokens[:30]
+    assert segment.tokens == tokenizer.text(event_text.before + event_text.body[:400]).tokens[:30]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from riparian import Settings
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.decoder import load_decoder
-from riparian.engine.runtime.batch import Request
+from riparian.engine.runtime.batch import ForestRequest
 from riparian.engine.runtime.cache import Cache
 from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches
@@ -62,7 +62,7 @@ def test_the_check_notices_a_lost_page():
 def test_each_distinct_prefix_is_computed_once(llama, trunks, ends, budget):
     engine = Engine(llama, Settings(max_batch_tokens=budget, cache_mb=0))
     branches = Branches(ends)
-    _, results = engine.hidden_states([Request(trunk, branches) for trunk in trunks])
+    _, results = engine.hidden_states([ForestRequest(trunk, branches) for trunk in trunks])
 
     def prefixes(some):
         return len({tokens[: end + 1] for tokens in some for end in range(len(tokens))})
@@ -75,16 +75,18 @@ def test_a_forest_equals_the_reference_on_each_sequence_alone(model, llama):
     reference = Engine(load_decoder(Checkpoint(make_task(model).model), ReferenceOps()), Settings(cache_mb=0))
     trunks, ends = [(1, 2, 3) * 9, (1, 2, 3) * 4 + (7,), (5,)], [(8, 9), (8, 9, 10, 11), (8, 12)]
     branches = Branches(ends)
-    hidden, results = run(Engine(llama, Settings(max_batch_tokens=10)), [Request(trunk, branches) for trunk in trunks])
+    hidden, results = run(
+        Engine(llama, Settings(max_batch_tokens=10)), [ForestRequest(trunk, branches) for trunk in trunks]
+    )
     for trunk, result in zip(trunks, results, strict=True):
         for end in ends:
-            alone, _ = run(reference, [Request(trunk, Branches([end]))])
+            alone, _ = run(reference, [ForestRequest(trunk, Branches([end]))])
             np.testing.assert_allclose(hidden[result.first_read + branches.read_of[end]], alone[0], atol=1e-4)
 
 
 def test_a_batch_far_larger_than_the_cache_stays_within_its_pages(llama):
     engine, branches = Engine(llama, Settings(cache_mb=0, max_batch_tokens=64)), Branches([(1,)])
-    requests = [Request((token,) * 400, branches) for token in range(40)]
+    requests = [ForestRequest((token,) * 400, branches) for token in range(40)]
     assert engine.cache.capacity < 40 * 25
     hidden, _ = run(engine, requests)
     assert hidden[-1].tobytes() == run(engine, requests[-1:])[0].tobytes()
@@ -94,7 +96,7 @@ def test_a_batch_far_larger_than_the_cache_stays_within_its_pages(llama):
 def test_the_most_wasteful_path_still_fits(llama):
     engine, branches = Engine(llama, Settings(cache_mb=0)), Branches([(1,)])
     # Each side branch takes the rest of the page on which the main path would have gone on.
-    requests = [Request((1,) * length + end, branches) for length in range(1, 510) for end in ((), (2,))]
+    requests = [ForestRequest((1,) * length + end, branches) for length in range(1, 510) for end in ((), (2,))]
     hidden, results = run(engine, requests)
     assert max(result.computed_tokens for result in results) == 2
     assert hidden[-1].tobytes() == run(engine, requests[-1:])[0].tobytes()
@@ -102,7 +104,7 @@ def test_the_most_wasteful_path_still_fits(llama):
 
 
 def test_a_failed_step_leaves_nothing_uncomputed_in_the_cache(llama, monkeypatch):
-    engine, requests = Engine(llama, Settings()), [Request((1, 2, 3), Branches([(4,)]))]
+    engine, requests = Engine(llama, Settings()), [ForestRequest((1, 2, 3), Branches([(4,)]))]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(llama, "forward", lambda *_: 1 / 0)
         engine.hidden_states(requests)
@@ -111,7 +113,7 @@ def test_a_failed_step_leaves_nothing_uncomputed_in_the_cache(llama, monkeypatch
 
 
 def test_running_out_of_memory_splits_the_batch(llama, monkeypatch):
-    requests = [Request((token,) * 90, Branches([(4,), (5, 6)])) for token in range(3)]
+    requests = [ForestRequest((token,) * 90, Branches([(4,), (5, 6)])) for token in range(3)]
     expected, _ = run(Engine(llama, Settings()), requests)
     engine, forward, sizes = Engine(llama, Settings()), llama.forward, []
 
@@ -134,12 +136,12 @@ def test_a_cache_of_a_given_size_leaves_a_device_its_memory_whatever_the_context
 
 
 def test_a_cache_sized_from_free_memory_never_outgrows_it(llama, monkeypatch):
-    requests = [Request((token,) * 100, Branches([(4,) * 20])) for token in range(9)]
+    requests = [ForestRequest((token,) * 100, Branches([(4,) * 20])) for token in range(9)]
     expected, _ = run(Engine(llama, Settings()), requests)
     monkeypatch.setattr(llama.ops, "cache_room", lambda: 10 * llama.stack.page_bytes)
     engine = Engine(llama, Settings())
     assert engine.cache.capacity == 10
     assert run(engine, requests)[0].tobytes() == expected.tobytes()
     with pytest.raises(MemoryError, match="no room for a prompt of 170 tokens"):
-        engine.hidden_states([Request((1,) * 150, Branches([(4,) * 20]))])
+        engine.hidden_states([ForestRequest((1,) * 150, Branches([(4,) * 20]))])
     engine.cache.check()

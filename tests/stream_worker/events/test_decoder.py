@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from riparian.schemas.task import Input
 from riparian.stream_worker.events import payload
-from riparian.stream_worker.events.decoding import Decoder, decode
+from riparian.stream_worker.events.decoding import EventDecoder, decode
 from riparian.stream_worker.events.fields import outer_names
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.events.times import EventTime
@@ -29,7 +29,7 @@ def test_a_batch_has_a_row_for_each_record_and_a_bad_one_fails_alone():
     records = records_of(first, b'{"cut', lacking, untimely)
     records[2].time_ms = records[3].time_ms = 5
 
-    batch = Decoder(Input(id="txn", state="text"), named_paths=["amount"]).decode(records)
+    batch = EventDecoder(Input(id="txn", state="text"), named_paths=["amount"]).decode(records)
 
     assert [(event.id, event.state) for event in batch.events] == [
         ("7", "tea"),
@@ -47,7 +47,7 @@ def test_a_batch_has_a_row_for_each_record_and_a_bad_one_fails_alone():
 def test_an_unexpected_error_fails_only_its_row():
     records = records_of("a", "b", "c")
     records[1].key = "\udcff"
-    batch = Decoder(Input()).decode(records)
+    batch = EventDecoder(Input()).decode(records)
     assert [event.state for event in batch.events] == ["a", None, "c"]
     assert codes(batch.failures) == {1: "engine_failure"}
 
@@ -60,14 +60,14 @@ MAPPINGS = [Input(), Input(state="a.b"), Input(state=["a | state"], key="A.b"), 
 @given(st.lists(FIELDS, max_size=30), st.sampled_from(MAPPINGS))
 def test_an_event_does_not_depend_on_the_records_before_it(values, mapping):
     records = records_of(*values)
-    batch = Decoder(mapping).decode(records)
+    batch = EventDecoder(mapping).decode(records)
     for row, record in enumerate(records):
-        alone = Decoder(mapping).decode([record])
+        alone = EventDecoder(mapping).decode([record])
         assert (batch.events[row], codes(batch.failures).get(row)) == (alone.events[0], codes(alone.failures).get(0))
 
 
 def test_a_decoder_does_not_grow_with_the_names_that_it_has_seen():
-    decoder = Decoder(Input())
+    decoder = EventDecoder(Input())
     tracemalloc.start()
     try:
         for number in range(2000):
@@ -85,7 +85,7 @@ def test_a_route_and_two_tasks_parse_a_record_once():
     shared = record.payload = payload.Payload(record.value)
     with mock.patch.object(payload, "parse_json", wraps=payload.parse_json) as parse:
         assert shared.fields(Input())["kind"] == "mail"
-        assert Decoder(Input(state="text")).decode([record]).events[0].state == "hello"
+        assert EventDecoder(Input(state="text")).decode([record]).events[0].state == "hello"
         assert decode(record, Input(state="kind"))[0].state == "mail"
     assert parse.call_count == 1
 

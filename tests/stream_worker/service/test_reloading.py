@@ -31,7 +31,7 @@ async def reloading(file, after_read=lambda: None):
     loop = asyncio.get_running_loop()
 
     def load(watched):
-        watched.note([str(file)])
+        watched.remember([str(file)])
         loop.call_soon_threadsafe(contents.put_nowait, file.read_text() if file.exists() else None)
         after_read()
         return Mock(loaded_tasks={})
@@ -108,12 +108,12 @@ def test_a_task_is_never_served_with_the_fit_of_its_successor(file):
     fit.write_text("old")
 
     def load(watched):
-        watched.note([str(file)])
+        watched.remember([str(file)])
         task = file.read_text()
         if task == "old":  # It is fitted again at this moment.
             file.write_text("new")
             fit.write_text("new")
-        watched.note([str(fit)])
+        watched.remember([str(fit)])
         return Mock(loaded_tasks={}, read=(task, fit.read_text()))
 
     assert TaskReloader(load, Mock(), asyncio.Event()).served.read == ("new", "new")
@@ -157,7 +157,7 @@ def test_a_file_in_a_folder_that_does_not_exist_yet_is_noticed(tmp_path, monkeyp
 
     async def main():
         watched = WatchedFiles()
-        watched.note([str(file)])
+        watched.remember([str(file)])
         waiting = asyncio.create_task(watched.wait_for_change())
         await asyncio.sleep(PAUSE)
         assert not waiting.done()

@@ -66,14 +66,14 @@ def test_the_key_seen_longest_ago_is_forgotten(model):
 
 
 @pytest.mark.parametrize(
-    ("bases", "outlast_tasks", "counts", "losses"),
+    ("digests", "outlast_tasks", "counts", "losses"),
     [("xx", True, [0, 1, 2, 3, 4], 0), ("xy", True, [0, 1, 0, 1, 0], 2), ("xx", False, [0, 1, 0, 1, 0], 2)],
 )
-def test_only_another_basis_starts_the_count_again(bases, outlast_tasks, counts, losses):
+def test_only_another_window_digest_starts_the_count_again(digests, outlast_tasks, counts, losses):
     windows = Windows(outlast_tasks)
     rules = {
-        name: WindowRule(Window(size=4), 100, name, basis, lambda content: Segment())
-        for name, basis in zip("ab", bases, strict=True)
+        name: WindowRule(Window(size=4), 100, name, digest, lambda content: Segment())
+        for name, digest in zip("ab", digests, strict=True)
     }
     views = [windows.add(rules[name], "key", None, Segment(), MaskedEvent("", None)) for name in "aabba"]
     assert [view.range.last for view in views] == counts

@@ -2,7 +2,7 @@
 
 Sums are rounded once, from their exact value, and the rest is comparisons and single divisions. So a fact has the same
 bits on every machine. There are no running totals, so a wrong event stops mattering once no fact covers it.
-The arithmetic is in kernels/facts.
+The arithmetic is in kernels/tabular.
 """
 
 import re
@@ -12,7 +12,7 @@ from math import inf, nan
 import msgspec
 import numpy as np
 
-from riparian.kernels.facts._native import FactProgram
+from riparian.kernels.tabular._native import FactProgram
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import Fact, FactValues
 from riparian.schemas.limits import MAX_HISTORY, RECENT_EVENTS
@@ -20,7 +20,7 @@ from riparian.schemas.task import Task
 from riparian.stream_worker.events.fields import scalar_text
 from riparian.stream_worker.events.names import refuse_rounded
 from riparian.stream_worker.events.numbers import has_two_readings, read_number, two_readings
-from riparian.stream_worker.state.history import NAMES_OF, NUMBERS_OF, TIMES, Cells, KeyHistory, name_cell
+from riparian.stream_worker.state.facts.history import NAMES_OF, NUMBERS_OF, TIMES, Cells, KeyHistory, name_cell
 
 # Most amounts in a table look like this. Such a text has one reading under either decimal mark, which `float` gives.
 _AMOUNT = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,2})?")

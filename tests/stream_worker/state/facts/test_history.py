@@ -12,7 +12,7 @@ from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.kafka.worker import history_state, state_topic
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.routing import WindowOwner
-from riparian.stream_worker.state import history_rule
+from riparian.stream_worker.state.facts import history_rule
 from riparian.stream_worker.state.stream_state import StreamState
 from support import tiny
 from support.commands import riparian, write_lines

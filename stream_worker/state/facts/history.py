@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from riparian.kernels.facts._native import CellTable
+from riparian.kernels.tabular._native import CellTable
 from riparian.stream_worker.events.elapsed import Elapsed, shift_ms
 from riparian.stream_worker.state.losses import Loss
 

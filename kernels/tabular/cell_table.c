@@ -204,5 +204,5 @@ static PyType_Slot slots[] = {
 };
 
 PyType_Spec cell_table_spec = {
-    "riparian.kernels.facts._native.CellTable", sizeof(CellTable), 0, Py_TPFLAGS_DEFAULT, slots,
+    "riparian.kernels.tabular._native.CellTable", sizeof(CellTable), 0, Py_TPFLAGS_DEFAULT, slots,
 };

@@ -242,5 +242,5 @@ static PyMethodDef methods[] = {{"run", (PyCFunction)run, METH_FASTCALL, NULL}, 
 static PyType_Slot slots[] = {{Py_tp_new, new_program}, {Py_tp_dealloc, dealloc}, {Py_tp_methods, methods}, {0}};
 
 PyType_Spec fact_program_spec = {
-    "riparian.kernels.facts._native.FactProgram", sizeof(FactProgram), 0, Py_TPFLAGS_DEFAULT, slots,
+    "riparian.kernels.tabular._native.FactProgram", sizeof(FactProgram), 0, Py_TPFLAGS_DEFAULT, slots,
 };

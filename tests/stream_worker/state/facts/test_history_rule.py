@@ -6,9 +6,9 @@ from statistics import median
 
 import pytest
 
-from riparian.stream_worker.state.history import Histories
-from riparian.stream_worker.state.history_rule import HistoryRule
-from riparian.stream_worker.state.identity import Identity
+from riparian.stream_worker.state.facts.history import Histories
+from riparian.stream_worker.state.facts.history_rule import HistoryRule
+from riparian.stream_worker.state.facts.identity import Identity
 from support import tiny
 
 WITHIN_MS = 60_000

@@ -5,7 +5,7 @@ import msgspec
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import Decoded, has_id
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.state.history import digest_cell
+from riparian.stream_worker.state.facts.history import digest_cell
 
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 

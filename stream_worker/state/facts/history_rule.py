@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from riparian.kernels.facts._native import CellTable
+from riparian.kernels.tabular._native import CellTable
 from riparian.schemas.facts import History
 from riparian.schemas.limits import MAX_HISTORY, MAX_OLDER_NAMES, RECENT_EVENTS
 from riparian.schemas.task import Task
 from riparian.stream_worker.events.elapsed import Elapsed, exact_elapsed
 from riparian.stream_worker.state.digests import first_history_digest, history_digest
-from riparian.stream_worker.state.facts import FactRule, Facts, column_of
-from riparian.stream_worker.state.history import (
+from riparian.stream_worker.state.facts.fact_rule import FactRule, Facts, column_of
+from riparian.stream_worker.state.facts.history import (
     CELL_BYTES,
     EVENTS,
     IDS,
@@ -28,7 +28,7 @@ from riparian.stream_worker.state.history import (
     name_cell,
     table_of,
 )
-from riparian.stream_worker.state.identity import Identity
+from riparian.stream_worker.state.facts.identity import Identity
 from riparian.stream_worker.state.losses import Loss
 
 _LEAST_ROOM_BYTES = 32 << 10  # so that a small history has room for columns that an edit has left spare

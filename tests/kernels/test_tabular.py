@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from riparian.engine.fitted.trees import Trees, fact_columns, tree_logits
-from riparian.kernels.facts._native import CellTable, FactProgram
+from riparian.kernels.tabular._native import CellTable, FactProgram
 
 
 def fact_of(op, numbers):

@@ -7,7 +7,7 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "riparian.kernels.facts._native", NULL, -1, functions};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "riparian.kernels.tabular._native", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
