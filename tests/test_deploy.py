@@ -8,13 +8,14 @@ import subprocess
 import kubernetes_validate
 import pytest
 import yaml
-from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from riparian import Judge, Settings, Task
 from riparian.schemas.routes import read_routes
+from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.runner import Runner
+from riparian.stream_worker.state.stream_state import StreamState
 from support.commands import ROOT, skip_or_fail
 from support.tiny import make_task
 
@@ -24,11 +25,19 @@ MONITORING = ROOT / "deploy/monitoring"
 OPERATIONS = ROOT / "docs/operations.md"
 
 
+def decided_job(judge, records):
+    job = judge._pipeline.admit(judge._loaded_task, records, StreamState())
+    judge._pipeline.put(job)
+    while not job.is_done:
+        judge._pipeline.step()
+    return job
+
+
 def test_every_metric_that_is_named_exists_and_every_one_is_documented(model):
     task = make_task(model, facts={"all": {"op": "count"}}, triggers={"review": {"question": "upset", "above": 1e-9}})
     metrics, judge = Metrics(Runner(Settings())), Judge(task)
     metrics.show_tasks([judge._loaded_task])
-    metrics.observe_answers(judge.decide(["x"]))
+    metrics.observe_answers(decided_job(judge, [record_of_value("x", 1)]))
     metrics.lag.labels("topic", 0, "live")
     metrics.stalled.labels("topic", 0)
     metrics.http_calls.labels("route", 200)
@@ -57,10 +66,10 @@ def test_only_a_missed_deadline_counts_for_the_alert_on_skipping(model):
     (group,) = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
     (query,) = [rule["expr"] for rule in group["rules"] if rule["alert"] == "RiparianSkipping"]
     series = re.fullmatch(r"rate\((.*)\[5m\]\) > 0", query)[1]
-    (decision,) = Judge(make_task(model)).decide(["x"])
-    reasons = ["empty", "duplicate", "deadline", "empty"]
+    records = [record_of_value(event, 1) for event in ("", "late", "", "")]
+    records[1].deadline_ms = 0
     metrics = Metrics(Runner(Settings()))
-    metrics.observe([replace(decision, status="skipped", reason=reason) for reason in reasons], "live", [0] * 4)
+    metrics.observe(decided_job(Judge(make_task(model, input={"skip_empty": True})), records), "live")
     served = generate_latest(metrics.registry).decode().splitlines()
     assert f"{series} 1.0" in served
     assert 'riparian_events_total{status="skipped"} 4.0' in served
