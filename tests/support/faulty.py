@@ -5,10 +5,10 @@ import sys
 import time
 
 from riparian.cli.app import main
-from riparian.stream_worker.pipeline import pipeline
+from riparian.stream_worker.pipeline import retries
 
 kind, _, argument = sys.argv.pop(1).partition("=")
-advance = pipeline.advance_with_retries
+advance = retries.advance
 
 
 def faulty(cases):
@@ -22,5 +22,5 @@ def faulty(cases):
     return advance(cases)
 
 
-pipeline.advance_with_retries = faulty
+retries.advance = faulty
 main()
