@@ -49,7 +49,7 @@ test-sweeps: .venv/installed .venv/installed-dev
 
 chaos: .venv/installed .venv/installed-dev
 	RIPARIAN_CHAOS_FAULTS=$(or $(FAULTS),200) RIPARIAN_CHAOS_SEED=$(or $(SEED),0) \
-		$(BIN)/pytest -s --timeout 0 tests/stream_worker/kafka/test_chaos.py -k three_brokers
+		$(BIN)/pytest -s --timeout 0 tests/stream_worker/kafka/test_cluster.py -k three_brokers
 
 lint: .venv/installed .venv/installed-dev
 	$(BIN)/ruff check .

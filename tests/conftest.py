@@ -6,9 +6,12 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
+from riparian.kernels.cpu import backend
 from support import encoders, pictures, siglip, tiny
 from support.backends import TRITON
 from support.commands import skip_or_fail
+
+pytest.register_assert_rewrite("support.exactly_once")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -16,9 +19,10 @@ settings.register_profile(
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=20)
 settings.load_profile("seeded")
 
-for name in ("DEVICE", "ISA", "THREADS", "MAX_BATCH_TOKENS", "CACHE_MB", "TENSOR_PARALLEL"):
+for name in ("DEVICE", "ISA", "MAX_BATCH_TOKENS", "CACHE_MB", "TENSOR_PARALLEL"):
     os.environ.pop(f"RIPARIAN_{name}", None)
-os.environ["OMP_NUM_THREADS"] = "1"  # beside other tests, torch's spinning threads are a hundred times as slow
+# Waiting threads spin, which takes the cores from other tests. A test that is about threads asks for its own number.
+os.environ.update(RIPARIAN_THREADS="1", OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 if TRITON != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # golden digests are the CPU's
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton, as transformers may
@@ -61,6 +65,14 @@ def add_marks(items):
             item.add_marker(pytest.mark.triton)
         if item.get_closest_marker("triton") or SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_by_default():
+    """Does for the back ends in this process what RIPARIAN_THREADS does for commands."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "usable_cores", lambda: 1)
+        yield
 
 
 @pytest.fixture(scope="session")

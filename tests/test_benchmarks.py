@@ -31,6 +31,7 @@ def test_every_measured_section_of_the_docs_has_its_benchmark():
     ("arguments", "message"),
     [(["maskign"], "no benchmark named maskign"), (["masking", "--dta"], "takes --dta"), (["masking"], "needs --data")],
 )
+@pytest.mark.slow
 def test_a_wrong_call_says_what_is_wrong(arguments, message):
     done = run_benchmarks(*arguments)
     assert done.returncode == 1

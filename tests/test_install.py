@@ -10,12 +10,21 @@ from support.commands import ROOT, json_lines, riparian
 pytestmark = pytest.mark.slow
 
 
-def python(*arguments):
-    subprocess.run([sys.executable, "-P", "-m", *arguments], check=True, capture_output=True)
+def python(*arguments, **variables):
+    subprocess.run(
+        [sys.executable, "-P", "-m", *arguments], check=True, capture_output=True, env=os.environ | variables
+    )
+
+
+def write_quick_compiler(path):
+    """Optimising takes most of a build's time, and changes no answer. The last -O wins, so CFLAGS can't turn it off."""
+    path.write_text('#!/bin/sh\nexec cc "$@" -O0 -g0\n')
+    path.chmod(0o755)
+    return str(path)
 
 
 def test_a_manylinux_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path, task_file):
-    python("build", "--outdir", tmp_path / "built", ROOT)
+    python("build", "--outdir", tmp_path / "built", ROOT, CC=write_quick_compiler(tmp_path / "quick-cc"))
     python("auditwheel", "repair", "--patcher", "none", "--strip", "-w", tmp_path, *tmp_path.glob("built/*.whl"))
     (wheel,) = tmp_path.glob("*-cp311-abi3-manylinux*.whl")
     with zipfile.ZipFile(wheel) as archive:

@@ -124,6 +124,7 @@ def test_a_recording_that_a_closed_pipe_cut_short_is_reported():
     assert done.stderr.endswith("a.rec is cut off, because the reader of the decisions closed its pipe\n")
 
 
+@pytest.mark.slow
 def test_a_full_scratch_folder_is_no_verdict(tmp_path):
     decision = json_lines(command("run", "task.toml", "events.jsonl"))[0]
     write_lines(Path("a.jsonl"), [decision | {"id": f"{number:0900}"} for number in range(2000)])

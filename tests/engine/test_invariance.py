@@ -33,7 +33,7 @@ windows = st.none() | st.fixed_dictionaries({"size": st.integers(1, 4), "hop": s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=sampled(40, 80))
+@settings(max_examples=sampled(15, 80))
 @given(streams, windows, st.sampled_from(["evidence-first", "questions-first"]), all_settings, st.randoms())
 def test_nothing_but_the_window_changes_an_answer(model, precision, events, window, layout, chosen, random):
     check_invariance(
@@ -43,7 +43,7 @@ def test_nothing_but_the_window_changes_an_answer(model, precision, events, wind
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=sampled(20, 40))
+@settings(max_examples=sampled(12, 40))
 @given(videos, windows, st.none() | st.just(6), all_settings, st.randoms())
 def test_nor_does_anything_else_with_frames(vision_model, precision, events, window, still, chosen, random):
     check_invariance(
@@ -69,7 +69,7 @@ def encoder_task(first, second, precision, below, overrule=None, questions=DESCR
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", GOLDEN)
-@settings(max_examples=sampled(20, 40))
+@settings(max_examples=sampled(12, 40))
 @given(streams, windows, st.sampled_from([None, 0.6, 0.9]), all_settings, st.randoms())
 def test_nor_with_an_encoder_that_may_escalate(encoder, model, precision, events, window, below, chosen, random):
     task = encoder_task(encoder, model, precision, below, window=window, prior="content-free")

@@ -12,6 +12,7 @@ from support import qwen
 from support.backends import TRITON
 from support.commands import RIPARIAN, followers_of, is_running, wait_until
 from support.pictures import frame_event
+from support.sweeps import sampled
 from support.tiny import answer_bytes, make_task
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,7 @@ def decide(task, events, ranks, device="cpu", **settings):
     return (judge.fingerprint, answers), judge._loaded_task.stage.engine.stats().weight_bytes
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("precision", sampled(["int8"], ["float32", "int8"]))
 def test_two_ranks_give_the_bytes_of_one_with_smollm2_360m(precision):
     task = make_task("HuggingFaceTB/SmolLM2-360M-Instruct", precision, window={"size": 2})
     (one, whole), (two, first) = (decide(task, EVENTS[:3], ranks) for ranks in (1, 2))
@@ -40,7 +41,9 @@ def test_two_ranks_give_the_bytes_of_one_with_smollm2_360m(precision):
     assert first < 0.7 * whole  # it has three of five groups of heads, and the embeddings
 
 
-@pytest.mark.parametrize(("precision", "fused", "counts"), [("float32", False, [2, 4]), ("int8", True, [4])])
+@pytest.mark.parametrize(
+    ("precision", "fused", "counts"), [("float32", False, sampled([2], [2, 4])), ("int8", True, [4])]
+)
 def test_so_do_four_with_a_hybrid_of_experts_and_frames(tmp_path, precision, fused, counts):
     folder = qwen.write_qwen(tmp_path, "qwen3_5_moe", fused=fused, attention_bias=True, **FOUR_GROUPS)
     task, events = make_task(folder, precision, qwen.MAX_PIXELS, window={"size": 2}), [*EVENTS, frame_event(0)]

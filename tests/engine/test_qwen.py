@@ -85,6 +85,7 @@ def test_triton_agrees_with_transformers(tmp_path, family):
     assert difference(tmp_path, qwen.write_qwen(tmp_path, family, **qwen.SMALL), TRITON, count=4) < 1e-4
 
 
+@pytest.mark.slow
 @given(st.integers(1, 5000), st.integers(1, 5000), st.none() | st.integers(1, 1 << 22))
 def test_a_frame_is_resized_as_by_the_processor_and_never_past_the_limit(height, width, max_pixels):
     from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize

@@ -21,7 +21,7 @@ from support.tiny import answer_bytes, make_task, write_task
 
 pytestmark = pytest.mark.triton
 
-EVENTS = [{"key": "ab"[n == 2], "state": f"the card {n * 79}"} for n in range(5)]
+EVENTS = [{"key": "ab"[n == 2], "state": f"the card {n * 79}"} for n in range(sampled(4, 5))]
 TOLERANCES = {"float32": 1e-4, "bfloat16": 0.1, "int8": 0.1}
 each_precision = pytest.mark.parametrize("precision", backends.PRECISIONS[TRITON])
 

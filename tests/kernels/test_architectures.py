@@ -28,7 +28,7 @@ def digests(tmp_path, compiler, *runner):
 
 def test_this_processor_gives_the_golden_digest(tmp_path):
     # The installed kernels are built with -O3, and have digests of their own. This builds faster, to the same bits.
-    assert digests(tmp_path, ["cc", "-O1"]) == dict.fromkeys(instruction_sets(), GOLDEN)
+    assert digests(tmp_path, ["cc", "-O0"]) == dict.fromkeys(instruction_sets(), GOLDEN)
 
 
 def test_neon_gives_the_golden_digest(tmp_path):

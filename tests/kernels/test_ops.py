@@ -110,6 +110,7 @@ def test_attention_depends_on_neither_slots_nor_steps(backends, heads, normed, l
 @on_every_back_end(
     st.lists(st.tuples(st.integers(0, 200), st.integers(1, 90)), min_size=2, max_size=6), triton_examples=3
 )
+@pytest.mark.slow
 def test_a_branch_of_a_tree_has_the_bits_that_it_has_alone(backends, forks):
     """Each run goes on from somewhere along the one before it."""
     heads, paths, runs, count = Heads(4, 2, 32), [np.empty(0, np.int32)], [], 0

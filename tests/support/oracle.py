@@ -4,11 +4,11 @@ import json
 from functools import partial
 
 import torch
-from transformers import AutoModelForCausalLM
+import transformers
 
 
 def load(name):
-    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
 
 
 @torch.inference_mode()

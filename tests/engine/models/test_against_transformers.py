@@ -6,6 +6,7 @@ import transformers
 
 from support import oracle, tiny
 from support.commands import json_lines, riparian, write_lines
+from support.sweeps import sampled
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TASK = """
@@ -51,12 +52,12 @@ ARCHITECTURES = {
 }
 
 
-def difference(tmp_path, model, layout="evidence-first", readout="words"):
+def difference(tmp_path, model, layout="evidence-first", readout="words", count=6):
     task = tmp_path / "task.toml"
     task.write_text(TASK.format(model=model, layout=layout, readout=readout))
-    events = write_lines(tmp_path / "events.jsonl", [{"state": state} for state in STATES])
+    events = write_lines(tmp_path / "events.jsonl", [{"state": state} for state in STATES[:count]])
     decisions, prompts = riparian("run", task, events).stdout, riparian("prompt", task, events).stdout
-    assert [decision["window"]["first"] for decision in json_lines(decisions)] == [0, 0, 0, 2, 2, 4]
+    assert [decision["window"]["first"] for decision in json_lines(decisions)] == [0, 0, 0, 2, 2, 4][:count]
     counted = sum(decision["usage"]["input_tokens"] for decision in json_lines(decisions))
     assert counted == sum(len(prompt["tokens"]) for prompt in json_lines(prompts))
     return oracle.largest_difference(oracle.load(model), prompts, decisions)
@@ -84,7 +85,7 @@ def test_tiny_checkpoints_written_by_transformers(tmp_path, name):
 @pytest.mark.parametrize(("layout", "readout"), [("evidence-first", "words"), ("questions-first", "letters")])
 @pytest.mark.slow
 def test_smollm2(tmp_path, layout, readout):
-    assert difference(tmp_path, SMOLLM, layout, readout) < 1e-4
+    assert difference(tmp_path, SMOLLM, layout, readout, sampled(2, 6)) < 1e-4
 
 
 @pytest.mark.slow

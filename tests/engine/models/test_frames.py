@@ -16,6 +16,7 @@ from riparian.stream_worker.sources.inputs import read_records
 from support import oracle
 from support.commands import ROOT, json_lines, riparian, write_lines
 from support.pictures import SIDE, frame_event, image_bytes, scene, write_idefics3
+from support.sweeps import sampled
 from support.tiny import answer_bytes, make_task, write_task
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -68,8 +69,9 @@ def test_a_tiny_checkpoint_agrees_with_transformers(tmp_path, vision_model):
 @pytest.mark.slow
 def test_smolvlm_agrees_with_transformers(tmp_path):
     images = [record.value for record in read_records(str(ROOT / "examples/traffic.mp4"), Input())][6:13:3]
+    images = sampled(images[::2], images)
     events = write_lines(tmp_path / "in.jsonl", [{"image": base64.b64encode(data).decode()} for data in images])
-    task = write_task(tmp_path / "task.toml", SMOLVLM, "window = { size = 1, hop = 2 }")
+    task = write_task(tmp_path / "task.toml", SMOLVLM, f"window = {{ size = 1, hop = {len(images) - 1} }}")
     assert difference(task, events, SMOLVLM, 512, images) < 1e-3
 
 

@@ -275,6 +275,7 @@ def test_the_name_of_a_special_token_stays_text(tmp_path, model_type):
             assert not set(model.tokenizer.text(text).tokens) & set(specials)
 
 
+@pytest.mark.slow
 def test_looking_up_words_gives_the_tokens_of_the_whole_text(tmp_path):
     tokenizer = Model(write_bert(tmp_path)).tokenizer
     library = TOKENIZERS["bert"]()

@@ -61,6 +61,7 @@ def test_a_huge_text_with_few_tokens_can_be_truncated(encoder):
 
 
 @pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.slow
 def test_a_truncated_text_is_the_longest_beginning_that_fits(roomy_model, kind):
     prompt, text = prompt_of(roomy_model, overflow="truncate"), TEXTS[kind](2_000_000)
     segment, truncated = prompt.event(text)

@@ -19,6 +19,7 @@ from support import qwen, tiny
 from support.commands import json_lines, riparian
 from support.invariance import all_settings, check_invariance, streams
 from support.pictures import scene
+from support.sweeps import sampled
 from support.tiny import make_task, save_task
 
 WIDE = {"type": "choice", "instructions": "?", "criteria": [str(n) for n in range(27)]}
@@ -177,7 +178,7 @@ def test_a_final_round_leaves_each_key_its_state(startlux):
 @pytest.mark.slow
 def test_nothing_but_the_window_changes_an_answer(startlux):
     task = make_task(startlux, window={"size": 2}, questions={"wide": WIDE, "upset": tiny.QUESTIONS["upset"]})
-    settings(max_examples=10)(
+    settings(max_examples=sampled(5, 10))(
         given(streams, all_settings, st.randoms())(lambda a, b, c: check_invariance(task, a, b, c))
     )()
 

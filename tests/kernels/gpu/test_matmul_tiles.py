@@ -40,8 +40,10 @@ def test_an_int8_product_has_the_cpus_bits_in_every_tile(all_matrices_are_large,
     assert products(backends[-1]) == expected
 
 
-@pytest.mark.parametrize("architecture", ["hopper", "ampere"])
-@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.parametrize(
+    ("precision", "architecture"),
+    [("bfloat16", "hopper"), ("int8", "ampere"), *sampled([], [("bfloat16", "ampere"), ("int8", "hopper")])],
+)
 def test_an_activation_has_the_same_bits_in_every_tile(all_matrices_are_large, precision):
     x = noise(0, max(ROW_COUNTS), DEPTH)
     weights = noise(1, 2, COLUMNS // 2, DEPTH)

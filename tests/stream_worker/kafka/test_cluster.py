@@ -1,19 +1,31 @@
-"""Three brokers, of which one may be silent. The time limits are far above what the work takes."""
+"""Three brokers, of which one may be silent or dead. The time limits are far above what the work takes."""
 
+import os
 import socket
 import time
 
 import pytest
 
+from support.chaos import Chaos
 from support.commands import riparian, wait_until, write_lines
+from support.exactly_once import assert_exactly_once, write_chaos_task
 from support.kafka import Topics, assert_as_run_gives, events
 from support.tiny import write_task
+
+FAULTS = int(os.environ.get("RIPARIAN_CHAOS_FAULTS", 5))
 
 
 @pytest.fixture
 def topics(cluster, tmp_path):
     with Topics(cluster.brokers, tmp_path, replicas=3) as topics:
         yield topics
+
+
+def test_exactly_once_on_three_brokers(cluster, topics, tmp_path, model):
+    """`make chaos` is the long form."""
+    kinds = [Chaos.kill, Chaos.freeze, Chaos.join_and_leave, Chaos.kill_a_broker, Chaos.freeze_a_broker]
+    task = write_chaos_task(tmp_path / "task.toml", model)
+    assert_exactly_once(cluster, topics, task, None, kinds * (FAULTS // len(kinds)))
 
 
 @pytest.mark.parametrize("frozen", [1, 2, 3])  # Between them, they lead every partition and are both coordinators.
@@ -74,6 +86,7 @@ def test_a_silent_address_alone_is_named(tmp_path):
 
 
 def test_256_partitions_run_within_1024_descriptors(topics, tmp_path, task_file):
+    topics.replicas = 1  # The worker talks only to the leaders, which are still on all three brokers.
     topics.create(topics.input, 256)
     topics.create(topics.output, 3)
     topics.produce(*({"value": b"the card", "partition": number} for number in range(256)))

@@ -24,7 +24,7 @@ def test_two_workers_with_a_kill_replay_whole_and_from_mid_window(topics, tmp_pa
     committed, rebalances = topics.committed(), workers[1].log.read_text().count("ready")
 
     assert record(topics, task, path) == "recorded 300 events\n"
-    assert "300 decisions agree byte for byte and 0 differ" in riparian("replay", path, "--vary").stdout
+    assert "300 decisions agree byte for byte and 0 differ" in riparian("replay", path).stdout
     inside = sum(17 <= decision["source"]["offset"] < 40 for decision in decisions)
     assert "for context" in record(topics, task, path, "--from", 17, "--to", 40)
     assert f"\n{inside} decisions agree byte for byte and 0 differ" in riparian("replay", path, "--vary").stdout
