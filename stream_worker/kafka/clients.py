@@ -116,8 +116,9 @@ def set_fetch_bytes(reader: AIOKafkaConsumer, partition_bytes: int) -> None:
     reader._fetcher._max_partition_fetch_bytes = partition_bytes
 
 
-def set_fetch_wait(reader: AIOKafkaConsumer, wait_ms: int) -> None:
-    """Changes a running consumer's `fetch_max_wait_ms`."""
+def set_fetch_pace(reader: AIOKafkaConsumer, min_bytes: int, wait_ms: int) -> None:
+    """Changes a running consumer's `fetch_min_bytes` and `fetch_max_wait_ms`."""
+    reader._fetcher._fetch_min_bytes = min_bytes
     reader._fetcher._fetch_max_wait_ms = wait_ms
 
 

@@ -13,6 +13,7 @@ from riparian.schemas.errors import RiparianError, Unreachable
 from riparian.stream_worker.kafka import clients, failures
 from riparian.stream_worker.kafka.tasks_topic import store_tasks, tasks_topic
 from riparian.stream_worker.kafka.worker import backfill
+from riparian.stream_worker.kafka.worker.fetch_pace import FetchPace
 from riparian.stream_worker.kafka.worker.lookups import Lookups
 from riparian.stream_worker.kafka.worker.partition import Member, PartitionOwner
 from riparian.stream_worker.kafka.worker.resources import WorkerResources
@@ -38,8 +39,6 @@ _COMPLETE_SECONDS = 1  # between a backfill's checks of whether it is complete
 _FETCH_BYTES = 2 << 20
 _LEAST_PARTITION_BYTES = 128 << 10
 _MOST_PARTITION_BYTES = 512 << 10
-_BACKLOG_RECORDS = 256  # in one fetch of one partition
-_BACKLOG_WAIT_MS = 10
 
 
 class WorkerFailed(Exception):
@@ -200,6 +199,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _fetch(self) -> None:
         consumer = self._resources.consumer
         markers_passed_at = time.monotonic()
+        pace = FetchPace()
         while True:
             try:
                 fetched = await consumer.getmany(timeout_ms=1000)
@@ -214,9 +214,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 for session in self._sessions():  # what was fetched before the failure is gone
                     session.receiver.resume()
                 continue
-            # A partition with a backlog is often paused. When it resumes, it waits for the idle ones' fetch to end.
-            has_backlog = any(len(messages) >= _BACKLOG_RECORDS for messages in fetched.values())
-            clients.set_fetch_wait(consumer, _BACKLOG_WAIT_MS if has_backlog else clients.FETCH_WAIT_MS)
+            clients.set_fetch_pace(consumer, *pace.after(sum(map(len, fetched.values()))))
             for partition, messages in fetched.items():
                 owner = self._owners.get(partition)
                 if owner and owner.session and self._resources.is_admitting:
