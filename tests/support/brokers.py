@@ -23,7 +23,13 @@ SETTINGS = {
     "broker.heartbeat.interval.ms": 500,
 }
 # With these, a lost broker is soon replaced, and soon takes its partitions back after a restart.
-QUICK_FAILOVER = {"broker.session.timeout.ms": 3000, "leader.imbalance.check.interval.seconds": 3}
+QUICK_FAILOVER = {
+    "broker.session.timeout.ms": 3000,
+    "leader.imbalance.check.interval.seconds": 3,
+    # A request that a broker has forwarded to a frozen controller would hold up all later ones for a minute.
+    "request.timeout.ms": 5000,
+    "controller.socket.timeout.ms": 5000,
+}
 
 
 def free_ports(count):
