@@ -5,6 +5,7 @@ is decoded and tokenised while the model runs.
 """
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Hashable, Iterator, Sequence
@@ -26,9 +27,13 @@ from riparian.stream_worker.pipeline.request import Request, skip_late
 from riparian.stream_worker.pipeline.retries import advance_with_retries
 from riparian.stream_worker.state.stream_state import StreamState
 
+_SWITCH_SECONDS = 0.0002
+
 
 class Pipeline:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, owns_process: bool = False) -> None:
+        """If it `owns_process`, as a command's does, it may change how the interpreter switches threads."""
+        self._while_stepping = _quick_thread_switches if owns_process else contextlib.nullcontext
         self._step_tokens = settings.max_batch_tokens
         # The vision tower encodes one frame at a time, so batching frames only adds latency. Each fills a step.
         self._frame_tokens = settings.max_batch_tokens
@@ -104,11 +109,12 @@ class Pipeline:
             skip_late(request.job.batch, request.rows())
 
         decided = []
-        for request in self._run(requests, micro_batch, is_escalated=escalated is not None):
-            request.job.open_requests -= 1
-            if request.job.open_requests == 0:
-                request.job.decide(step)
-                decided.append(request.job)
+        with self._while_stepping():
+            for request in self._run(requests, micro_batch, is_escalated=escalated is not None):
+                request.job.open_requests -= 1
+                if request.job.open_requests == 0:
+                    request.job.decide(step)
+                    decided.append(request.job)
         self.model_seconds["first" if escalated is None else "second"] += time.perf_counter() - step.began
         return decided
 
@@ -177,6 +183,20 @@ class Pipeline:
             again = Queued(request, request, self._step_tokens)
             return not scorer.is_prepared and self.batcher.put([again], waits=False)
         return False
+
+
+@contextlib.contextmanager
+def _quick_thread_switches() -> Iterator[None]:
+    """Lets the engine's thread have the GIL back soon after each kernel, and not only after 5 ms of intake.
+
+    It holds only during a step, because known events run faster with fewer switches.
+    """
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _prefill(request: Request, tokens: int) -> bool:

@@ -27,7 +27,7 @@ class Runner:
 
     def __init__(self, settings: Settings) -> None:
         self.engines = EnginePool(settings)
-        self.pipeline = Pipeline(settings)
+        self.pipeline = Pipeline(settings, owns_process=True)
         self.watchers: set[Callable[[Decision, object], None]] = set()  # Each gets every decision, and its owner.
         self._intakes = {lane: ThreadPoolExecutor(1, f"riparian-{lane}-intake") for lane in LANES}
 

@@ -40,9 +40,9 @@ def _write_log(path: Path, lines: Sequence[str], count: int) -> Path:
 
 
 def known_lines(comparison: Comparison) -> list[Row]:
-    """Times ten further passes over a log. The model sees each kind of line in the first, whose time is taken off."""
+    """Times twenty further passes over a log. The model sees each kind of line in the first, whose time is taken off."""
     lines = datasets.log_lines(comparison.data)[: comparison.scaled(datasets.LOG_LINES)]
-    known = 10 * len(lines)
+    known = 20 * len(lines)
     task = _log_task(comparison.scratch)
     first_pass = _write_log(comparison.scratch / "first.log", lines, len(lines))
     all_passes = _write_log(comparison.scratch / "all.log", lines, len(lines) + known)

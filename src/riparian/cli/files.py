@@ -71,7 +71,7 @@ def run(
         file = files.output.file
         writer = DecisionWriter(file, form, task)
         summary = Summary(shows_progress=not file.isatty(), counts_escalations=task.escalate is not None)
-        pipeline = Pipeline(settings)
+        pipeline = Pipeline(settings, owns_process=True)
         jobs = decide_in_order(pipeline, admitted(pipeline, loaded_task, records, may_wait=reads_stream))
         try:
             while files.output.has_reader:
