@@ -1,5 +1,6 @@
 """Admits a batch to the tasks that judge it, and ends the batch once it has given the model enough to do."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from itertools import count, repeat
 from typing import NamedTuple
@@ -57,4 +58,5 @@ def admit_shares(shares: Sequence[Share], cache: AnswerCache | None, step_tokens
 
 def _in_order(shares: Sequence[Share]) -> Iterable[tuple[int, int, int]]:
     """Returns the origin, the share and the row of each event, in the order of the messages."""
-    return sorted(event for index, share in enumerate(shares) for event in zip(share.origins, repeat(index), count()))
+    by_share = [zip(share.origins, repeat(index), count()) for index, share in enumerate(shares)]
+    return by_share[0] if len(by_share) == 1 else heapq.merge(*by_share)

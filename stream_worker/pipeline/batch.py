@@ -1,6 +1,6 @@
 """A batch of events as intake leaves it: one row for each event, in the order of their stream."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,6 +79,7 @@ class EventBatch:
         window = self.windows.get(row)
         return None if window is None else window.frame_digest
 
-    def judged_rows(self) -> list[int]:
+    def judged_rows(self) -> Sequence[int]:
         """Returns the rows that haven't failed or been skipped so far."""
-        return [row for row in range(len(self.records)) if row not in self.unjudged]
+        rows = range(len(self.records))
+        return [row for row in rows if row not in self.unjudged] if self.unjudged else rows

@@ -135,9 +135,10 @@ class Job:
     def published_decisions(self) -> list[Decision]:
         return [self.decisions[row] for row in self.published_rows()]
 
-    def published_rows(self) -> list[int]:
+    def published_rows(self) -> Sequence[int]:
         """Returns the rows whose decisions are to be published. The others only fill windows and histories."""
-        return [row for row, record in enumerate(self.batch.records) if not record.is_context]
+        rows, records = range(len(self.batch)), self.batch.records
+        return [row for row in rows if not records[row].is_context] if self.batch.unjudged else rows
 
     def encoded_decisions(self) -> list[bytes]:
         """Returns each row's decision as JSON. Answers that were encoded for the answer cache aren't encoded again."""

@@ -1,6 +1,7 @@
 """A request asks the cascade about one window of a job. It is all that crosses to the engine's thread."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -59,7 +60,7 @@ def estimated_tokens(case: Case, miss: Miss, batch: EventBatch, frame_tokens: in
     return cost + copies * tokens + scorer.question_tokens
 
 
-def skip_late(batch: EventBatch, rows: list[int]) -> None:
+def skip_late(batch: EventBatch, rows: Iterable[int]) -> None:
     """Skips those of these rows whose deadline has passed."""
     now_ms = time.time() * 1000
     for row in rows:

@@ -40,7 +40,7 @@ def _write_log(path: Path, lines: Sequence[str], count: int) -> Path:
 
 
 def known_lines(comparison: Comparison) -> list[Row]:
-    """Times twenty further passes over a log. The model sees each kind of line in the first, whose time is taken off."""
+    """Times twenty more passes over a log. The model sees each kind of line in the first, whose time is taken off."""
     lines = datasets.log_lines(comparison.data)[: comparison.scaled(datasets.LOG_LINES)]
     known = 20 * len(lines)
     task = _log_task(comparison.scratch)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -100,7 +101,7 @@ def run(
     raise typer.Exit(1 if summary.errors else 0)
 
 
-def _rows_to_show(job: "Job", triggered: bool, summary: Summary) -> list[int]:
+def _rows_to_show(job: "Job", triggered: bool, summary: Summary) -> Sequence[int]:
     """Adds a batch to the summary, and returns the rows whose decisions are to be written."""
     rows = job.published_rows()
     earlier_errors = summary.errors

@@ -93,7 +93,7 @@ class DecisionWriter:
         """Writes some of a batch's decisions, which as JSON takes one call."""
         if self._table is None:
             encoded = job.encoded_decisions()
-            self._file.write(b"\n".join([*(encoded[row] for row in rows), b""]).decode())
+            self._file.write(b"\n".join([*map(encoded.__getitem__, rows), b""]).decode())
         else:
             for row in rows:
                 self._table.add(job.decisions[row], job.batch.events[row].state or "")
