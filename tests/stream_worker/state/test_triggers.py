@@ -19,7 +19,7 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import EventTime, read_time
 from riparian.stream_worker.kafka.worker import state_topic, trigger_state
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
-from riparian.stream_worker.pipeline.job import Job, Step
+from riparian.stream_worker.pipeline.job import Job, StepStart
 from riparian.stream_worker.pipeline.ordered_output import OrderedOutput
 from riparian.stream_worker.service.routing import WindowOwner
 from riparian.stream_worker.state.losses import Losses
@@ -52,7 +52,7 @@ def decide(job, probability):
         job.batch.unjudged[0] = Skipped("deadline")
     else:
         job.batch.answers[0] = Answered({"q": NoulAnswer(probability), "r": NoulAnswer(1 - probability)}, Usage(0, 0))
-    job.decide(Step(0, 1))
+    job.decide(StepStart(0, 1))
 
 
 def reference(rule, history):
