@@ -77,3 +77,15 @@ def test_a_batch_of_known_events_is_decided_without_the_engines_thread_or_the_to
     judge._pipeline.put(job)
     assert [decision.answers for decision in job.decisions] == [first.answers] * 3
     assert not judge._pipeline.batcher.has_items()
+
+
+@pytest.mark.parametrize("escalates", [False, True])
+def test_a_known_text_with_other_facts_is_judged_again_if_any_model_reads_facts(model, encoder, escalates):
+    keys = {"input": {"state": "text"}, "facts": {"amount": {"op": "value", "field": "amount"}}}
+    if escalates:
+        keys["escalate"] = {"below": 1.0, "overrule": True, "model": {"path": str(model)}}
+    task = make_task(encoder if escalates else model, questions=DESCRIBED, **keys)
+    events = [{"text": "card", "amount": amount} for amount in (5, 900, 5)]
+    small, large, small_again = Judge(task).decide(events)
+    assert small.answers == small_again.answers != large.answers
+    assert answer_bytes([large]) == answer_bytes(Judge(task).decide(events[1:2]))
