@@ -88,4 +88,4 @@ def test_a_known_text_with_other_facts_is_judged_again_if_any_model_reads_facts(
     events = [{"text": "card", "amount": amount} for amount in (5, 900, 5)]
     small, large, small_again = Judge(task).decide(events)
     assert small.answers == small_again.answers != large.answers
-    assert answer_bytes([large]) == answer_bytes(Judge(task).decide(events[1:2]))
+    assert large.answers == Judge(task).decide(events[1:2])[0].answers
