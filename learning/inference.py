@@ -9,7 +9,7 @@ from riparian.engine.cascade.cascade import NO_ANSWERS, Answered, Cascade, Case,
 from riparian.engine.scoring.stage import Stage
 from riparian.learning import progress
 from riparian.learning.labels.examples import Example, RefusedEvent
-from riparian.schemas.decision import Answer, Failure, probabilities_of
+from riparian.schemas.decision import Answer, Failure, own_probabilities
 from riparian.schemas.errors import RiparianError
 
 log = logging.getLogger(__name__)
@@ -67,19 +67,15 @@ def judge_with_stage(stage: Stage, examples: Sequence[Example]) -> list[Probabil
     """Returns one model's probabilities for each example, whose events must be tokenised for that model."""
     cascade = Cascade([stage], [])
     probabilities = []
-    with progress.step("running the model", len(examples)) as running:
-        for start in range(0, len(examples), BATCH_EVENTS):
-            batch = examples[start : start + BATCH_EVENTS]
-            for example, outcome in zip(batch, advance([Case(cascade, one) for one in batch]), strict=True):
-                if not isinstance(outcome, Answered):
-                    raise not_finite(example)
-                probabilities.append({name: option_probabilities(one) for name, one in outcome.answers.items()})
-            running.done = len(probabilities)
+    for example, outcome in zip(examples, _advance_all([Case(cascade, one) for one in examples]), strict=True):
+        if not isinstance(outcome, Answered):
+            raise not_finite(example)
+        probabilities.append({name: option_probabilities(one) for name, one in outcome.answers.items()})
     return probabilities
 
 
 def option_probabilities(answer: Answer) -> list[float]:
-    return list(probabilities_of(answer).values())
+    return list(own_probabilities(answer).values())
 
 
 def not_finite(example: Example) -> RiparianError:

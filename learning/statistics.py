@@ -86,5 +86,17 @@ def beats_chance(scores: Reals, is_option: Flags) -> bool:
     return bool(mannwhitneyu(scores[is_option], scores[~is_option], alternative="greater").pvalue < _RANK_TEST_LEVEL)
 
 
+def with_none(probabilities: Reals, none: Reals) -> Reals:
+    """Returns the probabilities that a task acts on: the options' own, lowered, and then that of (none)."""
+    return np.column_stack([probabilities * (1 - none[:, None]), none])
+
+
+def acted_on(probabilities: Reals, options: int) -> Reals:
+    """Returns the probabilities that actions and triggers see. An event that fits no option has 0 for each."""
+    seen = probabilities.copy()
+    seen[probabilities.argmax(1) >= options, :options] = 0
+    return seen
+
+
 def log_loss(probabilities: Reals, truth: Indexes) -> float:
     return float(-np.log(probabilities[np.arange(len(truth)), truth].clip(1e-12)).mean())

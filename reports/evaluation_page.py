@@ -18,6 +18,8 @@ _MEASURES = {
     "Recall": "Of the events with a label, the share whose likeliest option it was, or that a trigger found.",
     "Average precision": "The mean precision at which an option's events are found, surest first.",
     "By chance": "The average precision of guessing, which is the option's share of the labels.",
+    "Turned away": "The likeliest answer was (none). For an event that has an option, that counts as a mistake.",
+    "Sureness": "The mean probability of the likeliest option.",
     "Reliability": "For each probability given, the share that was right. On the dashed line, they are equal.",
     "Coverage": "The share that is right if only the surest answers are taken. For an action, its share of the events.",
 }
@@ -36,8 +38,9 @@ def evaluation_page(evaluation: Evaluation) -> Page:
     for warning in views.warnings(evaluation):
         page.text(warning, kind="bad")
     page.terms(_subject(evaluation))
-    page.table(views.overview(evaluation))
-    for table in views.escalation(evaluation):
+    if evaluation.questions:
+        page.table(views.overview(evaluation))
+    for table in (*views.escalation(evaluation), *views.drift(evaluation)):
         page.table(table)
     if evaluation.refusals:
         page.table(_refusals(evaluation))

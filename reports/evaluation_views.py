@@ -4,16 +4,25 @@ import json
 from collections.abc import Iterator
 
 from riparian.learning.evaluate.evaluation import Evaluation
-from riparian.learning.evaluate.metrics import GroupMetrics, Mistake, QuestionMetrics
+from riparian.learning.evaluate.metrics import GroupMetrics, Mistake, QuestionMetrics, ratio
+from riparian.reports import drift_views
 from riparian.reports.tables import ReportTable, confusion_table, number
+from riparian.schemas.questions import NONE
 
 _MOST_OPTIONS = 12
 
 
 def warnings(evaluation: Evaluation) -> list[str]:
-    return evaluation.warnings + [
-        f"{name}: {text}" for name, one in evaluation.questions.items() for text in one.warnings
-    ]
+    of_questions = [f"{name}: {text}" for name, one in evaluation.questions.items() for text in one.warnings]
+    of_drift = [drift_views.warning(name, drift) for name, drift in evaluation.drift.items() if drift.findings]
+    return evaluation.warnings + of_questions + of_drift
+
+
+def drift(evaluation: Evaluation) -> Iterator[ReportTable]:
+    """Yields the comparison with the fit, where it has found something or is all that can be said of a question."""
+    for name, one in evaluation.drift.items():
+        if one.findings or name not in evaluation.questions:
+            yield from drift_views.tables(name, one)
 
 
 def overview(evaluation: Evaluation) -> ReportTable:
@@ -71,6 +80,16 @@ def options_table(name: str, shares: dict[str, GroupMetrics]) -> ReportTable:
 
 def details(name: str, one: QuestionMetrics) -> Iterator[ReportTable]:
     yield options_table(name, one.options)
+    if (none := one.none) is not None:
+        rows = [
+            [events, f"{count:,}", f"{away:,}", number(ratio(away, count)), number(accuracy)]
+            for events, count, away, accuracy in (
+                ("with an option", none.real, none.turned_away, none.choice_accuracy),
+                (f"labelled {NONE}", none.off_topic, none.caught, None),
+            )
+        ]
+        headings = ["events", "labels", "turned away", "share", "accuracy of choice alone"]
+        yield ReportTable(f"{name}: the none check", headings, rows)
     if one.triggers:
         rows = [
             [trigger, number(share.above, "g"), f"{share.events:,}", number(share.precision), number(share.recall)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from riparian.learning import statistics
 from riparian.learning.arrays import Indexes, Reals
-from riparian.learning.evaluate.metrics import option_metrics
+from riparian.learning.evaluate.metrics import none_metrics, option_metrics
 from riparian.learning.fit.cross_validation import FEWEST_FOR_FORWARD, QuestionLabels
 from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
@@ -14,6 +14,7 @@ from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.statistics import log_loss
 from riparian.reports.evaluation_views import options_table
 from riparian.reports.tables import ReportTable, number
+from riparian.schemas.questions import NONE
 
 _TELLING_MISTAKES = 5
 _TELLING_EXAMPLES = 10
@@ -64,6 +65,7 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
             "given, or else the later one"
         )
     yield from _on_the_examples(fit.labels)
+    yield from _on_the_none_check(fit)
     if fit.unseen:
         unseen = _named(fit.unseen)
         if fit.selections[0].reads_descriptions and fit.chosen_trees is None:
@@ -84,6 +86,24 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
         yield _no_better(fit.options, probabilities, truth)
     if fit.blend_fit is not None:
         yield worth_of_escalating(fit.blend_fit, fit.below, fit.labels)
+
+
+def _on_the_none_check(fit: QuestionFit) -> Iterator[str]:
+    if fit.checks_none:
+        probabilities, truth, _ = fit.published()
+        found = none_metrics(probabilities, truth)
+        remark = (
+            f"the none check turned away {found.turned_away:,} of {found.real:,} held-out events that fit an option"
+        )
+        if found.off_topic:
+            yield f"{remark}, and caught {found.caught:,} of the {found.off_topic:,} that fit none"
+        else:
+            yield f"{remark}. Label some that fit none as {NONE}, and it will catch more of their kind"
+    elif fit.labels.off_topic.rows:
+        yield f"it has no none check, so the events that are labelled {NONE} will get an option too"
+    elif fit.none_fit is not None and not fit.none_fit.check.is_default and len(fit.options) > 2:
+        reason = "its facts decide too" if fit.chosen_trees is not None else "its options seem to cover everything"
+        yield f"it has no none check, since {reason}. none_check = true turns one on"
 
 
 def _named(names: list[str]) -> str:

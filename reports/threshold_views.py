@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from riparian.learning import statistics
+from riparian.learning.arrays import Flags, Reals
 from riparian.learning.evaluate import metrics
 from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.fit.thresholds.choice import Thresholds
@@ -12,7 +13,8 @@ from riparian.learning.fit.thresholds.confidence_bounds import BoundedThreshold,
 from riparian.learning.fit.thresholds.targets import Targets, TriggerTarget
 from riparian.learning.statistics import CONFIDENCE
 from riparian.reports.tables import number
-from riparian.schemas.task import Question, Task
+from riparian.schemas.questions import NONE
+from riparian.schemas.task import Choice, Question, Task
 from riparian.schemas.triggers import Trigger
 
 _CONFIDENT = f"with {CONFIDENCE:.0%} confidence"
@@ -34,6 +36,17 @@ def remarks(task: Task, question: str, fit: QuestionFit, targets: Targets, thres
             yield _on_above(f"the trigger {name} has", trigger, fit)
         else:
             yield f"{_on_above(f'the trigger {name} keeps', trigger, fit)} --trigger {name} sets it for a target."
+
+    has_precision = thresholds.actions.get(question) is not None or any(
+        bounded is not None and (task.triggers or {})[name].question == question
+        for name, bounded in thresholds.triggers.items()
+        if targets.triggers[name].measure == "precision"
+    )
+    if has_precision and isinstance(task.questions[question], Choice):
+        if count := int((fit.published().truth == len(fit.options)).sum()):
+            yield f"that precision counts the {count:,} tested events that are labelled {NONE}"
+        else:
+            yield f"that precision holds only for events that fit an option, since no tested one is labelled {NONE}"
 
     if fit.blend_fit is not None and targets.escalate_share is None:
         yield f"it still escalates under {fit.below:g}, which was set before this fit. --escalate-share sets it."
@@ -64,7 +77,7 @@ def _new_actions(fit: QuestionFit, bounded: BoundedThreshold | None, target: flo
 
 def _kept_actions(fit: QuestionFit, question: Question) -> str:
     assert question.actions is not None
-    probabilities, truth = fit.tested()
+    probabilities, truth, _ = fit.published()
     acted = metrics.action_metrics(question, probabilities, truth).get("act", metrics.GroupMetrics(0, None))
     return (
         f"it keeps act = {question.actions.act:g}, which was set before this fit. That now covers "
@@ -86,24 +99,28 @@ def _new_trigger(
 
 
 def _unmet_trigger(name: str, trigger: Trigger, fit: QuestionFit, wanted: TriggerTarget) -> str:
-    probabilities, truth = fit.tested()
-    option = fit.options.index(trigger.watched_option)
-    count = int((truth == option).sum())
+    scores, is_option = _watched(trigger, fit)
+    count = int(is_option.sum())
     measure, target = wanted
     if count < fewest_labels(target):
         reason = f'that takes at least {fewest_labels(target)} tested examples of "{trigger.watched_option}"'
         reason += f", and there are {count}"
-    elif not statistics.beats_chance(probabilities[:, option], truth == option):
+    elif not statistics.beats_chance(scores, is_option):
         reason = f'it ranks "{trigger.watched_option}" no better than chance'
     else:
         reason = "no threshold shows it on the held-out events. Ask for less, or label more"
     return f"no {measure} of {target} is promised for the trigger {name}: {reason}"
 
 
+def _watched(trigger: Trigger, fit: QuestionFit) -> tuple[Reals, Flags]:
+    """Returns what a trigger sees of each tested event, and whether the event has its option."""
+    published = fit.published()
+    option = fit.label_names.index(trigger.watched_option)
+    return published.acted_on[:, option], published.truth == option
+
+
 def _on_above(subject: str, trigger: Trigger, fit: QuestionFit) -> str:
-    probabilities, truth = fit.tested()
-    option = fit.options.index(trigger.watched_option)
-    found = metrics.threshold_metrics(trigger.above, probabilities[:, option], truth == option)
+    found = metrics.threshold_metrics(trigger.above, *_watched(trigger, fit))
     return (
         f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
         f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."

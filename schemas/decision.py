@@ -7,6 +7,7 @@ import msgspec
 
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.facts import FactValues
+from riparian.schemas.questions import NONE
 from riparian.schemas.triggers import Change
 
 Action = Literal["act", "review", "abstain"]
@@ -15,7 +16,8 @@ Action = Literal["act", "review", "abstain"]
 class ChoiceAnswer(msgspec.Struct, tag="choice", omit_defaults=True):
     """The answer to a choice question.
 
-    `none_probability` is the probability that no option fits. Only a model with a none check gives it.
+    `none_probability` is the probability that no option fits. Only a question with a none check has it.
+    `choice` and `probabilities` are over the question's own options even so.
     """
 
     choice: str
@@ -48,8 +50,8 @@ class ScoreAnswer(msgspec.Struct, tag="score", omit_defaults=True):
 Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer
 
 
-def probabilities_of(answer: Answer) -> dict[str, float]:
-    """Returns each option's probability by the option's name, in the task's order."""
+def own_probabilities(answer: Answer) -> dict[str, float]:
+    """Returns each option's probability if one of them fits, by the option's name and in the task's order."""
     if isinstance(answer, NoulAnswer):
         return {"yes": answer.noul, "no": 1 - answer.noul}
     if isinstance(answer, ChoiceAnswer):
@@ -57,9 +59,39 @@ def probabilities_of(answer: Answer) -> dict[str, float]:
     return {answer.legend.get(level, level): probability for level, probability in answer.probabilities.items()}
 
 
+def none_probability_of(answer: Answer) -> float | None:
+    return answer.none_probability if isinstance(answer, ChoiceAnswer) else None
+
+
+def probabilities_of(answer: Answer) -> dict[str, float]:
+    """Returns the probabilities to act on. With a none check, (none) comes last, and the options share the rest."""
+    none = none_probability_of(answer)
+    if none is None:
+        return own_probabilities(answer)
+    return {name: own * (1 - none) for name, own in own_probabilities(answer).items()} | {NONE: none}
+
+
+def sureness(answer: Answer) -> float:
+    """Returns the probability that the likeliest of the question's own options is right."""
+    return max(own_probabilities(answer).values(), default=0.0) * (1 - (none_probability_of(answer) or 0))
+
+
 def likeliest(answer: Answer) -> tuple[str, float]:
-    """Returns the name and the probability of the likeliest option. The first option wins a tie."""
-    return max(probabilities_of(answer).items(), key=itemgetter(1), default=("", 0.0))
+    """Returns the name and the probability of the likeliest option, or of (none). The first wins a tie."""
+    if isinstance(answer, ChoiceAnswer):
+        none, top = answer.none_probability or 0, sureness(answer)
+        return (NONE, none) if none > top else (answer.choice, top)
+    return max(own_probabilities(answer).items(), key=itemgetter(1), default=("", 0.0))
+
+
+def trigger_probability(answer: Answer, option: str) -> float:
+    """Returns what a trigger sees. An event that fits no option fires no option's trigger, however low that is set."""
+    none = none_probability_of(answer)
+    if none is None:
+        return own_probabilities(answer).get(option, 0.0)
+    if option == NONE:
+        return none
+    return 0.0 if none > sureness(answer) else own_probabilities(answer)[option] * (1 - none)
 
 
 class Failure(msgspec.Struct, frozen=True):

@@ -9,11 +9,14 @@ from msgspec import Meta
 from riparian.schemas.limits import MAX_LEVELS, MAX_OPTIONS, MIN_LEVELS
 from riparian.schemas.table import Name, Share, Target, TomlTable
 
+NONE = "(none)"  # stands for the answer that no option of a choice fits
+
 
 class Actions(TomlTable, frozen=True, kw_only=True):
     """The thresholds that turn the probability of the likeliest option into an action.
 
-    The action is `act` from the probability `act` up, `review` from `review` up, and `abstain` below that.
+    The action is `act` from the probability `act` up, `review` from `review` up, and `abstain` below that, or if no
+    option fits.
     With a `precision`, each fit sets `act` so that this share of the `act` answers is right.
     """
 
@@ -47,13 +50,15 @@ def _check_names(names: list[str], what: str) -> None:
 class Choice(_Question, frozen=True, kw_only=True, tag="choice"):
     """A question whose answer is one of several options.
 
-    `criteria` is a list of the options' names, or a table of their names and descriptions.
+    `criteria` is a list of the options' names, or a table of their names and descriptions. `none_check` overrides the
+    task's.
     """
 
     criteria: (
         Annotated[dict[str, str | None], Meta(min_length=1, max_length=MAX_OPTIONS)]
         | Annotated[list[str], Meta(min_length=1, max_length=MAX_OPTIONS)]
     )
+    none_check: bool | None = None
 
     def __post_init__(self) -> None:
         _check_names(list(self.criteria), "option")
@@ -101,6 +106,12 @@ class Score(_Question, frozen=True, kw_only=True, tag="score"):
 
 
 Question = Choice | Noul | Score
+
+
+def label_names(question: Question) -> list[str]:
+    """Returns what an event can be labelled as, or a trigger can watch: the options, and after a choice's, (none)."""
+    names = list(question.options)
+    return [*names, NONE] if isinstance(question, Choice) and NONE not in names else names
 
 
 def doubts_about(questions: Mapping[str, Question]) -> Iterator[str]:

@@ -25,6 +25,7 @@ __all__ = [
     "Mask",
     "ModelSpec",
     "Name",
+    "NoneCheckSetting",
     "Noul",
     "NoulCriteria",
     "Prior",
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 Prior = Literal["none", "content-free"]
+NoneCheckSetting = bool | Literal["learnt"]  # "learnt" keeps only the checks that a checkpoint or a fit has learnt.
 
 
 class ModelSpec(TomlTable, frozen=True, kw_only=True):
@@ -114,7 +116,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
     readout: Literal["words", "letters"] = "words"
     prior: Prior | None = None  # None leaves it to the kind of model.
     overflow: Literal["error", "truncate"] = "error"
-    none_check: bool | None = None  # None leaves it to the checkpoint's decision_config.json.
+    none_check: NoneCheckSetting | None = None  # None leaves it to the model and the question.
     fitted: Name | None = None
     model: ModelSpec
     escalate: Escalate | None = None

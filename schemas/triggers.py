@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from riparian.schemas.durations import duration_ms
-from riparian.schemas.questions import Noul, Question
+from riparian.schemas.questions import Noul, Question, label_names
 from riparian.schemas.spelling import unknown_word
 from riparian.schemas.table import Count, Name, Share, Target, TomlTable
 
@@ -13,7 +13,7 @@ Change = Literal["fired", "cleared"]
 
 
 class Trigger(TomlTable, frozen=True, kw_only=True):
-    """A threshold on the probability of one option. A noul's `option` defaults to yes.
+    """A threshold on the probability of one option. A noul's `option` defaults to yes, and a choice's may be (none).
 
     It fires once `after` events of a key in a row are `above`. Without `clear_below`, it also fires on each further
     such event. With `clear_below`, it stays on for that key until the events have been under that value for
@@ -63,8 +63,8 @@ class Trigger(TomlTable, frozen=True, kw_only=True):
         question = questions[self.question]
         if self.option is None and not isinstance(question, Noul):
             raise ValueError(f'missing key "option". Use one of: {", ".join(question.options)}.')
-        if self.watched_option not in question.options:
-            raise ValueError(unknown_word("option", self.option, question.options))
+        if self.watched_option not in label_names(question):
+            raise ValueError(unknown_word("option", self.option, label_names(question)))
 
 
 class Output(TomlTable, frozen=True, kw_only=True):

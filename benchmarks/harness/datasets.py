@@ -3,7 +3,7 @@
 import csv
 import gzip
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
@@ -15,6 +15,7 @@ from harness.workloads import made_up_log_lines, made_up_tickets
 Labelled = list[tuple[str, str]]  # text and label
 
 BANKING = "banking77-train.csv"  # with the columns text and category
+HOME = "hwu64.csv.gz"  # requests to a home assistant, with the columns split, text and intent
 SPAM = "sms-spam.tsv.gz"  # the SMS Spam Collection, with the columns label and text
 CARDS = "cards.csv.gz"  # the Fraud Detection Handbook's payments: txn, time, customer, terminal, amount and fraud
 ALERTS = "BGL_2k.log"  # from Loghub
@@ -107,6 +108,24 @@ def intents(folder: Path | None, names: dict[str, str] | None = None) -> Labelle
     if names is None:
         return messages
     return [(text, names[category]) for text, category in messages if category in names]
+
+
+def home_requests(folder: Path | None, part: str | None = None) -> Labelled:
+    """Returns HWU64's requests. `part` selects its "train" or "test" split."""
+    return [(row["text"], row["intent"]) for row in read_csv(find(folder, HOME)) if part in (None, row["split"])]
+
+
+def draw(messages: Labelled, each: int, seed: int) -> tuple[Labelled, Labelled]:
+    """Draws `each` distinct messages of each label, and returns them and all the other distinct ones."""
+    shuffled = list(dict(messages).items())
+    random.Random(seed).shuffle(shuffled)
+    counts: Counter[str] = Counter()
+    drawn: Labelled = []
+    others: Labelled = []
+    for text, label in shuffled:
+        counts[label] += 1
+        (drawn if counts[label] <= each else others).append((text, label))
+    return drawn, others
 
 
 def split(messages: Labelled, train: int, test: int) -> tuple[Labelled, Labelled]:

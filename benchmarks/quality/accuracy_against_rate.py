@@ -18,7 +18,6 @@ from harness.workloads import INTENT, MINILM, SMOLLM, write_task
 from quality.trials import fitted, tf_idf_model
 from riparian import Judge, Settings, Task
 from riparian.kernels.cpu.backend import CpuOps
-from riparian.schemas.decision import likeliest
 
 _ROUNDS = 5
 _ENOUGH_SECONDS = 5  # A contestant that has run for so long gets no further round.
@@ -39,7 +38,7 @@ def _riparian(train: Labelled, scratch: Path) -> Iterator[tuple[str, Predict]]:
         judge = Judge(Task.load(fitted(task, train)), Settings(result_seconds=0))
 
         def predict(texts: list[str], judge: Judge = judge) -> list[str]:
-            return [likeliest(one.answers["q"])[0] for one in judge.decide({"state": text} for text in texts)]
+            return [one.answers["q"].choice for one in judge.decide({"state": text} for text in texts)]
 
         yield f"Riparian, {name}", predict
 

@@ -14,7 +14,7 @@ from harness.datasets import Labelled
 from harness.timing import RIPARIAN
 from riparian import Judge, Task
 from riparian.learning.statistics import calibration_error
-from riparian.schemas.decision import probabilities_of
+from riparian.schemas.decision import own_probabilities
 
 
 def tf_idf_model(train: Labelled, with_characters: bool = False) -> Pipeline:
@@ -35,8 +35,8 @@ class Trial:
         self.judge, began = Judge(Task.load(task)), time.perf_counter()
         self.answers = [decision.answers["q"] for decision in self.judge.decide({"state": text} for text, _ in test)]
         self.rate = len(test) / (time.perf_counter() - began)
-        self.names = list(probabilities_of(self.answers[0]))
-        self.probabilities = np.array([list(probabilities_of(answer).values()) for answer in self.answers])
+        self.names = list(own_probabilities(self.answers[0]))
+        self.probabilities = np.array([list(own_probabilities(answer).values()) for answer in self.answers])
         self.truth = np.array([self.names.index(label) for _, label in test])
         self.is_right = self.probabilities.argmax(1) == self.truth
 

@@ -58,6 +58,15 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: "Events are missing their deadline." }
+      - alert: RiparianDrift
+        # `riparian eval` and `riparian doctor` have the same three limits.
+        expr: >-
+          sum without (option) (riparian_recent_share{option="(none)"} - riparian_fitted_share{option="(none)"}) > 0.2
+          or riparian_fitted_sureness - riparian_recent_sureness > 0.2
+          or sum without (option) (abs(riparian_recent_share - riparian_fitted_share)) / 2 > 0.5
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "A task's recent events are unlike those that it was fitted on." }
       - alert: RiparianReloadRefused
         expr: riparian_reload_refused > 0
         for: 1m

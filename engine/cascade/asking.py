@@ -9,7 +9,7 @@ from riparian.engine.cascade.cascade import Cascade
 from riparian.engine.cascade.loading import cascade_of
 from riparian.engine.fitted.fitted_file import Fitted
 from riparian.engine.scoring.stage import Stage
-from riparian.schemas.task import Escalate, Input, Question, Task
+from riparian.schemas.task import Escalate, Input, NoneCheckSetting, Question, Task
 
 
 class Asked(NamedTuple):
@@ -25,7 +25,7 @@ class ServedCascade(NamedTuple):
     cascade: Cascade
     fitted: Fitted
 
-    def asking(self, questions: dict[str, Question], none_check: bool | None) -> Asked:
+    def asking(self, questions: dict[str, Question], none_check: NoneCheckSetting | None) -> Asked:
         """Returns the task and the cascade for these questions. It doesn't use the engines yet."""
         task = replace(
             self.task.for_answers().with_escalations([]),

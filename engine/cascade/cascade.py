@@ -17,7 +17,7 @@ from riparian.engine.fitted.trees import FactAnswerer
 from riparian.engine.scoring.prompt import Prompt
 from riparian.engine.scoring.scorer import Query, Scored, Scores, score
 from riparian.engine.scoring.stage import Stage
-from riparian.schemas.decision import Answer, Failure, NoulAnswer, Usage
+from riparian.schemas.decision import Answer, Failure, NoulAnswer, Usage, none_probability_of
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
 
@@ -136,6 +136,9 @@ class Cascade:
                 return self.stages[: index + 1]
         return self.stages
 
+    def checks_none(self, question: str) -> bool:
+        return any(question in stage.scorer.none_checked for stage in self.stages_for(question))
+
     def escalates_to_language_model(self, question: str) -> bool:
         return any(stage.reads_instructions for stage in self.stages_for(question)[1:])
 
@@ -153,7 +156,7 @@ class Cascade:
         if case.questions is not None and case.logits is not None:
             blend = self.escalations[case.stage - 1].logits
             logits = {name: blend(name, case.logits[name], logits[name]) for name in case.questions}
-        answers = answerer.answers(logits, scored.none_probabilities)
+        answers = answerer.answers(logits, _none_probabilities(case, scored))
         if (fault := _fault_in(answers)) is not None:
             return fault
 
@@ -195,6 +198,14 @@ def _run_stage(cases: Sequence[Case], score: Callable[[Sequence[Query]], list[Sc
     for index, scored in zip(queries, score(list(queries.values())), strict=True):
         results[index] = cases[index].cascade._scoring(cases[index], scored)
     return [results[index] for index in range(len(cases))]
+
+
+def _none_probabilities(case: Case, scored: Scored) -> Mapping[str, float]:
+    """Returns each question's none probability from the first stage that has a check for it."""
+    if case.so_far is None:
+        return scored.none_probabilities
+    earlier = {name: none_probability_of(answer) for name, answer in case.so_far.answers.items()}
+    return {**scored.none_probabilities, **{name: none for name, none in earlier.items() if none is not None}}
 
 
 def _onward(case: Case, scoring: _Scoring, unsure: frozenset[str]) -> Case | Answered:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from riparian.engine.fitted.blends import Blend
-from riparian.schemas.decision import Answer, likeliest
+from riparian.schemas.decision import Answer, none_probability_of, own_probabilities
 
 _LATER_ALONE = Blend(first=0.0, second=1.0)
 _LEAST_LEAD = 1e-9  # in logits; under it, rounding could change which option is the likeliest
@@ -23,7 +23,7 @@ class Escalation(NamedTuple):
     def unsure_questions(self, answers: Mapping[str, Answer]) -> frozenset[str]:
         """Returns those of these answers that go on to its stage."""
         return frozenset(
-            name for name, below in self.thresholds.items() if name in answers and likeliest(answers[name])[1] < below
+            name for name, below in self.thresholds.items() if name in answers and _is_unsure(answers[name], below)
         )
 
     def logits(self, question: str, earlier: list[float], later: list[float]) -> list[float]:
@@ -32,6 +32,11 @@ class Escalation(NamedTuple):
         if blend is None:
             blend = _LATER_ALONE if self.may_overrule else second_opinion(earlier, later)
         return blend.logits(earlier, later)
+
+
+def _is_unsure(answer: Answer, below: float) -> bool:
+    """A later model only chooses among the options. So it is not asked about an event that probably fits none."""
+    return max(own_probabilities(answer).values()) < below and (none_probability_of(answer) or 0) <= 0.5
 
 
 def second_opinion(first: list[float], second: list[float]) -> Blend:

@@ -1,5 +1,6 @@
 """Loads a task's models as stages, and joins stages into a cascade."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 from riparian.engine.cascade.cascade import Cascade
@@ -9,10 +10,15 @@ from riparian.engine.fitted.fitted_file import Fitted
 from riparian.engine.fitted.trees import FactAnswerer, Trees
 from riparian.engine.models.config import Config
 from riparian.engine.runtime.pool import EnginePool
+from riparian.engine.scoring.none_checks import covers_everything, none_check_setting
 from riparian.engine.scoring.prompt import ModelFiles
 from riparian.engine.scoring.readout import read_layers
 from riparian.engine.scoring.stage import Stage, questions_without_head
-from riparian.schemas.task import Task
+from riparian.schemas.errors import RiparianError
+from riparian.schemas.questions import NONE
+from riparian.schemas.task import Choice, Task
+
+log = logging.getLogger(__name__)
 
 
 def check_unfitted(models: Sequence[ModelFiles], fitted: Fitted, to_be_fitted: Sequence[str] = ()) -> None:
@@ -26,9 +32,34 @@ def load_cascade(task: Task, models: Sequence[ModelFiles], fitted: Fitted, engin
     """Loads the weights of each of the task's models. A broken model fails here, and not at the first event."""
     stages = _load_stages(models, fitted, engines)
     cascade = cascade_of(task, stages, [escalation.blends for escalation in fitted.escalations], fitted.trees)
+    _check_none_checks(task, cascade)
     for stage in stages:
         stage.prepare()
     return cascade
+
+
+def _check_none_checks(task: Task, cascade: Cascade) -> None:
+    """Raises RiparianError if the task relies on a none check that it doesn't have. Says where a fit lacks one."""
+    first = cascade.stages[0]
+    watched = {trigger.question for trigger in (task.triggers or {}).values() if trigger.option == NONE}
+    for name, question in task.questions.items():
+        if cascade.checks_none(name) or NONE in question.options:
+            continue
+        setting = none_check_setting(task, name)
+        readout = first.readouts.get(name)
+        is_encoded = first.prompt.offers_none_check and not first.reads_instructions
+        lacks_threshold = is_encoded and readout is not None and readout.none_check is None
+        if lacks_threshold and setting is not False:
+            lack = f'task {task.name}: the fit of "{name}" has no none check. `riparian fit` adds one'
+            if setting is True or name in watched:
+                raise RiparianError(f"{lack}, which the task needs.")
+            if isinstance(question, Choice) and not covers_everything(question):
+                log.warning("%s. Until then, every event gets one of its options.", lack)
+        if name in watched:
+            raise RiparianError(
+                f'task {task.name}: a trigger watches {NONE}, and "{name}" has no none check. '
+                "With a text encoder, set none_check = true."
+            )
 
 
 def cascade_of(
@@ -39,7 +70,7 @@ def cascade_of(
         Escalation(escalate.thresholds(task.questions), own_blends, bool(escalate.overrule))
         for escalate, own_blends in zip(task.escalations(), blends, strict=True)
     ]
-    cascade = Cascade(stages, escalations, FactAnswerer(task, trees) if trees else None)
+    cascade = Cascade(stages, escalations, FactAnswerer(task, trees, stages[0].scorer.none_checked) if trees else None)
     stages[0].prompt.refuses_unreadable = cascade.needs_model
     return cascade
 

@@ -15,9 +15,11 @@ from safetensors.numpy import load, save
 from riparian.engine.fitted import migrations
 from riparian.engine.fitted.blends import Blend
 from riparian.engine.fitted.checksum import BLANK_CHECKSUM, check_checksum, with_checksum
+from riparian.engine.fitted.summaries import Summary
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.engine.scoring.readout import Readout
+from riparian.engine.scoring.similarity.nearness import FittedCheck
 from riparian.engine.scoring.stage import model_name
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
@@ -55,6 +57,7 @@ class Fitted:
     trees: dict[str, Trees] = field(default_factory=dict)
     defaults: int = DEFAULTS_VERSION  # the version of the defaults with which it was learnt
     examples: dict[str, ExampleDigests] = field(default_factory=dict)  # by question
+    summaries: dict[str, Summary] = field(default_factory=dict)  # of its answers to the events that it was given
 
     @classmethod
     def blank(cls, models: Sequence[ModelFiles]) -> "Fitted":
@@ -85,10 +88,17 @@ class Provenance(NamedTuple):
         return question in self.questions and question not in self.examples
 
 
-class _Question(msgspec.Struct):
+class _StoredCheck(msgspec.Struct):
+    cut: float
+    steepness: float
+    is_default: bool
+
+
+class _Question(msgspec.Struct, omit_defaults=True):
     prompt_digest: str = msgspec.field(name="wording")
     scale: float
     layer: Annotated[int, msgspec.Meta(ge=1)] | None
+    none_check: _StoredCheck | None = None
 
 
 class _StoredBlend(msgspec.Struct):
@@ -119,6 +129,7 @@ class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
     questions: dict[str, _Question]
     escalate: _LaterStage | None = None
     trees: dict[str, _StoredTrees] = {}
+    summaries: dict[str, Summary] = {}
     defaults: int = 1
     checksum: str | None = None  # The first releases wrote none.
 
@@ -178,6 +189,7 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     first = models[0]
     metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
     metadata.defaults = fitted.defaults
+    metadata.summaries = fitted.summaries
     metadata.checksum = BLANK_CHECKSUM
     previous: _Metadata | _LaterStage = metadata
     for stage, (model, escalation) in enumerate(zip(models[1:], fitted.escalations, strict=True), start=1):
@@ -206,6 +218,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
         fitted.seen = tensors["seen"]
         fitted.defaults = metadata.defaults
         fitted.examples = _load_examples(tensors, wanted)
+        fitted.summaries = {name: metadata.summaries[name] for name in wanted if name in metadata.summaries}
         # The task may have gained or lost its last stages since the fit.
         for stage, stored in enumerate(metadata.later_stages()[: len(fitted.escalations)], start=1):
             stage_subject = f"{subject}, for {model_name(stage)},"
@@ -269,6 +282,10 @@ def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, p
         if readout.head is not None:
             tensors[f"{prefix}head/{name}"] = np.ascontiguousarray(readout.head)
         questions[name] = _Question(_prompt_digest(prompt, name), readout.scale, readout.layer)
+        if (check := readout.none_check) is not None:
+            tensors[f"{prefix}none/rows/{name}"] = check.rows.astype(np.float16)
+            tensors[f"{prefix}none/offsets/{name}"] = check.offsets
+            questions[name].none_check = _StoredCheck(check.cut, check.steepness, check.is_default)
     return questions
 
 
@@ -309,7 +326,12 @@ def _load(
                 raise ValueError("no such layer")
             head = tensors[f"{prefix}head/{name}"].reshape(options, prompt.head_width(name))
         bias = tensors[f"{prefix}bias/{name}"].reshape(options)
-        readouts[name] = Readout(question.scale, bias, head, question.layer)
+        check = None
+        if question.none_check is not None:
+            rows = tensors[f"{prefix}none/rows/{name}"].astype(np.float32).reshape(-1, prompt.head_width(name))
+            offsets = tensors[f"{prefix}none/offsets/{name}"].reshape(options)
+            check = FittedCheck(rows, offsets, *msgspec.structs.astuple(question.none_check))
+        readouts[name] = Readout(question.scale, bias, head, question.layer, check)
     return readouts
 
 

@@ -3,7 +3,7 @@
 Applying them takes comparisons and one sum in a fixed order, so they give the same bits on every machine.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from riparian.engine.scoring.answers import AnswerForm
 from riparian.kernels.elementary import softmax
 from riparian.kernels.tabular import _native
-from riparian.schemas.decision import Answer, probabilities_of
+from riparian.schemas.decision import Answer, none_probability_of, own_probabilities
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Task
 
@@ -62,12 +62,14 @@ def tree_logits(trees: Trees, features: NDArray[np.float64]) -> NDArray[np.float
 class FactAnswerer:
     """Answers the questions of a task that were fitted with trees."""
 
-    def __init__(self, task: Task, trees: Mapping[str, Trees]) -> None:
+    def __init__(self, task: Task, trees: Mapping[str, Trees], none_checked: Collection[str] = ()) -> None:
         self._questions = list(task.questions)
         self._fact_names = list(task.facts or ())
         self._trees = trees
         self._forms = {name: AnswerForm(task.questions[name]) for name in trees}
-        self.needs_model = any(name not in trees or trees[name].reads_model for name in task.questions)
+        self.needs_model = any(
+            name not in trees or trees[name].reads_model or name in none_checked for name in task.questions
+        )
 
     def answers(
         self, facts: Sequence[FactValues], model_answers: Sequence[dict[str, Answer]]
@@ -89,9 +91,12 @@ class FactAnswerer:
     ) -> list[Answer]:
         trees, form = self._trees[name], self._forms[name]
         if trees.reads_model:
-            probabilities = [list(probabilities_of(of_model[name]).values()) for of_model in model_answers]
+            probabilities = [list(own_probabilities(of_model[name]).values()) for of_model in model_answers]
             features = np.hstack([features, probabilities])
-        answers = [form.answer(softmax(logits)) for logits in tree_logits(trees, features).tolist()]
+        answers = [
+            form.answer(softmax(logits), none_probability_of(of_model[name]) if of_model else None)
+            for logits, of_model in zip(tree_logits(trees, features).tolist(), model_answers, strict=True)
+        ]
         if trees.reads_model:
             for answer, of_model in zip(answers, model_answers, strict=True):
                 answer.escalated = of_model[name].escalated

@@ -19,7 +19,11 @@ class Answerer:
 
     def __init__(self, scorer: Scorer, readouts: Mapping[str, Readout]) -> None:
         self._scorer = scorer
-        self._forms = {name: AnswerForm(question) for name, question in scorer.prompt.task.questions.items()}
+        prompt = scorer.prompt
+        self._forms = {
+            name: AnswerForm(question, prompt.none_lowers_confidence)
+            for name, question in prompt.task.questions.items()
+        }
         self._fits = {name: (readout.scale, readout.bias.tolist()) for name, readout in readouts.items()}
 
     @cached_property
@@ -60,8 +64,9 @@ class Answerer:
 class AnswerForm:
     """Writes one question's probabilities as the answer of its type."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, none_lowers_confidence: bool = True) -> None:
         self._question = question
+        self._none_lowers_confidence = none_lowers_confidence
         self._names = list(question.options)
         count = len(self._names)
         self._levels = [str(level) for level in range(count)]
@@ -71,13 +76,16 @@ class AnswerForm:
     def answer(self, probabilities: list[float], none_probability: float | None = None) -> Answer:
         question = self._question
         top = max(probabilities)
-        action = None if question.actions is None else action_for(question.actions, top)
+        sureness = top if none_probability is None else top * (1 - none_probability)
+        action = None if question.actions is None else action_for(question.actions, sureness, none_probability or 0)
         if isinstance(question, Noul):
             return NoulAnswer(probabilities[0], action)
         likeliest = probabilities.index(top)
         if isinstance(question, Choice):
             count = len(probabilities)
-            confidence = 1.0 if count == 1 else min(1.0, max(0.0, (count * top - 1) / (count - 1)))
+            if self._none_lowers_confidence:
+                top = sureness
+            confidence = top if count == 1 else min(1.0, max(0.0, (count * top - 1) / (count - 1)))
             by_name = dict(zip(self._names, probabilities, strict=True))
             return ChoiceAnswer(self._names[likeliest], confidence, by_name, action, none_probability)
 
@@ -91,7 +99,9 @@ class AnswerForm:
         return ScoreAnswer(expected_level, confidence, self._legend.copy(), by_level, action)
 
 
-def action_for(actions: Actions, top_probability: float) -> Action:
-    if top_probability >= actions.act:
+def action_for(actions: Actions, sureness: float, none_probability: float = 0) -> Action:
+    if none_probability > sureness:
+        return "abstain"
+    if sureness >= actions.act:
         return "act"
-    return "review" if top_probability >= actions.review else "abstain"
+    return "review" if sureness >= actions.review else "abstain"

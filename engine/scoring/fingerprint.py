@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.scoring.prompt import ModelFiles
+from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.similarity import nearness
 from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.facts import History
 from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION, YEARS_VERSION
@@ -16,7 +17,7 @@ from riparian.schemas.zones import zone_rules
 
 _ESCALATE = "escalate."
 # These parts name rules of reading input that were corrected after the first release, whose fingerprints lack them.
-LATER_RULES = ("reading", "escalate.reading", "years", "frames")
+LATER_RULES = ("reading", "escalate.reading", "years", "frames", "none")
 # Raise this version when stream_worker/sources/media gives different pixels for the same video or image.
 _FRAMES_VERSION = "2"
 
@@ -57,9 +58,18 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts["timezone"] = hashlib.sha256(zone_rules(task.input.timezone)).hexdigest()
     if any(prompt.sees_frames for _, prompt in models):
         parts["frames"] = _FRAMES_VERSION
+    if none_checked := [sorted(prompt.none_checked) for _, prompt in models if _has_later_none_rule(prompt)]:
+        parts["none"] = json_digest([nearness.METHOD, none_checked])
     if fitted is not None:
         parts["fitted"] = hashlib.sha256(fitted).hexdigest()
     return parts
+
+
+def _has_later_none_rule(prompt: Prompt) -> bool:
+    """Returns whether a none check moves an answer as none did in the first release, whose check changed no action."""
+    task = prompt.task
+    is_acted_on = task.escalate is not None or any(task.questions[name].actions for name in prompt.none_checked)
+    return bool(prompt.none_checked) and (prompt.none_lowers_confidence or is_acted_on)
 
 
 def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
@@ -85,7 +95,9 @@ def _task_digest(task: Task) -> str:
     history = task.history or (History() if task.keeps_history else None)
     if history == History(**FIRST_DEFAULTS[History]):
         history = None  # In the first release, a task without [history] had these values.
-    task = replace(task.for_answers(), fitted=None, history=history)
+    # Where today's default adds a check, the part "none" says so.
+    none_check = FIRST_DEFAULTS[Task]["none_check"] if task.none_check is None else task.none_check
+    task = replace(task.for_answers(), fitted=None, history=history, none_check=none_check)
     return json_digest(without_unset(task.with_models(_without_path)))
 
 

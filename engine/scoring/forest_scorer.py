@@ -1,6 +1,6 @@
 """What all scorers of language models share: a window becomes a trunk, and its questions become branches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ def _prompt_sizes(prompt: DecoderPrompt, questions: Iterable[str]) -> _PromptSiz
 
 class ForestScorer:
     is_prepared = True
+    none_checked: Collection[str] = ()
 
     def __init__(self, prompt: DecoderPrompt, engine: Engine, reads: Reads) -> None:
         self.prompt = prompt

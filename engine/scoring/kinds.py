@@ -7,6 +7,7 @@ from typing import Any
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.runtime.pool import AnyEngine
+from riparian.engine.scoring.none_checks import none_check_setting
 from riparian.engine.scoring.plain.prompt import PlainPrompt
 from riparian.engine.scoring.plain.scorer import PlainScorer
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
@@ -40,6 +41,9 @@ def open_models(task: Task) -> list[ModelFiles]:
     prompts = [model.prompt for model in models]
     if not (all(prompt.reads_text for prompt in prompts) or all(prompt.sees_frames for prompt in prompts)):
         raise RiparianError(f"task {task.name}: one of its models reads only text, and the other only frames")
+    asks_for_none_check = any(none_check_setting(task, name) is True for name in task.questions)
+    if asks_for_none_check and not any(prompt.offers_none_check for prompt in prompts):
+        raise RiparianError(f"task {task.name}: none_check needs a text encoder, or a StartLux-Decision checkpoint")
     return models
 
 

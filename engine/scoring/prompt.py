@@ -46,6 +46,8 @@ class Prompt(ABC):
     reads_facts = False  # An encoder reads no facts, so that equal texts have equal vectors.
     default_prior: Prior = "none"
     offers_none_check = False
+    none_lowers_confidence = True
+    none_checked: frozenset[str] = frozenset()  # the questions that have a none check without a fit
     takes_empty_state = False
     refuses_unreadable = True  # It is turned off if no answer depends on the model.
     reading: str | None = None  # the version of the rules by which a text encoder reads an event

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.similarity.nearness import FittedCheck
 from riparian.kernels.protocol import Floats
 
 
@@ -20,6 +21,7 @@ class Readout:
     bias: Floats
     head: Floats | None = None  # [options, the prompt's head width]
     layer: int | None = None
+    none_check: FittedCheck | None = None  # of a choice whose first model is a text encoder
 
 
 def read_layers(prompt: Prompt, readouts: Mapping[str, Readout]) -> tuple[int, ...]:

@@ -47,6 +47,10 @@ class Scorer(Protocol):
         """The questions from whose scores a content-free prior may be subtracted."""
 
     @property
+    def none_checked(self) -> Collection[str]:
+        """The questions for which it gives a none probability."""
+
+    @property
     def is_prepared(self) -> bool:
         """Whether `prepare_step` has nothing left to do."""
 

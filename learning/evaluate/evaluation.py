@@ -1,17 +1,22 @@
 """Measures how good a task's answers are on labelled events."""
 
 import math
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from riparian.learning import statistics
-from riparian.learning.arrays import Indexes
+from riparian.learning.arrays import Indexes, Reals
+from riparian.learning.evaluate.drift import Drift, drift_of
 from riparian.learning.evaluate.metrics import EscalatedAnswers, QuestionMetrics, quality, ratio, threshold_metrics
 from riparian.learning.inference import Judged, Judgement, judge, option_probabilities
 from riparian.learning.labels.examples import Examples, RefusedEvent
+from riparian.learning.labels.reservoir import sample_weights
+from riparian.schemas.decision import Answer, none_probability_of, trigger_probability
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Choice
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
@@ -46,6 +51,7 @@ class Evaluation(msgspec.Struct, kw_only=True):
     questions: dict[str, QuestionMetrics]
     unlabelled_questions: list[str]
     escalation: EscalatedEvents | None = None
+    drift: dict[str, Drift] = {}  # of the labelled and the unlabelled events together
     warnings: list[str]
 
 
@@ -54,7 +60,7 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
     loaded_task.warm_up()  # the models are timed
     judged = judge(loaded_task.cascade, examples.labelled)
     labelled = [judgement.example for judgement in judged.judgements]
-    if not labelled:
+    if examples.labelled and not labelled:
         raise RiparianError("the second model could read none of the labelled events")
     flips = _order_flips(loaded_task, judged.judgements)
     qualities = {}
@@ -63,16 +69,15 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         if not judgements:
             continue
         truth = np.array([judgement.example.labels[name] for judgement in judgements])
-        probabilities = np.array([option_probabilities(judgement.final[name]) for judgement in judgements])
+        probabilities = _probabilities([judgement.final[name] for judgement in judgements], truth)
         figures = quality(question, [judgement.example for judgement in judgements], probabilities, truth)
         if loaded_task.cascade.escalations:
             figures.escalation = _escalated_answers(name, judgements, truth)
         for trigger_name, trigger in (loaded_task.task.triggers or {}).items():
             if trigger.question == name:
-                option = list(question.options).index(trigger.watched_option)
-                figures.triggers[trigger_name] = threshold_metrics(
-                    trigger.above, probabilities[:, option], truth == option
-                )
+                option = label_names(question).index(trigger.watched_option)
+                scores = np.array([trigger_probability(one.final[name], trigger.watched_option) for one in judgements])
+                figures.triggers[trigger_name] = threshold_metrics(trigger.above, scores, truth == option)
         figures.order_flips = flips.get(name)
         figures.warnings = _warnings(figures, truth, statistics.beats_majority(probabilities, truth))
         figures.warnings += _escalation_warnings(loaded_task, name, figures)
@@ -98,15 +103,36 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         model_labelled=examples.is_model_labelled,
         questions=qualities,
         unlabelled_questions=[name for name in loaded_task.task.questions if name not in qualities],
-        escalation=_escalated_events(judged) if loaded_task.cascade.escalations else None,
+        escalation=_escalated_events(judged) if loaded_task.cascade.escalations and labelled else None,
+        drift=drifts(loaded_task, examples, judged.judgements),
         warnings=warnings,
     )
 
 
+def drifts(loaded_task: LoadedTask, examples: Examples, labelled: Sequence[Judgement]) -> dict[str, Drift]:
+    """Compares the answers with the fit's, for each question that has a summary or a none check."""
+    summaries, cascade = loaded_task.fitted.summaries, loaded_task.cascade
+    questions = [name for name in loaded_task.task.questions if name in summaries or cascade.checks_none(name)]
+    sampled = judge(cascade, examples.sample if questions else ()).judgements
+    if not (labelled or sampled):
+        return {}
+    weights = [1] * len(labelled) + sample_weights(len(sampled), examples.unlabelled)
+    return {name: drift_of(name, [*labelled, *sampled], weights, summaries.get(name)) for name in questions}
+
+
+def _probabilities(answers: Sequence[Answer], truth: Indexes) -> Reals:
+    """Returns a row for each answer. It has a column for (none) if some answer or some label has that."""
+    own = np.array([option_probabilities(answer) for answer in answers])
+    nones = [none_probability_of(answer) for answer in answers]
+    if all(none is None for none in nones) and truth.max() < own.shape[1]:
+        return own
+    return statistics.with_none(own, np.array([none or 0.0 for none in nones]))
+
+
 def _escalated_answers(question: str, judgements: list[Judgement], truth: Indexes) -> EscalatedAnswers:
     is_escalated = np.array([question in judgement.escalated for judgement in judgements])
-    was_right = np.argmax([option_probabilities(one.first[question]) for one in judgements], axis=1) == truth
-    is_right = np.argmax([option_probabilities(one.final[question]) for one in judgements], axis=1) == truth
+    was_right = _probabilities([one.first[question] for one in judgements], truth).argmax(1) == truth
+    is_right = _probabilities([one.final[question] for one in judgements], truth).argmax(1) == truth
     escalated = int(is_escalated.sum())
     return EscalatedAnswers(
         share=float(is_escalated.mean()),

@@ -10,6 +10,7 @@ from riparian.learning.arrays import Flags, Indexes, Reals
 from riparian.learning.labels.examples import Example
 from riparian.learning.statistics import ReliabilityBin
 from riparian.schemas.facts import FactValues
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Question
 
 _MISTAKES = 10
@@ -45,6 +46,16 @@ class EscalatedAnswers(msgspec.Struct):
     escalated_accuracy: float | None  # of both models together, on the answers that escalated
 
 
+class NoneMetrics(msgspec.Struct):
+    """Holds what the none check did to the events that fit an option, and to those that are labelled (none)."""
+
+    real: int
+    turned_away: int
+    off_topic: int
+    caught: int
+    choice_accuracy: float | None  # of `choice` alone, on the real events
+
+
 class QuestionMetrics(msgspec.Struct, kw_only=True):
     """Holds the figures of one question."""
 
@@ -66,18 +77,25 @@ class QuestionMetrics(msgspec.Struct, kw_only=True):
     mistakes: list[Mistake]
     reliability: list[ReliabilityBin]
     coverage: list[tuple[float, float]]  # pairs of a coverage and the precision at it
+    none: NoneMetrics | None = None
     escalation: EscalatedAnswers | None = None
     warnings: list[str] = []
 
 
 def quality(question: Question, examples: list[Example], probabilities: Reals, truth: Indexes) -> QuestionMetrics:
-    """Measures one question. `probabilities` has a row for each example, and `truth` its right option's index."""
-    names = list(question.options)
+    """Measures one question. `probabilities` has a row for each example, and `truth` its right option's index.
+
+    A column after the options' is that of (none), which then counts as one more option.
+    """
+    names = label_names(question)[: probabilities.shape[1]]
     answers = probabilities.argmax(1)
     is_right = answers == truth
     confusion = np.zeros((len(names), len(names)), np.intp)
     np.add.at(confusion, (truth, answers), 1)
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, answers, average="macro", zero_division=0)
+    averaged = np.union1d(truth, answers[answers < len(question.options)])  # (none) only if some label is
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        truth, answers, labels=averaged, average="macro", zero_division=0
+    )
     return QuestionMetrics(
         events=len(truth),
         accuracy=float(is_right.mean()),
@@ -95,6 +113,20 @@ def quality(question: Question, examples: list[Example], probabilities: Reals, t
         mistakes=_worst_mistakes(names, examples, probabilities, truth),
         reliability=statistics.reliability(probabilities, truth),
         coverage=_coverage_curve(probabilities, truth),
+        none=none_metrics(probabilities, truth) if len(names) > len(question.options) else None,
+    )
+
+
+def none_metrics(probabilities: Reals, truth: Indexes) -> NoneMetrics:
+    """The last column of `probabilities` is that of (none)."""
+    none = probabilities.shape[1] - 1
+    is_real, is_turned_away = truth != none, probabilities.argmax(1) == none
+    return NoneMetrics(
+        real=int(is_real.sum()),
+        turned_away=int(is_turned_away[is_real].sum()),
+        off_topic=int((~is_real).sum()),
+        caught=int(is_turned_away[~is_real].sum()),
+        choice_accuracy=ratio((probabilities[:, :none].argmax(1) == truth).sum(), int(is_real.sum())),
     )
 
 
@@ -144,7 +176,8 @@ def ratio(part: int, whole: int) -> float | None:
 def action_metrics(question: Question, probabilities: Reals, truth: Indexes) -> dict[str, GroupMetrics]:
     if question.actions is None:
         return {}
-    actions = np.array([action_for(question.actions, top) for top in probabilities.max(1)])
+    options, none = np.split(probabilities, [len(question.options)], axis=1)
+    actions = np.array([action_for(question.actions, *pair) for pair in zip(options.max(1), none.sum(1), strict=True)])
     is_right = probabilities.argmax(1) == truth
     shares = {}
     for action in np.unique(actions):

@@ -11,6 +11,7 @@ from riparian.learning.fit import migrations
 from riparian.learning.fit.cross_validation import equal_examples
 from riparian.learning.labels.examples import Example
 from riparian.learning.labels.identity import EventDigests, digest_of
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Task
 
 
@@ -63,7 +64,7 @@ def resolve_labels(task: Task, question: str, examples: Sequence[Example], prese
 
 
 def _in_order_of_age(task: Task, question: str, examples: Sequence[Example], present: Provenance) -> list[_Label]:
-    names = list(task.questions[question].options)
+    names = label_names(task.questions[question])
     known = present.examples[question][:, 2].tolist() if question in present.examples else []
     positions = {digest: position for position, digest in enumerate(known)}
     old_file = migrations.earlier_file(examples, present) if present.is_unlisted(question) else None

@@ -24,6 +24,14 @@ _EARLY_SHARE = 0.4  # This first part of a stream is fitted on, and its results 
 _BLOCKS = 4  # The early part and the rest are each split into this many test blocks.
 
 
+class OffTopic(NamedTuple):
+    """Holds the distinct examples that are labelled (none). No read-out learns from them."""
+
+    rows: Sequence[int] = ()
+    positions: Sequence[int] = ()  # for each, the number of other distinct examples that came before it
+    streams: Sequence[int] = ()
+
+
 class QuestionLabels(NamedTuple):
     """Holds one question's distinct examples, and the folds that every read-out is tried on.
 
@@ -39,6 +47,7 @@ class QuestionLabels(NamedTuple):
     copies: int = 0  # the labelled events that were left out as equal to another
     disagreeing: int = 0  # those of them whose label isn't the one that was kept
     streams: Indexes | None = None  # a number for each example's key, if their order is that of a stream
+    off_topic: OffTopic = OffTopic()
 
 
 class Distinct(NamedTuple):
@@ -98,7 +107,8 @@ def _shown(example: Example, sees_window: bool) -> Hashable:
 
 def plan(task: Task, question: str, examples: Sequence[Example], distinct: Distinct) -> QuestionLabels | None:
     """Returns the folds for a question's distinct examples, or None if they depend on each other too much for any."""
-    rows, truth, copies, disagreeing = distinct
+    is_off_topic = distinct.truth == len(task.questions[question].options)
+    rows, truth = np.array(distinct.rows)[~is_off_topic].tolist(), distinct.truth[~is_off_topic]
     own = [examples[row] for row in rows]
     method = _method(own, truth)
     if method == "forward":
@@ -108,10 +118,14 @@ def plan(task: Task, question: str, examples: Sequence[Example], distinct: Disti
         if len(set(groups)) < 2:
             return None
         folds, tested = make_folds(truth, groups, windows), np.arange(len(rows))
-    streams = None
-    if method in ("forward", "too few for forward"):
-        _, streams = np.unique([example.key or "" for example in own], return_inverse=True)
-    return QuestionLabels(rows, truth, folds, tested, method, copies, disagreeing, streams)
+    _, keys = np.unique([examples[row].key or "" for row in distinct.rows], return_inverse=True)
+    streams = keys[~is_off_topic] if method in ("forward", "too few for forward") else None
+    off_topic = OffTopic(
+        rows=np.array(distinct.rows)[is_off_topic].tolist(),
+        positions=np.cumsum(~is_off_topic)[is_off_topic].tolist(),
+        streams=keys[is_off_topic].tolist(),
+    )
+    return QuestionLabels(rows, truth, folds, tested, method, distinct.copies, distinct.disagreeing, streams, off_topic)
 
 
 def _method(examples: list[Example], truth: Indexes) -> Method:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from riparian.engine.cascade.loading import check_unfitted
+from riparian.engine.cascade.loading import check_unfitted, load_cascade
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.trees import fact_columns
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
+from riparian.engine.scoring.none_checks import none_check_setting
 from riparian.learning import progress
 from riparian.learning.fit import corrections, cross_validation, forgetting
 from riparian.learning.fit.cross_validation import QuestionLabels
@@ -19,12 +21,15 @@ from riparian.learning.fit.methods import boosted_trees
 from riparian.learning.fit.methods.blend import fit_blend
 from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.fit.selection import select_readouts
+from riparian.learning.fit.summarising import summary_of
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
-from riparian.learning.labels.example_reader import NamedInput, read_examples
+from riparian.learning.inference import judge, option_probabilities
+from riparian.learning.labels.example_reader import NamedInput, read_examples, sample_size
 from riparian.learning.labels.examples import Example, Examples, RefusedEvent
 from riparian.learning.labels.label_file import LabelFile
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Task
 
 log = logging.getLogger(__name__)
@@ -66,7 +71,9 @@ class Fitter:
     def _read(self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
         self._task = task
         self._models = open_models(task)
-        self.examples: Examples = read_examples([model.prompt for model in self._models], inputs, label_files)
+        prompts = [model.prompt for model in self._models]
+        self._sampled = sample_size(prompts)
+        self.examples: Examples = read_examples(prompts, inputs, label_files, self._sampled)
         self._examples_by_stage = self._keep_what_each_model_reads()
         self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
         self.labels: dict[str, QuestionLabels] = {}  # by question to fit
@@ -106,14 +113,15 @@ class Fitter:
         distinct = cross_validation.distinct_examples(self._task, question, self.examples.labelled)
         if not distinct.rows:
             return
-        names = list(self._task.questions[question].options)
+        options = self._task.questions[question].options
+        names = label_names(self._task.questions[question])
         counts = Counter(names[option] for option in distinct.truth)
         if len(counts) == 1 and not distinct.disagreeing:
             (option,) = counts
             self.left_out[question] = f'all {len(distinct.rows) + distinct.copies} labels are "{option}"'
             return
         labels = None
-        if sum(count >= _FEWEST for count in counts.values()) >= 2:
+        if sum(counts[option] >= _FEWEST for option in options) >= 2:
             labels = cross_validation.plan(self._task, question, self.examples.labelled, distinct)
         if labels is not None:
             self.labels[question] = labels
@@ -129,15 +137,46 @@ class Fitter:
         for question, labels in self.labels.items():
             fits[question] = QuestionFit(labels, list(self._task.questions[question].options), selections=[])
             fits[question].corrected = self._resolved[question].corrected
-        for model, examples in zip(self._models, self._examples_by_stage, strict=True):
-            for question, selection in select_readouts(model, engines, examples, self.labels).items():
+        for stage, (model, examples) in enumerate(zip(self._models, self._examples_by_stage, strict=True)):
+            for question, selection in select_readouts(model, engines, examples, self.labels, stage == 0).items():
                 fits[question].selections.append(selection)
         for escalate, earlier in zip(self._task.escalations(), self._earlier_fit.escalations, strict=True):
             _fit_escalation(fits, escalate.thresholds(self._task.questions), earlier, escalate_share)
         if self._task.facts:
             for question, fit in fits.items():
                 self._fit_trees(question, fit)
-        return fitted_file.encode(self._with_earlier_fit(fits), self._models), fits
+        for question, fit in fits.items():
+            self._settle_none_check(question, fit)
+        fitted = self._with_earlier_fit(fits)
+        self._judge_other_events(fitted, fits, engines)
+        return fitted_file.encode(fitted, self._models), fits
+
+    def _settle_none_check(self, question: str, fit: QuestionFit) -> None:
+        if fit.none_fit is None:
+            return
+        if fit.chosen_trees is not None and not fit.labels.off_topic.rows:
+            # Its facts may decide an answer, however new its text is.
+            check = dataclasses.replace(fit.none_fit.check, is_default=False)
+            fit.selections[0] = fit.selections[0]._replace(none_fit=fit.none_fit._replace(check=check))
+        setting = none_check_setting(self._task, question)
+        fit.checks_none = setting if isinstance(setting, bool) else fit.none_fit.check.is_default
+
+    def _judge_other_events(
+        self, fitted: fitted_file.Fitted, fits: dict[str, QuestionFit], engines: EnginePool
+    ) -> None:
+        """Runs the new fit on the off-topic examples for its thresholds, and on other events for its summary."""
+        cascade = None
+        if self.examples.sample or any(len(fit.labels.rows) < len(self.examples.labelled) for fit in fits.values()):
+            below = self._task.escalation_thresholds() | {name: fit.below for name, fit in fits.items() if fit.below}
+            escalations = [replace(escalate, below=below) for escalate in self._task.escalations()]
+            task = self._task.for_answers().with_escalations(escalations)
+            cascade = load_cascade(task, self._models, fitted, engines)
+        for question, fit in fits.items():
+            if cascade is not None and fit.labels.off_topic.rows:
+                judged = judge(cascade, [self.examples.labelled[row] for row in fit.labels.off_topic.rows])
+                answers = [option_probabilities(judgement.final[question]) for judgement in judged.judgements]
+                fit.off_topic_answers = np.array(answers)
+            fitted.summaries[question] = summary_of(question, fit, self.examples, cascade, self._sampled)
 
     def _fit_trees(self, question: str, fit: QuestionFit) -> None:
         if len(fit.options) > boosted_trees.MOST_OPTIONS:
@@ -162,11 +201,12 @@ class Fitter:
             dict(earlier.trees),
             earlier.defaults,
             earlier.examples | {question: self._resolved[question].digests for question in fits},
+            dict(earlier.summaries),
         )
         for question, fit in fits.items():
             for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=True):
-                if selection.chosen.readout is not None:
-                    readouts[question] = selection.chosen.readout
+                if (readout := selection.readout) is not None:
+                    readouts[question] = readout
             if fit.blend_fit is not None:
                 (escalation,) = result.escalations
                 escalation.blends[question] = fit.blend_fit.blend

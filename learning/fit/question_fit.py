@@ -1,14 +1,34 @@
 """Holds what fitting found for one question."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from riparian.learning import statistics
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit.cross_validation import QuestionLabels
 from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
+from riparian.learning.fit.methods.none_check import NoneFit
 from riparian.learning.fit.selection import ReadoutSelection
+from riparian.schemas.questions import NONE
+
+
+class Published(NamedTuple):
+    """Held-out answers as the task would publish them, off-topic events included, in the order of their stream."""
+
+    probabilities: Reals  # The last column is that of (none), and is zero without a check.
+    truth: Indexes
+    streams: Indexes | None  # a number for each event's key, if they are a stream
+
+    @property
+    def options(self) -> int:
+        return int(self.probabilities.shape[1]) - 1
+
+    @property
+    def acted_on(self) -> Reals:
+        return statistics.acted_on(self.probabilities, self.options)
 
 
 @dataclass
@@ -23,6 +43,8 @@ class QuestionFit:
     trees: list[Candidate] = field(default_factory=list)  # the candidates with trees, if the task has facts
     chosen_trees: Candidate | None = None
     corrected: int = 0  # the different events whose label a newer one replaced
+    checks_none: bool = False  # whether the task will use the check that was fitted
+    off_topic_answers: Reals | None = None  # the options' probabilities for the examples that are labelled (none)
 
     @property
     def unseen(self) -> list[str]:
@@ -37,12 +59,43 @@ class QuestionFit:
         name = f"both, escalating under {self.below:.4g}"
         return Candidate(name, None, self.blend_fit.rows, self.blend_fit.final(self.below))
 
+    @property
+    def winner(self) -> Candidate:
+        return self.chosen_trees or self.models
+
+    @property
+    def none_fit(self) -> NoneFit | None:
+        return self.selections[0].none_fit
+
+    @property
+    def label_names(self) -> list[str]:
+        return [*self.options, NONE]
+
     def tested(self, candidate: Candidate | None = None) -> tuple[Reals, Indexes]:
         """Returns a candidate's probabilities for the tested examples, and their labels. The default is the winner."""
-        tried = (candidate or self.chosen_trees or self.models).on(self.labels.tested)
+        tried = (candidate or self.winner).on(self.labels.tested)
         return tried.held_out, np.asarray(self.labels.truth[tried.rows])
 
-    def tested_streams(self) -> Indexes | None:
-        """Returns a number for the key of each example that `tested` returns, if they are in a stream's order."""
-        rows = (self.chosen_trees or self.models).on(self.labels.tested).rows
-        return None if self.labels.streams is None else self.labels.streams[rows]
+    def published(self, only_tested: bool = True) -> Published:
+        labels, off_topic = self.labels, self.labels.off_topic
+        winner = self.winner.on(labels.tested) if only_tested else self.winner
+        real_none, off_none = np.zeros(len(labels.rows)), np.zeros(len(off_topic.rows))
+        if self.checks_none and self.none_fit is not None:
+            real_none, off_none = self.none_fit.real, self.none_fit.off_topic
+        probabilities = statistics.with_none(winner.held_out, real_none[winner.rows])
+        truth = labels.truth[winner.rows]
+        streams = None if labels.streams is None else labels.streams[winner.rows]
+        if self.off_topic_answers is None:
+            return Published(probabilities, truth, streams)
+
+        # The off-topic examples keep their share: those of a stream's untested start are left out, and they are
+        # thinned as much as the others if the winner was tried on a sample.
+        wanted = labels.tested if only_tested else np.arange(len(labels.rows))
+        positions = np.array(off_topic.positions)
+        kept = np.flatnonzero(positions >= wanted[0])[:: max(1, len(wanted) // len(winner.rows))]
+        before = np.searchsorted(winner.rows, positions[kept])
+        return Published(
+            np.insert(probabilities, before, statistics.with_none(self.off_topic_answers, off_none)[kept], axis=0),
+            np.insert(truth, before, len(self.options)),
+            None if streams is None else np.insert(streams, before, np.array(off_topic.streams)[kept]),
+        )

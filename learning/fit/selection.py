@@ -1,5 +1,6 @@
 """Runs one model on labelled examples, and cross-validates each method that suits its kind of model."""
 
+import dataclasses
 import random
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
+from riparian.engine.scoring.none_checks import covers_everything
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.similarity.scorer import SimilarityScorer
 from riparian.engine.scoring.stage import Stage
 from riparian.kernels.protocol import Floats
@@ -21,9 +24,11 @@ from riparian.learning.fit.methods.calibration import calibrated_candidate, plai
 from riparian.learning.fit.methods.candidate import Candidate, choose
 from riparian.learning.fit.methods.encoder_head import best_encoder_head
 from riparian.learning.fit.methods.layer_head import best_head
+from riparian.learning.fit.methods.none_check import NoneFit, fit_none_check, has_catch_all
 from riparian.learning.inference import BATCH_EVENTS, judge_with_stage, not_finite
 from riparian.learning.labels.examples import Example
 from riparian.schemas.errors import Unanswerable
+from riparian.schemas.task import Choice
 
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
 _PLAIN_EVENTS = 150  # A bias and temperature need no more, and scoring many options costs far more than a head.
@@ -36,10 +41,26 @@ class ReadoutSelection(NamedTuple):
     candidates: list[Candidate]
     chosen: Candidate
     reads_descriptions: bool  # If so, an option without a label can be answered too.
+    none_fit: NoneFit | None = None  # of a text encoder's choice, if it is the first model
+    has_unfitted_check: bool = False  # Without a read-out, the question would get the none check of its descriptions.
+
+    @property
+    def readout(self) -> Readout | None:
+        """What is stored. The plain read-out needs nothing stored, unless the fit has a say in its none check."""
+        readout = self.chosen.readout
+        if readout is None and (self.none_fit is not None or self.has_unfitted_check):
+            readout = Readout(1.0, np.zeros(self.chosen.held_out.shape[1], np.float32))
+        if readout is None or self.none_fit is None:
+            return readout
+        return dataclasses.replace(readout, none_check=self.none_fit.check)
 
 
 def select_readouts(
-    model: ModelFiles, engines: EnginePool, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+    model: ModelFiles,
+    engines: EnginePool,
+    examples: Sequence[Example],
+    labels: Mapping[str, QuestionLabels],
+    is_first: bool,
 ) -> dict[str, ReadoutSelection]:
     """Loads the model, and returns each question's selection. The examples' events must be tokenised for this model."""
     checkpoint, prompt = model
@@ -47,7 +68,12 @@ def select_readouts(
     read_layers = tuple(sorted({max(1, round(depth * layer_count)) for depth in _DEPTHS}))
     stage = Stage(prompt, engines.open(checkpoint, prompt.config, prompt.task.model.precision, read_layers), {})
     if isinstance(stage.scorer, SimilarityScorer):
-        return _try_encoder(stage, stage.scorer, examples, labels)
+        selections = _try_encoder(stage, stage.scorer, examples, labels)
+        for question, selection in selections.items():
+            if is_first and prompt.offers_none_check and isinstance(prompt.task.questions[question], Choice):
+                none_fit = _none_fit(stage.scorer, question, examples, labels[question])
+                selections[question] = selection._replace(none_fit=none_fit)
+        return selections
     return _try_language_model(stage, examples, labels)
 
 
@@ -72,8 +98,24 @@ def _try_encoder(
         vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
         with progress.step(f"fitting heads for {question}"):
             candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
-        selections[question] = ReadoutSelection(candidates, choose(candidates, truth, tested), is_described)
+        chosen = choose(candidates, truth, tested)
+        selections[question] = ReadoutSelection(
+            candidates, chosen, is_described, has_unfitted_check=question in stage.prompt.none_checked
+        )
     return selections
+
+
+def _none_fit(scorer: SimilarityScorer, name: str, examples: Sequence[Example], labels: QuestionLabels) -> NoneFit:
+    """Fits a check even where it is off, so that a task can turn it on without a new fit."""
+    windows = [examples[row].events for row in (*labels.rows, *labels.off_topic.rows)]
+    vectors, off_topic = np.split(scorer.head_inputs(windows, name).astype(np.float64), [len(labels.rows)])
+    descriptions = scorer.similarity_rows(name).astype(np.float64)
+    descriptions /= np.linalg.norm(descriptions, axis=1, keepdims=True)
+    question = scorer.prompt.task.questions[name]
+    assert isinstance(question, Choice)
+    is_default = len(off_topic) > 0 or not (covers_everything(question) or has_catch_all(vectors, labels.truth))
+    with progress.step(f"fitting the none check of {name}"):
+        return fit_none_check(vectors, labels.truth, labels.folds, descriptions, off_topic, is_default)
 
 
 def _is_answerable_unfitted(prompt: Prompt, question: str) -> bool:

@@ -1,29 +1,28 @@
 """Reads labelled events from one or more inputs, with their windows and facts, as a run of the task would see them."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
+from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.engine.scoring.prompt import Prompt
 from riparian.learning import progress
 from riparian.learning.labels import leaks
 from riparian.learning.labels.batches import record_batches
-from riparian.learning.labels.examples import Example, Examples, GivenLabel, RefusedEvent, labelled_input
+from riparian.learning.labels.examples import Example, Examples, GivenLabel, RefusedEvent, example_of, labelled_input
 from riparian.learning.labels.flat_fields import flattened
 from riparian.learning.labels.identity import EventIdentifier, Identified
 from riparian.learning.labels.join import Join
 from riparian.learning.labels.label_file import LabelFile
 from riparian.learning.labels.label_reader import LabelReader
+from riparian.learning.labels.reservoir import Reservoir
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.stream_worker.events.decoding import decode
-from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
@@ -33,6 +32,9 @@ from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
 
 log = logging.getLogger(__name__)
+
+_SAMPLED_BY_TEXT_ENCODER = 1000
+_SAMPLED_BY_OTHER_MODELS = 100
 
 
 class NamedInput(NamedTuple):
@@ -48,23 +50,34 @@ class _Admitted(NamedTuple):
     window: WindowSnapshot | None = None
     facts: FactValues | None = None
     time_ms: int | None = None
+    number: int = 0  # its position among its key's events
 
 
 def read_examples(
-    prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = ()
+    prompts: Sequence[Prompt],
+    inputs: Sequence[NamedInput],
+    label_files: Sequence[LabelFile] = (),
+    sampled: int = 0,
+    needs_labels: bool = True,
 ) -> Examples:
     """Reads the inputs as one stream, before any event is judged, so that a wrong label shows at once.
 
     Unlabelled events still enter windows and histories. An event that comes again counts once, with its last label.
-    With `label_files`, the events' own labels aren't used. `prompts` are those of the task's stages. Raises
-    RiparianError if the task reads a label.
+    With `label_files`, the events' own labels aren't used. `prompts` are those of the task's stages. At most `sampled`
+    unlabelled events are kept. Raises RiparianError if the task reads a label.
     """
-    return _Reader(prompts, inputs, label_files).read()
+    return _Reader(prompts, inputs, label_files, sampled).read(needs_labels)
+
+
+def sample_size(prompts: Sequence[Prompt]) -> int:
+    """Returns how many unlabelled events a task can judge in a few seconds, for a summary of its answers."""
+    is_quick = prompts[0].reads_text and not isinstance(prompts[0], DecoderPrompt)
+    return _SAMPLED_BY_TEXT_ENCODER if is_quick else _SAMPLED_BY_OTHER_MODELS
 
 
 class _Reader:
     def __init__(
-        self, prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]
+        self, prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile], sampled: int
     ) -> None:
         self._task = prompts[0].task
         self._mapping = self._task.input if label_files else labelled_input(self._task)
@@ -77,13 +90,14 @@ class _Reader:
         self._events_by_key: Counter[str | None] = Counter()
         self._rows: dict[Hashable, int | None] = {}  # by each event's identity, its index in the examples, if any
         self._examples: list[Example] = []  # Each has a label, or may still get one.
+        self._unlabelled: Reservoir[tuple[Hashable, Example]] = Reservoir(sampled)  # with their identities
         self._columns = leaks.Columns()
         self._given: dict[Hashable, tuple[GivenLabel, ...]] = {}  # by identity
         self._shared_labels: dict[tuple[GivenLabel, ...], tuple[GivenLabel, ...]] = {}  # Equal ones are held once.
         self._duplicates = 0
         self._refusals: list[RefusedEvent] = []
 
-    def read(self) -> Examples:
+    def read(self, needs_labels: bool) -> Examples:
         streams: list[Iterable[Record]] = [each_item(records, self._mapping) for _, records in self._inputs]
         copies: list[set[int]] = [set() for _ in streams]
         if len(streams) > 1 and self._task.looks_back:
@@ -99,7 +113,7 @@ class _Reader:
         if self._label_files:
             name += f", with the labels of {', '.join(file.name for file in self._label_files)}"
         labelled = self._with_labels()
-        if not labelled:
+        if needs_labels and not labelled:
             raise RiparianError(
                 f"{name} {'has' if len(self._names) == 1 else 'have'} no labelled event. {self._advice}"
             )
@@ -111,6 +125,7 @@ class _Reader:
             refusals=self._refusals,
             is_model_labelled=any(file.is_model_labelled for file in self._label_files),
             duplicates=self._duplicates,
+            sample=[example for identity, example in self._unlabelled.items() if identity not in self._given],
         )
 
     @property
@@ -159,12 +174,13 @@ class _Reader:
                 written = event.labels or {}
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
-                    is_wanted = self._join.names(identified, index)
+                    is_wanted = is_labelled = self._join.names(identified, index)
                 else:
                     options = label_reader.read(written, record.location)
                     if options:
                         self._give(identified.identity, index, options)
-                    is_wanted = bool(options) or identified.can_repeat
+                    is_labelled = bool(options)
+                    is_wanted = is_labelled or identified.can_repeat
 
                 if admitted.window is None or identified.identity in self._rows:
                     self._duplicates += 1
@@ -172,6 +188,8 @@ class _Reader:
                 self._rows[identified.identity] = len(self._examples) if is_wanted else None
                 if is_wanted:
                     self._keep(identified, admitted, index)
+                if not is_labelled:
+                    self._unlabelled.offer(partial(self._sampled, identified, admitted, index))
         label_reader.finish()
 
         if len(self._names) > 1 and self._join is not None and has_own_labels:
@@ -210,31 +228,28 @@ class _Reader:
             return _Admitted(record, event if outcome.reason == "duplicate" else None, time_ms=time_ms)
         self._events_by_key[event.key] += 1
         facts = batch.facts[row].values if row in batch.facts else None
-        return _Admitted(record, event, batch.windows[row], facts, time_ms)
+        return _Admitted(record, event, batch.windows[row], facts, time_ms, self._events_by_key[event.key])
+
+    def _sampled(self, identified: Identified, admitted: _Admitted, index: int) -> tuple[Hashable, Example]:
+        return identified.identity, self._example(identified, admitted, index)
+
+    def _example(self, identified: Identified, admitted: _Admitted, index: int) -> Example:
+        assert admitted.window is not None
+        example = example_of(identified.event, admitted.window, admitted.facts)
+        if len(self._names) > 1 and not identified.has_own_id:
+            example.id = f"{self._names[index]}:{example.id}"
+        example.number = admitted.number
+        example.time_ms = admitted.time_ms
+        example.event_digests = identified.digests
+        return example
 
     def _keep(self, identified: Identified, admitted: _Admitted, index: int) -> None:
-        event, window, facts = identified.event, admitted.window, admitted.facts
+        window = admitted.window
         assert window is not None
-        event_id = event.id or ""
-        if len(self._names) > 1 and not identified.has_own_id:
-            event_id = f"{self._names[index]}:{event_id}"
-        example = Example(
-            id=event_id,
-            text=excerpt_of(event.state) or "(a frame)",
-            labels={},
-            events=window.events,
-            key=event.key,
-            number=self._events_by_key[event.key],
-            digest=_digest(window, facts),
-            originals=window.originals,
-            facts=facts,
-            time_ms=admitted.time_ms,
-            event_digests=identified.digests,
-        )
-        is_masked = window.state is not event.state
+        is_masked = window.state is not identified.event.state
         state_values = flattened(window.state, identified.state_path) if is_masked else identified.state_values
         self._columns.add(len(self._examples), state_values | identified.fact_values)
-        self._examples.append(example)
+        self._examples.append(self._example(identified, admitted, index))
         if self._join is not None:
             self._join.add(identified, index)
 
@@ -249,11 +264,3 @@ class _Reader:
                 self._examples[row].given = given
                 self._examples[row].labels = {label.question: label.option for label in given}
         return [example for example in self._examples if example.labels]
-
-
-def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:
-    """Returns a 64-bit digest of the text, the frame and the facts of the window's newest event."""
-    shown = f"{window.frame_digest} {window.events[-1].text}".encode()
-    if facts:
-        shown += msgspec.json.encode(facts)
-    return int.from_bytes(hashlib.sha256(shown).digest()[:8])

@@ -1,5 +1,6 @@
 """Labelled events, ready for the model."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,9 +12,12 @@ from riparian.engine.cascade.cascade import StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.prompt import Prompt
 from riparian.learning.labels.identity import EventDigests
+from riparian.schemas.event import Event
 from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Input, Task
+from riparian.stream_worker.events.excerpts import excerpt_of
 from riparian.stream_worker.state.masked_event import Original, later_input
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 
 class GivenLabel(NamedTuple):
@@ -28,7 +32,7 @@ class Example:
 
     id: str
     text: str
-    labels: dict[str, int]  # by question, the right option's index
+    labels: dict[str, int]  # by question, the right option's index, or the one after the last for (none)
     events: Sequence[Segment]  # its window
     key: str | None
     number: int  # its position among its key's events in the inputs
@@ -42,6 +46,21 @@ class Example:
     def input_for(self, stage: int, prompt: Prompt) -> StageInput:
         """Returns its window as one stage's model reads it. Raises EventError if that can't read the event."""
         return StageInput(self.events) if stage == 0 else later_input(self.originals, stage, prompt)
+
+
+def example_of(event: Event, window: WindowSnapshot, facts: FactValues | None) -> Example:
+    """Returns an admitted event as an example that has no label yet."""
+    text = excerpt_of(event.state) or "(a frame)"
+    digest = _digest(window, facts)
+    return Example(event.id or "", text, {}, window.events, event.key, 0, digest, window.originals, facts)
+
+
+def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:
+    """Returns a 64-bit digest of the text, the frame and the facts of the window's newest event."""
+    shown = f"{window.frame_digest} {window.events[-1].text}".encode()
+    if facts:
+        shown += msgspec.json.encode(facts)
+    return int.from_bytes(hashlib.sha256(shown).digest()[:8])
 
 
 class RefusedEvent(msgspec.Struct):
@@ -58,6 +77,7 @@ class Examples(NamedTuple):
     refusals: list[RefusedEvent]
     is_model_labelled: bool = False
     duplicates: int = 0  # the records that repeat another event, which aren't counted again
+    sample: Sequence[Example] = ()  # a fair sample of the unlabelled events
 
 
 def labelled_input(task: Task) -> Input:

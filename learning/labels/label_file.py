@@ -9,6 +9,7 @@ from riparian.replay.compare.sides import Side, decision_of
 from riparian.replay.recording.file import is_recording
 from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.questions import NONE
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.decoding import content_of
 from riparian.stream_worker.events.fields import column_name, lookup, steps_to, without
@@ -110,12 +111,13 @@ def _fields_of(record: Record, path: str) -> dict[str, Any]:
 
 
 def _answers_as_labels(decision: Decision, task: Task, location: str) -> _Row:
-    """Returns a decision's likeliest options. Where it has no answer, or abstained, it gives no label."""
+    """Returns a decision's likeliest options. Where it has no answer, or was too unsure to act, it gives no label."""
     asked = {column_name(question) for question in task.questions}
     written = {}
     for question, answer in (decision.answers or {}).items():
-        if column_name(question) in asked and answer.action != "abstain":
-            written[question], _ = likeliest(answer)
+        option, _ = likeliest(answer)
+        if column_name(question) in asked and (answer.action != "abstain" or option == NONE):
+            written[question] = option
     return _Row(joining_id(decision.id), written, location, is_decision=True)
 
 

@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.task import Noul, Question, Score
+from riparian.schemas.questions import NONE, label_names
+from riparian.schemas.task import Choice, Noul, Question, Score
 from riparian.stream_worker.events.fields import column_name
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,16 @@ def _label_text(label: object) -> str:
 
 
 def option_index(label: object, question: Question) -> int | None:
-    """Returns the option that a label means, or None for an empty cell. Raises ValueError if it means none."""
+    """Returns the option that a label means, or None for an empty cell. Raises ValueError if it means nothing.
+
+    The index after a choice's last option stands for (none).
+    """
     text = _label_text(label)
     names = list(question.options)
     if not text:
         return None
+    if text.casefold() == NONE and NONE in label_names(question):
+        return label_names(question).index(NONE)
     if text in names:
         return names.index(text)
     loose = column_name(text)
@@ -51,6 +57,8 @@ def option_index(label: object, question: Question) -> int | None:
         known += ", ..."
     if isinstance(question, Score):
         known += f", or 0 to {len(names) - 1}"
+    elif isinstance(question, Choice):
+        known += f", or {NONE} if no option fits"
     raise ValueError(f'"{text[:80]}" is none of {known}')
 
 

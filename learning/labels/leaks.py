@@ -14,6 +14,7 @@ from typing import TypeAlias
 from riparian.learning.labels.examples import Example
 from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Noul, Question, Task
 from riparian.stream_worker.events.fields import column_name
 from riparian.stream_worker.events.numbers import plain_number
@@ -69,7 +70,7 @@ def check(task: Task, name: str, examples: Sequence[Example], columns: Columns) 
                 # An empty cell may be the code of one option, or may only mean that the field is missing.
                 for pairs in (filled + empty, filled) if empty else (filled,):
                     if (option := _told_option(pairs)) is not None:
-                        told = list(question.options)[option]
+                        told = label_names(question)[option]
                         raise RiparianError(f"{name}: {_refusal(task, path, question_name, told)}")
 
 

@@ -140,7 +140,7 @@ class QuestionCache:
         """Returns a task that asks the call's questions. It is `served` itself if the call changes nothing."""
         task = served.task
         none_check = task.none_check
-        if served.stages[-1].prompt.offers_none_check and call.none_check is not None:
+        if call.none_check is not None and any(stage.prompt.offers_none_check for stage in served.stages):
             none_check = call.none_check
         key = msgspec.json.encode([call.questions, none_check])
         if len(key) > _MOST_BYTES:

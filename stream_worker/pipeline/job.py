@@ -1,6 +1,7 @@
 """A job is one batch of events on its way through one task, from its admission to its decisions."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from riparian.engine.cascade.cascade import NO_ANSWERS, Answered
-from riparian.schemas.decision import Decision, FrameFacts, Latency
+from riparian.schemas.decision import Answer, Decision, FrameFacts, Latency
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
@@ -132,8 +133,12 @@ class Job:
                 self.batch.losses += move.losses
                 self.loaded_task.intake.losses.add(move.losses)
 
-    def published_decisions(self) -> list[Decision]:
-        return [self.decisions[row] for row in self.published_rows()]
+    def distinct_answers(self, rows: Sequence[int]) -> list[tuple[dict[str, Answer], int]]:
+        """Returns these rows' answers with their counts. Known events share theirs, which so are listed once."""
+        all_answers = [self.decisions[row].answers for row in rows]
+        by_identity = dict(zip(map(id, all_answers), all_answers, strict=True))
+        counts = Counter(map(id, all_answers))
+        return [(answers, counts[identity]) for identity, answers in by_identity.items() if answers]
 
     def published_rows(self) -> Sequence[int]:
         """Returns the rows whose decisions are to be published. The others only fill windows and histories."""

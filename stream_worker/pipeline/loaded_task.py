@@ -12,7 +12,7 @@ from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.fingerprint import fingerprint, fingerprint_parts
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.prompt import ModelFiles
-from riparian.schemas.task import Input, Question, Task
+from riparian.schemas.task import Input, NoneCheckSetting, Question, Task
 from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.state.digests import trigger_digest
 
@@ -39,6 +39,7 @@ class LoadedTask:
         self.cascade = cascade
         self.stages = cascade.stages
         self.stage = cascade.stages[0]
+        self.checks_none = any(map(cascade.checks_none, self.task.questions))
         models = [ModelFiles(self._checkpoints[index], stage.prompt) for index, stage in enumerate(self.stages)]
         arithmetics = [stage.engine.arithmetic for stage in self.stages]
         self.fingerprint_parts = fingerprint_parts(models, arithmetics, self.fitted_file)
@@ -64,7 +65,7 @@ class LoadedTask:
         shadow.trigger_digest = trigger_digest(shadow.task)
         return shadow
 
-    def asking(self, questions: dict[str, Question], none_check: bool | None) -> "LoadedTask":
+    def asking(self, questions: dict[str, Question], none_check: NoneCheckSetting | None) -> "LoadedTask":
         """Returns the same task with other questions, on the same engines. It doesn't use them yet."""
         asked = ServedCascade(self.task, self.cascade, self.fitted).asking(questions, none_check)
         other = copy.copy(self)

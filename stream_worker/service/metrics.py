@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Literal, get_args
@@ -10,12 +10,14 @@ from typing import Literal, get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from riparian.schemas.decision import Decision, likeliest
+from riparian.engine.fitted.summaries import AnswerTally
+from riparian.schemas.decision import Decision
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.routes import Lane
 from riparian.schemas.triggers import Change
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.service.drift import DriftMetrics
 from riparian.stream_worker.service.histogram import BatchHistogram
 from riparian.stream_worker.service.runner import LANES, Runner
 from riparian.stream_worker.state.losses import Loss, LossCause, StateKind
@@ -36,6 +38,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         self._batch = BatchHistogram([2**n for n in range(9)])
         self._latency = {lane: [BatchHistogram(_SECONDS) for _ in _STAGES] for lane in LANES}
+        self._drift = DriftMetrics()
         registry.register(self)
         counter = partial(Counter, namespace="riparian", registry=registry)
         gauge = partial(Gauge, namespace="riparian", registry=registry)
@@ -82,6 +85,7 @@ class Metrics:
             seconds.add_metric([model], total)
         yield seconds
         yield from self._histograms()
+        yield from self._drift.collect()
 
         engines = [engine.stats() for engine in self._runner.engines.loaded()]
         cache_bytes = sum(stats.cache_bytes for stats in engines)
@@ -107,7 +111,8 @@ class Metrics:
                 histogram.add_to(latency, {"stage": stage, "lane": lane})
         yield latency
 
-    def show_tasks(self, loaded_tasks: Iterable[LoadedTask]) -> None:
+    def show_tasks(self, loaded_tasks: Collection[LoadedTask]) -> None:
+        self._drift.watch(loaded_tasks)
         self._tasks.clear()
         for loaded_task in loaded_tasks:
             self._tasks.labels(loaded_task.task.name, loaded_task.task.version, loaded_task.fingerprint).set(1)
@@ -169,16 +174,16 @@ class Metrics:
     def observe_answers(self, job: Job) -> None:
         """Counts the likeliest option of each answer, and the answers that were escalated."""
         task = job.loaded_task.task
-        # Known events share their answers, and each set of those is read once.
-        distinct = {id(decision.answers): decision.answers for decision in job.decisions}
-        options: Tally[tuple[str, str]] = Tally()
+        tallies = {question: AnswerTally() for question in task.questions}
         escalated: Tally[str] = Tally()
-        for identity, count in Tally([id(decision.answers) for decision in job.decisions]).items():
-            for question, answer in (distinct[identity] or {}).items():
-                options[question, likeliest(answer)[0]] += count
+        for answers, count in job.distinct_answers(job.published_rows()):
+            for question, answer in answers.items():
+                tallies[question].add(answer, count)
                 if answer.escalated:
                     escalated[question] += count
-        for (question, option), count in options.items():
-            self._answers.labels(task.name, task.version, question, option).inc(count)
+        self._drift.add(job.loaded_task, tallies)
+        for question, tally in tallies.items():
+            for option, count in tally.weights.items():
+                self._answers.labels(task.name, task.version, question, option).inc(count)
         for question, count in escalated.items():
             self._escalated.labels(task.name, task.version, question).inc(count)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from riparian.schemas.decision import Decision, probabilities_of
+from riparian.schemas.decision import Decision, trigger_probability
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
@@ -143,7 +143,7 @@ class Triggers:
                 if state.is_on:
                     losses.append(Loss("triggers", "edit"))
                 state = at_rest
-            probability = probabilities_of(decision.answers[state.question])[state.option]
+            probability = trigger_probability(decision.answers[state.question], state.option)
             state, change = _step_by_elapsed_times(trigger, state, probability, time_ms, elapsed)
             if change is not None:
                 changes[name] = change

@@ -9,7 +9,7 @@ from support.tiny import write_task
 
 def facts_of(events, mapping, **options):
     census = Census(mapping, **options)
-    census.read(record_of_value(event, number) for number, event in enumerate(events))
+    list(census.counting(record_of_value(event, number) for number, event in enumerate(events)))
     return census.facts()
 
 

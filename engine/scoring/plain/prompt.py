@@ -9,7 +9,7 @@ from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
 from riparian.engine.scoring.prompt import EventText
-from riparian.schemas.errors import RiparianError, Unanswerable
+from riparian.schemas.errors import Unanswerable
 from riparian.schemas.task import Choice, Noul, Question, Task
 
 _SYSTEM = "You classify messages."
@@ -17,8 +17,6 @@ _SYSTEM = "You classify messages."
 
 class PlainPrompt(DecoderPrompt):
     def _prepare(self, task: Task, checkpoint: Checkpoint) -> None:
-        if task.none_check:
-            raise RiparianError(f"task {task.name}: none_check needs a checkpoint with a decision_config.json")
         vision = self.config.vision
         self._is_bare = vision is not None and vision.likes_bare_questions
         # A model that wasn't trained to decide favours some options whatever it reads, and the prior removes that bias.

@@ -13,13 +13,14 @@ from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.checkpoint.unknown_words import respelled
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.engine.models.frames import FrameStore, frame_tokens
+from riparian.engine.scoring.none_checks import covers_everything, none_check_setting
 from riparian.engine.scoring.prompt import TEXT_ONLY, EventText, Prompt, ShownInput, text_within
 from riparian.engine.scoring.similarity.descriptions import undescribed
 from riparian.engine.scoring.similarity.reading import check_readable, state_text
 from riparian.kernels.protocol import Floats
 from riparian.kernels.resize import Pixels
-from riparian.schemas.errors import EventError, RiparianError, Unanswerable
-from riparian.schemas.task import Task
+from riparian.schemas.errors import EventError, Unanswerable
+from riparian.schemas.task import Choice, Task
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class SimilarityPrompt(Prompt):
         self.room = config.longest_input - len(self.tokenizer.opening) - len(self.tokenizer.closing)
         self.sees_frames = config.frame_side is not None
         self.reads_text = not self.sees_frames
+        self.offers_none_check = self.reads_text
         self.reading = _READING if self.reads_text else None
         self._frames = FrameStore()
         self._prefix = task.model.prefix or ""
@@ -74,6 +76,13 @@ class SimilarityPrompt(Prompt):
                     cause = f'"{option}" has {len(tokens)} tokens, and the model reads {self.config.longest_input}'
                     raise Unanswerable(task.name, cause, question=name)
                 self.options[name][option] = tokens
+        self.none_checked = frozenset(filter(self._checks_none_unfitted, task.questions))
+
+    def _checks_none_unfitted(self, name: str) -> bool:
+        question, setting = self.task.questions[name], none_check_setting(self.task, name)
+        if not self.offers_none_check or not isinstance(question, Choice):
+            return False
+        return setting is True or (setting is None and not covers_everything(question))
 
     @property
     def window_room(self) -> int:
@@ -165,8 +174,6 @@ class SimilarityPrompt(Prompt):
 
 def _check_language_model_keys(task: Task) -> None:
     """Warns of keys that do nothing, so that a task for a language model can be tried on an encoder as it is."""
-    if task.none_check:
-        raise RiparianError(f"task {task.name}: none_check needs a checkpoint with a decision_config.json")
     keys = {"system": task.system is not None, "layout": task.layout != "evidence-first"}
     keys["readout"] = task.readout != "words"
     if unused := [key for key, is_set in keys.items() if is_set]:

@@ -12,8 +12,11 @@ from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.models.frames import FrameToken
 from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Head
+from riparian.engine.scoring.none_checks import none_check_setting
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored
+from riparian.engine.scoring.similarity import nearness
+from riparian.engine.scoring.similarity.nearness import DescriptionCheck, FittedCheck, NoneCheck
 from riparian.engine.scoring.similarity.prompt import KeptVector, SimilarityPrompt, TextInput
 from riparian.kernels.protocol import Floats
 from riparian.schemas.decision import Usage
@@ -48,12 +51,20 @@ class SimilarityScorer:
         self._waiting_options = list(dict.fromkeys(options))  # the options that aren't encoded yet
         self._option_vectors: dict[TokenIds, Floats] = {}  # the encoded options, until the head is built
         self.is_prepared = not self._waiting_options
+        self._fitted_checks = _fitted_checks(prompt, readouts)
+        self.none_checked = [
+            name
+            for name in prompt.options
+            if name in self._fitted_checks or (name in prompt.none_checked and name not in readouts)
+        ]
+        self._checks: dict[str, tuple[NoneCheck, slice]] = {}  # each with its columns, once the head is built
         self._reads_window = any(map(prompt.sees_window, prompt.options))
         self._columns: dict[str, slice] = {}  # each question's columns in the product
         start = 0
         for name, own_options in prompt.options.items():
             self._columns[name] = slice(start, start + len(own_options))
             start += len(own_options)
+        self._option_count = start
 
     def describe(self) -> dict[str, str]:
         config = self.prompt.config
@@ -65,6 +76,8 @@ class SimilarityScorer:
             facts = {"frames": f"stretched to {config.frame_side} pixels a side"}
         if self._unfitted:
             facts["temperature"] = f"{1 / self.logit_scale:.4f}, for {', '.join(self._unfitted)}"
+        if self.none_checked:
+            facts["none check"] = ", ".join(self.none_checked)
         return facts
 
     def prepare(self) -> None:
@@ -94,14 +107,25 @@ class SimilarityScorer:
 
         results = [Scored(None, usage) for usage in usages]
         for scorer, indexes in by_scorer.items():
-            features = scorer._features([queries[index].events for index in indexes], scorer._reads_window)
-            logits = scorer.engine.logits(features, scorer._head)
-            is_finite = np.isfinite(logits.sum(axis=1)).tolist()
-            for index, row, is_row_finite in zip(indexes, logits.tolist(), is_finite, strict=True):
-                if is_row_finite:
-                    scores = {name: row[columns] for name, columns in scorer._columns.items()}
-                    results[index] = Scored(scores, usages[index])
+            windows = [queries[index].events for index in indexes]
+            products = scorer.engine.logits(scorer._features(windows, scorer._reads_window), scorer._head)
+            is_finite = np.isfinite(products.sum(axis=1)).tolist()
+            nones = scorer._none_probabilities(products, windows)
+            for row, (index, logits) in enumerate(
+                zip(indexes, products[:, : scorer._option_count].tolist(), strict=True)
+            ):
+                if is_finite[row]:
+                    scores = {name: logits[columns] for name, columns in scorer._columns.items()}
+                    results[index] = Scored(scores, usages[index], {name: own[row] for name, own in nones.items()})
         return results
+
+    def _none_probabilities(self, products: Floats, windows: Sequence[Sequence[Segment]]) -> dict[str, list[float]]:
+        tokens = [len(events[-1].tokens) for events in windows]
+        with np.errstate(invalid="ignore"):  # A row that isn't finite gets no answers.
+            return {
+                name: nearness.probabilities(check.logits(products[:, columns], tokens))
+                for name, (check, columns) in self._checks.items()
+            }
 
     def head_inputs(self, windows: Sequence[Sequence[Segment]], question: str) -> Floats:
         """Returns, for each window, the values that a question's head reads."""
@@ -123,25 +147,39 @@ class SimilarityScorer:
         """The factor from a cosine to a logit, which is 1 over the temperature."""
         if self.engine.logit_scale is not None:
             return self.engine.logit_scale
+        return 1 / (_TEMPERATURE_SHARE * self._cosine_range)
+
+    @cached_property
+    def _cosine_range(self) -> float:
+        """The distance from the cosine of unrelated texts to 1."""
         vectors = self.engine.encode_options([self.prompt.text_tokens(text) for text in _UNRELATED_TEXTS])
         cosines = self.engine.logits(vectors, Head(0, vectors))[np.triu_indices(len(vectors), 1)].tolist()
-        spread = max(1e-3, 1 - fsum(cosines) / len(cosines))
-        return 1 / (_TEMPERATURE_SHARE * spread)
+        return max(1e-3, 1 - fsum(cosines) / len(cosines))
 
     @cached_property
     def _head(self) -> Head:
-        """All questions' heads as one matrix. Its first use runs the model."""
+        """All questions' heads as one matrix, and then their none checks' rows. Its first use runs the model."""
         self._encode_options(self._waiting_options)
-        width = max(map(self.prompt.head_width, self._columns))
-        rows = np.zeros((max(columns.stop for columns in self._columns.values()), width), np.float32)
-        for name, columns in self._columns.items():
-            own_rows = self._fitted_heads.get(name)
-            if own_rows is None:
-                vectors = [self._option_vectors[text] for text in self.prompt.options[name].values()]
-                own_rows = self._rows_of(name, np.array(vectors))
-            rows[columns, : own_rows.shape[1]] = own_rows
+        blocks = [
+            self._fitted_heads[name] if name in self._fitted_heads else self._rows_of(name, self._descriptions(name))
+            for name in self._columns
+        ]
+        for name in self.none_checked:
+            check = self._fitted_checks.get(name) or self._description_check(name)
+            start = sum(map(len, blocks))
+            self._checks[name] = (check, slice(start, start + len(check.rows)))
+            blocks.append(check.rows)
         self._option_vectors = {}
+        width = max(map(self.prompt.head_width, self._columns))
+        rows = np.vstack([np.pad(block, ((0, 0), (0, width - block.shape[1]))) for block in blocks])
         return Head(self.engine.read_layers[-1], rows)
+
+    def _descriptions(self, question: str) -> Floats:
+        return np.array([self._option_vectors[text] for text in self.prompt.options[question].values()])
+
+    def _description_check(self, name: str) -> DescriptionCheck:
+        question, sees_window = self.prompt.task.questions[name], self.prompt.sees_window(name)
+        return DescriptionCheck(question, self._descriptions(name), sees_window, 1 - self._cosine_range)
 
     def _events_read(self, events: Sequence[Segment]) -> Sequence[Segment]:
         return events if self._reads_window else events[-1:]
@@ -165,6 +203,16 @@ class SimilarityScorer:
             assert event.vector.value is not None
             return event.vector.value
         return self.engine.encode_frame(cast(FrameToken, event.tokens[0]).frame)
+
+
+def _fitted_checks(prompt: SimilarityPrompt, readouts: Mapping[str, Readout]) -> dict[str, FittedCheck]:
+    """Returns the fitted none checks that the task uses."""
+    checks = {}
+    for name, readout in readouts.items():
+        check, setting = readout.none_check, none_check_setting(prompt.task, name)
+        if check is not None and (setting if isinstance(setting, bool) else check.is_default):
+            checks[name] = check
+    return checks
 
 
 def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:

@@ -9,6 +9,7 @@ from string import ascii_uppercase
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
+from riparian.engine.scoring.none_checks import none_check_setting
 from riparian.engine.scoring.prompt import EventText
 from riparian.engine.scoring.startlux import rounds
 from riparian.engine.scoring.startlux.config import DecisionConfig
@@ -34,6 +35,7 @@ class StartLuxPrompt(DecoderPrompt):
 
     unsettled_tokens = 8
     offers_none_check = True
+    none_lowers_confidence = False  # Its protocol defines the confidence over the options alone.
     takes_empty_state = True
 
     def __init__(self, task: Task, checkpoint: Checkpoint, decision_config: DecisionConfig) -> None:
@@ -66,10 +68,7 @@ class StartLuxPrompt(DecoderPrompt):
     def _word_questions(self) -> int:
         task = self.task
         _refuse_other_wording(task)
-        checks_none = self.decision_config.none_check if task.none_check is None else task.none_check
-        self.none_checked = frozenset(
-            name for name, question in task.questions.items() if checks_none and _lacks_none_option(question)
-        )
+        self.none_checked = frozenset(filter(self._checks_none, task.questions))
         self._rounds = {name: self._first_rounds(name, question) for name, question in task.questions.items()}
         self.branches = {}
         longest = 0
@@ -85,6 +84,11 @@ class StartLuxPrompt(DecoderPrompt):
             for branch in (*first_rounds, longest_final):
                 longest = max(longest, len(branch.segment.tokens) + 1)
         return longest
+
+    def _checks_none(self, name: str) -> bool:
+        setting = none_check_setting(self.task, name)
+        is_on = setting if isinstance(setting, bool) else self.decision_config.none_check
+        return is_on and _lacks_none_option(self.task.questions[name])
 
     def _first_rounds(self, name: str, question: Question) -> list[Branch]:
         options = list(question.options)

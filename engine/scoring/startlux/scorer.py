@@ -25,7 +25,7 @@ class StartLuxScorer(ForestScorer):
         reads = Reads(prompt, engine, readouts, none_options, final_letters, prompt.calibrated)
         super().__init__(prompt, engine, reads)
         self._wide = [question for question in wide if question in reads.by_tokens]
-        self._none_checked = prompt.none_checked & reads.by_tokens
+        self.none_checked = prompt.none_checked & reads.by_tokens
         # A choice with several rounds takes no prior, which could bring back the options that the heats eliminated.
         self.takes_prior = reads.by_tokens.difference(wide)
 
@@ -82,4 +82,4 @@ class StartLuxScorer(ForestScorer):
     def _scored(self, scores: Scores | None, usage: Usage) -> Scored:
         if scores is None:
             return Scored(None, usage)
-        return Scored(scores, usage, {question: exp(scores[question].pop()) for question in self._none_checked})
+        return Scored(scores, usage, {question: exp(scores[question].pop()) for question in self.none_checked})

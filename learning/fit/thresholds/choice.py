@@ -58,20 +58,21 @@ def choose_thresholds(
 
 
 def _for_act(fit: QuestionFit, target: float) -> BoundedThreshold | None:
-    probabilities, truth = fit.tested()
-    if not statistics.beats_majority(probabilities, truth):
+    if not statistics.beats_majority(*fit.tested()):
         return None
-    is_right = probabilities.argmax(1) == truth
-    burst = confidence_bounds.burst_size(is_right, fit.tested_streams())
-    return confidence_bounds.for_precision(probabilities.max(1), is_right, target, burst)
+    published = fit.published()
+    options = published.acted_on[:, : published.options]
+    is_right = (options.argmax(1) == published.truth) & options.any(1)
+    burst = confidence_bounds.burst_size(is_right, published.streams)
+    return confidence_bounds.for_precision(options.max(1), is_right, target, burst)
 
 
 def _for_trigger(fit: QuestionFit, option_name: str, target: TriggerTarget) -> BoundedThreshold | None:
-    probabilities, truth = fit.tested()
-    option = fit.options.index(option_name)
-    scores = probabilities[:, option]
-    if not statistics.beats_chance(scores, truth == option):
+    published = fit.published()
+    option = fit.label_names.index(option_name)
+    scores, is_option = published.acted_on[:, option], published.truth == option
+    if not statistics.beats_chance(scores, is_option):
         return None
-    burst = confidence_bounds.burst_size(truth == option, fit.tested_streams())
+    burst = confidence_bounds.burst_size(is_option, published.streams)
     choose = confidence_bounds.for_precision if target.measure == "precision" else confidence_bounds.for_recall
-    return choose(scores, truth == option, target.share, burst)
+    return choose(scores, is_option, target.share, burst)

@@ -60,7 +60,7 @@ def for_precision(scores: Reals, is_right: Flags, target: float, burst: float = 
     sequences = min(_MOST_SEQUENCES, 1 + int(math.log2(most / fewest_labels(target))))
     confidence = 1 - (1 - CONFIDENCE) / sequences
     bounds = lower_bound(all_cuts.right / burst, all_cuts.covered / burst, confidence)
-    failures = np.append(np.flatnonzero(bounds < target), len(bounds))
+    failures = np.append(np.flatnonzero((bounds < target) | (all_cuts.thresholds == 0)), len(bounds))
 
     ends = []
     for covered in np.geomspace(fewest_labels(target, confidence), most, sequences, endpoint=False).round():

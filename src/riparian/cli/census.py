@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import decode, is_skipped
-from riparian.stream_worker.events.items import each_item
+from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.record import Record
 
@@ -33,17 +33,23 @@ class Census:
         self._excerpts: dict[bytes, str] = {}
         self._overflowed = False
 
-    def read(self, records: Iterable[Record]) -> None:
-        for item in each_item(records, self._mapping):
-            event, error = decode(item, self._mapping)
-            self._events += 1
-            if error is None:
-                self._count(event)
-            elif is_skipped(error.code, self._mapping):
-                self._skipped += 1
-            else:
-                self._refused += 1
-                self._first_refusal = self._first_refusal or f"{item.location}: {error.message}"
+    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Yields the records, and counts their events as they pass."""
+        for record in records:
+            for item in items_of(record, self._mapping):
+                self._count_item(item)
+            yield record
+
+    def _count_item(self, item: Record) -> None:
+        event, error = decode(item, self._mapping)
+        self._events += 1
+        if error is None:
+            self._count(event)
+        elif is_skipped(error.code, self._mapping):
+            self._skipped += 1
+        else:
+            self._refused += 1
+            self._first_refusal = self._first_refusal or f"{item.location}: {error.message}"
 
     def _count(self, event: Event) -> None:
         state = event.state if self._masker is None else self._masker.state(event.state)

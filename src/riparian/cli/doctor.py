@@ -1,8 +1,11 @@
 """Defines the commands that describe the installation: `doctor` and `schema`."""
 
 import dataclasses
+import logging
+from collections import deque
+from collections.abc import Iterator
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import msgspec
 import typer
@@ -18,7 +21,11 @@ from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
     from riparian.engine.scoring.stage import Stage
+    from riparian.learning.evaluate.drift import Drift
+    from riparian.stream_worker.events.record import Record
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+
+log = logging.getLogger(__name__)
 
 
 @with_engine_flags
@@ -30,7 +37,7 @@ def doctor(
     *,
     settings: Settings,
 ) -> None:
-    """Check the back end, show a task's fingerprint and token cost, and count an input's distinct states."""
+    """Check the back end, show a task's fingerprint and token cost, and describe an input and its drift."""
     # These imports are deferred, so that the program starts faster.
     from importlib.metadata import version
 
@@ -56,6 +63,7 @@ def doctor(
         "self-check": self_check,
     }
     input_facts = []
+    drifts = {}
     if task_file is not None and not faults:
         task = Task.load(task_file)
         # The input is opened first, so that a wrong path is reported before the model loads.
@@ -64,15 +72,42 @@ def doctor(
             if input_file is None
             else open_input(input_file, task.input, fps=None, key=None, fact_fields=task.fact_fields)
         )
-        facts |= _task_facts(LoadedTask(task, EnginePool(settings)))
+        loaded_task = LoadedTask(task, EnginePool(settings))
+        facts |= _task_facts(loaded_task)
         if records is not None:
             census = Census(task.input)
-            census.read(records)
+            drifts = _drifts(loaded_task, str(input_file), census.counting(records))
             input_facts = census.facts()
     with open_output() as file:
         for name, fact in (*facts.items(), *input_facts):
             print(f"{name:<18}{printable(fact)}", file=file)
+        if drifts:
+            _print_drifts(file, drifts)
     raise typer.Exit(1 if faults else 0)
+
+
+def _drifts(loaded_task: "LoadedTask", name: str, records: "Iterator[Record]") -> "dict[str, Drift]":
+    """Reads all the records. If the task has a summary or a none check, it judges a sample of them."""
+    if not (loaded_task.fitted.summaries or loaded_task.checks_none):
+        deque(records, maxlen=0)
+        return {}
+    # These imports are deferred, so that the program starts faster.
+    from riparian.learning.evaluate.evaluation import drifts
+    from riparian.learning.labels.example_reader import sample_size
+    from riparian.learning.labels.sampling import sample_events
+
+    prompts = [stage.prompt for stage in loaded_task.stages]
+    return drifts(loaded_task, sample_events(prompts, name, records, sample_size(prompts)), labelled=())
+
+
+def _print_drifts(file: TextIO, drifts: "dict[str, Drift]") -> None:
+    from riparian.cli.reports import print_tables
+    from riparian.reports import drift_views
+
+    for question, drift in drifts.items():
+        print_tables(file, drift_views.tables(question, drift))
+        if drift.findings:
+            log.warning("%s", drift_views.warning(question, drift))
 
 
 def _task_facts(loaded_task: "LoadedTask") -> dict[str, str]:

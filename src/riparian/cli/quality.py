@@ -71,10 +71,10 @@ def evaluate(
     *,
     settings: Settings,
 ) -> None:
-    """Measure a task's answers on labelled events."""
+    """Measure a task's answers on labelled events, and compare any events with those that it was fitted on."""
     from riparian.engine.runtime.pool import EnginePool
     from riparian.learning.evaluate import evaluation
-    from riparian.learning.labels.example_reader import read_examples
+    from riparian.learning.labels.example_reader import read_examples, sample_size
     from riparian.reports import evaluation_views as views
     from riparian.reports.evaluation_page import evaluation_page
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -87,7 +87,8 @@ def evaluate(
     inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
     loaded_task = LoadedTask(task, EnginePool(settings))
     prompts = [stage.prompt for stage in loaded_task.stages]
-    result = evaluation.evaluate(loaded_task, read_examples(prompts, inputs, label_files))
+    examples = read_examples(prompts, inputs, label_files, sample_size(prompts), not loaded_task.fitted.summaries)
+    result = evaluation.evaluate(loaded_task, examples)
     if html:
         write_private_file(html, str(evaluation_page(result)).encode())
     with open_output() as file:
@@ -96,7 +97,9 @@ def evaluate(
         else:
             for name, quality in result.questions.items():
                 print_tables(file, views.details(name, quality))
-            print_tables(file, [*views.escalation(result), views.overview(result)])
+            print_tables(file, [*views.drift(result), *views.escalation(result)])
+            if result.questions:
+                print_tables(file, [views.overview(result)])
     for warning in views.warnings(result):
         log.warning("%s", warning)
     raise typer.Exit(1 if result.refused else 0)

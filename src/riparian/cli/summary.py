@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from riparian.cli.display import printable
+from riparian.schemas.decision import likeliest
+from riparian.schemas.questions import NONE
 
 if TYPE_CHECKING:
     from riparian.stream_worker.pipeline.job import Job
@@ -29,6 +31,7 @@ class Summary:
         self._last_shown = self._began
         self._events = 0
         self._escalated = 0
+        self._turned_away = 0
         self._input_tokens = 0
         self._computed_tokens = 0
         self._encoded_frames = 0
@@ -59,6 +62,9 @@ class Summary:
                 self._escalated += 1
             if decision.triggers is not None:
                 self._trigger_changes.update(decision.triggers.items())
+        if job.loaded_task.checks_none:
+            for answers, count in job.distinct_answers(rows):
+                self._turned_away += count * any(likeliest(answer)[0] == NONE for answer in answers.values())
         if job.needed_model:
             self._computed_tokens += sum(decision.usage.computed_tokens for decision in decisions)
             self._encoded_frames += sum(decision.usage.encoded_frames for decision in decisions)
@@ -73,6 +79,8 @@ class Summary:
             line += f" ({self._events / seconds:,.1f} a second)"
         if self._counts_escalations:
             line += f"; {self._escalated:,} escalated"
+        if self._turned_away:
+            line += f"; {self._turned_away:,} fit no option"
         if self._input_tokens:
             line += f"; computed {self._computed_tokens:,} of {self._input_tokens:,} tokens"
         if self._encoded_frames:

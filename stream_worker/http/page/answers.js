@@ -17,7 +17,12 @@ function optionsOf(answer) {
     ];
   }
   const nameOf = (key) => (answer.type === "score" ? answer.legend[key] : key);
-  return entriesOf(answer.probabilities).map(([key, probability]) => ({ name: nameOf(key), probability }));
+  const none = answer.none_probability;
+  const options = entriesOf(answer.probabilities).map(([key, probability]) => ({
+    name: nameOf(key),
+    probability: probability * (1 - (none ?? 0)),
+  }));
+  return none === undefined ? options : [...options, { name: "(none)", probability: none }];
 }
 
 // Returns the likeliest option, and why not to rely on it, if there is a reason.
@@ -32,9 +37,9 @@ function answerView([question, answer]) {
   const { top, doubt } = lead(options);
   const notes = [];
   if (doubt) notes.push(`${top.name}, but ${doubt}`);
+  if (!doubt && top.name === "(none)") notes.push("no option fits");
   if (answer.escalated) notes.push("escalated to the second model");
   if (answer.action) notes.push(answer.action);
-  if (answer.none_probability !== undefined) notes.push(`none fits: ${percent(answer.none_probability)}`);
   const bar = (option) =>
     element(
       "div",

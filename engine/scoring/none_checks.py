@@ -1,0 +1,34 @@
+"""Says which choices get a none check, which gives the probability that no option fits an event."""
+
+import re
+
+from riparian.schemas.questions import NONE
+from riparian.schemas.task import Choice, NoneCheckSetting, Task
+
+_CATCH_ALL = re.compile(
+    r"(an?|any|all|the)? ?(others?|another|misc|miscellaneous|general|unknown|unrelated|irrelevant|off topic)"
+    r"( (topic|subject|matter|thing|issue|question|request|message|event|line|enquir|inquir|categor)\w*)?"
+    r"|none|neither|neutral|(the )?rest|else|default|fallback|n a|oos|out of scope|uncategori[sz]ed|unclassified"
+    r"|not (relevant|applicable|listed)|sonstiges?|anderes?|autres?|divers|otr[oa]s?|outr[oa]s?|altro|overige?"
+)
+_CATCH_ALL_PHRASE = re.compile(r"\b((any|some|every)thing else|(none|neither) of (the|these|those)|(any|all) other)\b")
+
+
+def none_check_setting(task: Task, name: str) -> NoneCheckSetting | None:
+    """Returns what the task says about one question's check. None leaves it to the model."""
+    question = task.questions[name]
+    if not isinstance(question, Choice) or NONE in question.options:
+        return False
+    return task.none_check if question.none_check is None else question.none_check
+
+
+def covers_everything(question: Choice) -> bool:
+    """Returns whether the options' words suggest that every event has one, so that a check could only do harm.
+
+    Two options are usually a thing and its opposite, as spam and not spam are.
+    """
+    if len(question.options) == 2:
+        return True
+    texts = [text for pair in question.options.items() for text in pair if text]
+    words = [" ".join(re.findall(r"[^\W_]+", text.casefold())) for text in texts]
+    return any(_CATCH_ALL.fullmatch(own) or _CATCH_ALL_PHRASE.search(own) for own in words)
