@@ -43,7 +43,7 @@ BENCHMARKS = {
     "int8": Benchmark("quality.int8.measure", None, "what int8 changes in the answers", False),
     "masking": Benchmark("quality.masking.measure", "logs.md", "what the log mask leaves distinct", False),
     "encoder-intents": Benchmark("quality.encoders.intents", "encoders.md", "encoders on bank intents", False),
-    "none-check": Benchmark("quality.none_check.measure", "trust.md", "off-topic messages among bank intents"),
+    "none-check": Benchmark("quality.none_check.measure", "off-topic.md", "off-topic messages among bank intents"),
     "escalation": Benchmark("quality.encoders.escalation", "encoders.md", "escalation on text messages"),
     "six-intents": Benchmark("quality.language_models.six", "quality.md", "SmolLM2 before and after a fit"),
     "threshold": Benchmark("quality.language_models.threshold", "quality.md", "a fitted threshold's precision", False),

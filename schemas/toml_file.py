@@ -114,7 +114,11 @@ def _check_spelling(value: object, kind: inspect.Type, key_path: str) -> None:
 def _check_union_spelling(value: object, union: inspect.UnionType, key_path: str) -> None:
     """Checks a value against the member that its `type` key names, or against every member of an untagged union."""
     tagged = {member.tag: member for member in union.types if isinstance(member, inspect.StructType) and member.tag}
-    if not tagged:
+    if any(isinstance(member, inspect.BoolType) for member in union.types):
+        words = [word for member in union.types if isinstance(member, inspect.LiteralType) for word in member.values]
+        if words and isinstance(value, str) and value not in words:
+            raise _error_at(key_path, f'unknown value "{value}". Use true or false, without quotes.')
+    elif not tagged:
         tables = [member for member in union.types if isinstance(member, inspect.StructType)]
         # Where either a word or a table is allowed, a table is checked only against the table types.
         for member in tables if tables and isinstance(value, dict) else union.types:

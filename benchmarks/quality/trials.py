@@ -1,7 +1,6 @@
 """Fits a task on labelled texts and tests it, with TF-IDF as the baseline."""
 
 import json
-import subprocess
 import time
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 from harness.datasets import Labelled
-from harness.timing import RIPARIAN
 from riparian import Judge, Task
+from riparian.cli.commands import app
 from riparian.learning.statistics import calibration_error
 from riparian.schemas.decision import own_probabilities
 
@@ -57,5 +56,7 @@ class Trial:
 def fitted(task: Path, train: Labelled, *flags: str) -> Path:
     events, new = task.with_name("train.jsonl"), task.with_name("fitted.toml")
     events.write_text("".join(json.dumps({"state": text, "labels": {"q": label}}) + "\n" for text, label in train))
-    assert subprocess.run([*RIPARIAN, "fit", task, events, "-o", new, "--force", "--forget", *flags]).returncode < 2
+    # The command runs in this process, since its imports take longer than most fits.
+    arguments = ["fit", str(task), str(events), "-o", str(new), "--force", "--forget", *flags]
+    app(arguments, standalone_mode=False)
     return new

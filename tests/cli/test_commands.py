@@ -98,8 +98,8 @@ def test_the_examples_give_sensible_answers(example, question, expected, sure_ye
 @pytest.mark.slow
 def test_the_demo_is_sure_and_right_and_prints_what_the_readme_shows():
     done = riparian("run", "examples/support.toml", "examples/support.jsonl", "--format", "table", cwd=ROOT)
-    answers = re.findall(r"^t-\d +([\d.]+) (\w+)", done.stdout, re.MULTILINE)
-    assert [option for _, option in answers] == ["delivery", "exchange", "stolen", "refund", "pin", "close"]
+    answers = re.findall(r"^t-\d +([\d.]+) (\S+)", done.stdout, re.MULTILINE)
+    assert [option for _, option in answers] == ["delivery", "exchange", "stolen", "refund", "pin", "close", "(none)"]
     assert min(float(probability) for probability, _ in answers) > 0.9
     assert done.stdout.count("[intent escalated]") == 1
     assert "a second); 1 escalated" in done.stderr

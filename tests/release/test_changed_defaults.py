@@ -46,6 +46,8 @@ def test_a_fingerprint_leaves_out_only_the_values_that_were_the_releases_default
         for table in tables_in(inspect.type_info(Task))
     }
     for name, released in release.pinned("defaults.json", release.SECOND).items():
+        if name == "Task":  # That release's unset check is called "learnt" today.
+            released = released | {"none_check": "learnt"}
         assert {key: left_out[name][key] for key in released} == released
 
 

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from riparian import Decision, Judge, Task
+from riparian.engine.scoring.answers import action_for
 from riparian.engine.scoring.fingerprint import first_fingerprint
 from support import release
 from support.commands import json_lines, riparian
@@ -32,6 +33,9 @@ def test_each_family_keeps_its_fingerprint_and_its_bits(tmp_path, family, precis
     if "frames.jsonl" in FAMILIES[family]["inputs"]:  # A video now gives other frames, but an event the same answers.
         fingerprint = first_fingerprint(judge._loaded_task.task, judge._loaded_task.fingerprint_parts)
         assert fingerprint != judge.fingerprint
+    for answer in (one.answers["intent"] for one in decisions):
+        if answer.none_probability is not None:  # That release's actions took no account of it.
+            answer.action = action_for(task.questions["intent"].actions, max(answer.probabilities.values()))
     assert FAMILIES[family][precision] == {
         "fingerprint": fingerprint,
         "answers_sha256": hashlib.sha256(msgspec.json.encode([one.answers for one in decisions])).hexdigest(),

@@ -102,9 +102,15 @@ def write_llama(folder, edit=None, **options):
 
 
 def make_task(model, precision="float32", max_pixels=None, **keys):
-    """The task has no prior unless it is given one, so that its answers are those of one forward pass."""
+    """The task has no prior unless it is given one, so that its answers are those of one forward pass.
+
+    To a random encoder hardly any event fits an option, and such events don't escalate. So a task that escalates has no
+    unfitted none check unless it asks for one.
+    """
     own = {"path": str(model), "precision": precision, "max_pixels": max_pixels}
     table = {"name": "tiny", "prior": "none", "model": own, "questions": QUESTIONS}
+    if keys.get("escalate"):
+        table["none_check"] = "learnt"
     return msgspec.convert(table | keys, Task)
 
 

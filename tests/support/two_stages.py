@@ -11,7 +11,7 @@ from support.tiny import DESCRIBED, make_task
 
 def half_escalating(first, second, events, **keys):
     """Returns a task that escalates each question for about half of these events."""
-    keys = {"questions": DESCRIBED} | keys
+    keys = {"questions": DESCRIBED, "none_check": "learnt"} | keys
     decisions = Judge(make_task(first, **keys)).decide(events)
     below = {name: statistics.median(likeliest(d.answers[name])[1] for d in decisions) for name in keys["questions"]}
     return make_task(first, escalate={"below": below, "model": {"path": str(second)}}, **keys)

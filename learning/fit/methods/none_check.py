@@ -21,17 +21,19 @@ _ALL_DIRECTIONS = 256  # Each costs a row of the product, so many options get fe
 _DIRECTIONS = (4, 16)  # the fewest and the most of one option
 _SHRINKAGE = 0.02  # A direction that holds this share of an option's energy counts half.
 _OFFSET_SHARE = 0.7  # of an option's usual length. All of it would let the most varied option take in every event.
+_UNLABELLED_SHARE = 0.75
 
 # The share of real events that is turned away, with up to 16 labels an option. More labels describe the options better,
 # and catch as much with less, down to the least.
-_LOST = 0.06
+_LOST = 0.07
 _LEAST_LOST = 0.02
 _USUAL_LABELS = 16
 _STEEPNESS = 6  # in logits for each standard deviation of the real events' nearness
 _LEAST_SPREAD = 0.02
 
 _FEWEST_OFF_TOPIC = 3
-_OFF_TOPIC_WEIGHTS = (0.0, 0.5, 1.0)
+_OFF_TOPIC_WEIGHTS = (0.0, 0.25, 0.5, 1.0)
+_COST_OF_WEIGHT = 0.04  # A weight of 1 must catch this much more of the labelled off-topic events.
 _OFF_TOPIC_TO_MOVE_THE_CUT = 50
 
 # An option is a catch-all if its events are hardly more like each other than like those of other options.
@@ -67,7 +69,7 @@ def fit_none_check(
     if len(off_topic) >= _FEWEST_OFF_TOPIC:
         away, real, off = _with_off_topic_direction(vectors, off_topic, folds, real, off, lost)
     cut = _cut(real, off, lost)
-    steepness = _STEEPNESS / max(_LEAST_SPREAD, float(real.std()))
+    steepness = _steepness(real)
     check = FittedCheck(np.vstack([directions, away]).astype(np.float32), offsets, cut, steepness, is_default)
     return NoneFit(check, expit(steepness * (cut - real)), expit(steepness * (cut - off)))
 
@@ -109,7 +111,8 @@ def _lengths(vectors: Reals, directions: Reals, options: int) -> Reals:
 
 def _offsets(lengths: Reals, vectors: Reals, truth: Indexes, descriptions: Reals) -> Floats:
     """Returns a share of the length that each option's own events usually have on it."""
-    usual = np.full(len(descriptions), (vectors * descriptions[truth]).sum(1).mean())  # for an option with no label
+    # An option with no label has its description alone, and gets the benefit of the doubt.
+    usual = np.full(len(descriptions), _UNLABELLED_SHARE * (vectors * descriptions[truth]).sum(1).mean())
     for option in np.unique(truth):
         usual[option] = lengths[truth == option, option].mean()
     return np.asarray(_OFFSET_SHARE * usual, np.float32)
@@ -120,8 +123,8 @@ def _with_off_topic_direction(
 ) -> tuple[Reals, Reals, Reals]:
     """Returns the direction of the off-topic examples, and both kinds' held-out nearness once it is subtracted.
 
-    It helps against the kinds of event that were labelled, and hinders against the others. So it gets the least weight
-    that catches the most.
+    It helps against the kinds of event that were labelled, and hinders against the others. So its weight must
+    earn its place.
     """
     everything = np.vstack([vectors, off_topic])
     is_off = np.arange(len(everything)) >= len(vectors)
@@ -142,11 +145,12 @@ def _with_off_topic_direction(
     scores = out_of_fold(all_folds, lambda train, test: everything[test] @ direction(train))
     scale = real.std() / (scores[~is_off].std() + 1e-12)
 
-    def caught(weight: float) -> int:
-        moved = weight * scale * scores
-        return int((off - moved[is_off] < _quantile(real - moved[~is_off], lost)).sum())
+    def gain(weight: float) -> float:
+        moved_real, moved_off = real - weight * scale * scores[~is_off], off - weight * scale * scores[is_off]
+        caught = expit(_steepness(moved_real) * (_quantile(moved_real, lost) - moved_off))
+        return float(caught.mean()) - _COST_OF_WEIGHT * weight
 
-    weight = scale * max(_OFF_TOPIC_WEIGHTS, key=caught)
+    weight = scale * max(_OFF_TOPIC_WEIGHTS, key=gain)
     away = weight * direction(np.arange(len(everything)))
     return away, real - weight * scores[~is_off], off - weight * scores[is_off]
 
@@ -158,6 +162,10 @@ def _cut(real: Reals, off: Reals, lost: float) -> float:
         return highest
     cuts = [_quantile(real, share) for share in np.linspace(lost, _LEAST_LOST / 2, 6)]
     return min(cuts, key=lambda cut: (real < cut).mean() + (off >= cut).mean())
+
+
+def _steepness(real: Reals) -> float:
+    return _STEEPNESS / max(_LEAST_SPREAD, float(real.std()))
 
 
 def _quantile(values: Reals, share: float) -> float:

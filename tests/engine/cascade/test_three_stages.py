@@ -39,7 +39,7 @@ class LongTask(Task, frozen=True, kw_only=True):
 
 
 def task_of(models, thresholds=(1, 1)):
-    first = LongTask(**msgspec.structs.asdict(make_task(models[0], questions=QUESTIONS)))
+    first = LongTask(**msgspec.structs.asdict(make_task(models[0], questions=QUESTIONS, none_check=False)))
     later = [ModelSpec(path=str(path), precision="float32") for path in models[1:]]
     return first.with_escalations(
         [Escalate(below=below, model=model) for below, model in zip(thresholds, later, strict=True)]

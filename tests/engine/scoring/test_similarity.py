@@ -10,7 +10,7 @@ from riparian import Judge, RiparianError, Settings
 from riparian.engine.fitted import fitted_file
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.readout import Readout
-from riparian.schemas.decision import probabilities_of
+from riparian.schemas.decision import own_probabilities
 from support.encoders import write_bert
 from support.pictures import frame_event
 from support.tiny import DESCRIBED, QUESTIONS, integer_noise, make_task
@@ -30,7 +30,7 @@ def softmax(logits):
 
 
 def listed(answer):
-    return list(probabilities_of(answer).values())
+    return list(own_probabilities(answer).values())
 
 
 def test_an_event_is_compared_with_each_description_or_else_each_name(encoder):
