@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from riparian.learning.evaluate.drift import Drift
+from riparian.learning.evaluate.drift import FEWEST_EVENTS, Drift
 from riparian.reports.tables import ReportTable, number
 from riparian.schemas.questions import NONE
 
@@ -21,6 +21,8 @@ def tables(question: str, drift: Drift) -> Iterator[ReportTable]:
         yield ReportTable(f"{question}: answers", headings, [row[:-1] for row in rows])
     else:
         title = f"{question}: {'drift' if drift.findings else 'no drift'} since the fit"
+        if now.events < FEWEST_EVENTS:
+            title = f"{question}: telling drift takes {FEWEST_EVENTS} events"
         yield ReportTable(title, [*headings, f"of {fitted.events:,} at the fit"], rows)
     if drift.misfits:
         rows = [[one.id, f"{one.probability:.2f} {one.answer}", one.event] for one in drift.misfits]

@@ -89,7 +89,7 @@ def details(name: str, one: QuestionMetrics) -> Iterator[ReportTable]:
             )
         ]
         headings = ["events", "labels", "turned away", "share", "accuracy of choice alone"]
-        yield ReportTable(f"{name}: the none check", headings, rows)
+        yield ReportTable(f"{name}: the none check{'' if none.is_on else ', which is off'}", headings, rows)
     if one.triggers:
         rows = [
             [trigger, number(share.above, "g"), f"{share.events:,}", number(share.precision), number(share.recall)]

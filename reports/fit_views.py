@@ -89,7 +89,7 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
 
 
 def _on_the_none_check(fit: QuestionFit) -> Iterator[str]:
-    if fit.checks_none:
+    if fit.none is not None:
         probabilities, truth, _ = fit.published()
         found = none_metrics(probabilities, truth)
         remark = (
@@ -98,7 +98,8 @@ def _on_the_none_check(fit: QuestionFit) -> Iterator[str]:
         if found.off_topic:
             yield f"{remark}, and caught {found.caught:,} of the {found.off_topic:,} that fit none"
         else:
-            yield f"{remark}. Label some that fit none as {NONE}, and it will catch more of their kind"
+            advice = f". Label some that it misses as {NONE}, and it will catch more of their kind"
+            yield remark if fit.none_fit is None else remark + advice
     elif fit.labels.off_topic.rows:
         yield f"it has no none check, so the events that are labelled {NONE} will get an option too"
     elif fit.none_fit is not None and not fit.none_fit.check.is_default and len(fit.options) > 2:

@@ -43,10 +43,10 @@ def remarks(task: Task, question: str, fit: QuestionFit, targets: Targets, thres
         if targets.triggers[name].measure == "precision"
     )
     if has_precision and isinstance(task.questions[question], Choice):
-        if count := int((fit.published().truth == len(fit.options)).sum()):
-            yield f"that precision counts the {count:,} tested events that are labelled {NONE}"
+        if share := (fit.published().truth == len(fit.options)).mean():
+            yield f"a promised precision holds while at most {share:.0%} of the events fit no option, as in the labels"
         else:
-            yield f"that precision holds only for events that fit an option, since no tested one is labelled {NONE}"
+            yield f"a promised precision holds only for events that fit an option, since no tested label is {NONE}"
 
     if fit.blend_fit is not None and targets.escalate_share is None:
         yield f"it still escalates under {fit.below:g}, which was set before this fit. --escalate-share sets it."

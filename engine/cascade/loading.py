@@ -10,7 +10,7 @@ from riparian.engine.fitted.fitted_file import Fitted
 from riparian.engine.fitted.trees import FactAnswerer, Trees
 from riparian.engine.models.config import Config
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.scoring.none_checks import covers_everything, none_check_setting
+from riparian.engine.scoring.none_checks import covers_everything, is_none_watched, none_check_setting
 from riparian.engine.scoring.prompt import ModelFiles
 from riparian.engine.scoring.readout import read_layers
 from riparian.engine.scoring.stage import Stage, questions_without_head
@@ -32,30 +32,30 @@ def load_cascade(task: Task, models: Sequence[ModelFiles], fitted: Fitted, engin
     """Loads the weights of each of the task's models. A broken model fails here, and not at the first event."""
     stages = _load_stages(models, fitted, engines)
     cascade = cascade_of(task, stages, [escalation.blends for escalation in fitted.escalations], fitted.trees)
-    _check_none_checks(task, cascade)
+    _check_none_checks(task, cascade, fitted)
     for stage in stages:
         stage.prepare()
     return cascade
 
 
-def _check_none_checks(task: Task, cascade: Cascade) -> None:
+def _check_none_checks(task: Task, cascade: Cascade, fitted: Fitted) -> None:
     """Raises RiparianError if the task relies on a none check that it doesn't have. Says where a fit lacks one."""
     first = cascade.stages[0]
-    watched = {trigger.question for trigger in (task.triggers or {}).values() if trigger.option == NONE}
+    is_text_encoder = first.prompt.offers_none_check and not first.reads_instructions
     for name, question in task.questions.items():
-        if cascade.checks_none(name) or NONE in question.options:
+        if cascade.checks_none(name) or not isinstance(question, Choice):
             continue
-        setting = none_check_setting(task, name)
+        setting, is_watched = none_check_setting(task, name), is_none_watched(task, name)
+        # A fit of 0.1.0 stored no read-out where the plain one won.
         readout = first.readouts.get(name)
-        is_encoded = first.prompt.offers_none_check and not first.reads_instructions
-        lacks_threshold = is_encoded and readout is not None and readout.none_check is None
-        if lacks_threshold and setting is not False:
-            lack = f'task {task.name}: the fit of "{name}" has no none check. `riparian fit` adds one'
-            if setting is True or name in watched:
+        lacks_threshold = fitted.defaults == 1 if readout is None else readout.none_check is None
+        if is_text_encoder and lacks_threshold and setting is not False:
+            lack = f'task {task.name}: the fit of "{name}" has no none check. Fitting again adds one'
+            if setting is True or is_watched:
                 raise RiparianError(f"{lack}, which the task needs.")
-            if isinstance(question, Choice) and not covers_everything(question):
+            if not covers_everything(question):
                 log.warning("%s. Until then, every event gets one of its options.", lack)
-        if name in watched:
+        if is_watched:
             raise RiparianError(
                 f'task {task.name}: a trigger watches {NONE}, and "{name}" has no none check. '
                 "With a text encoder, set none_check = true."
@@ -70,7 +70,7 @@ def cascade_of(
         Escalation(escalate.thresholds(task.questions), own_blends, bool(escalate.overrule))
         for escalate, own_blends in zip(task.escalations(), blends, strict=True)
     ]
-    cascade = Cascade(stages, escalations, FactAnswerer(task, trees, stages[0].scorer.none_checked) if trees else None)
+    cascade = Cascade(stages, escalations, FactAnswerer(task, trees, stages[0].scorer) if trees else None)
     stages[0].prompt.refuses_unreadable = cascade.needs_model
     return cascade
 

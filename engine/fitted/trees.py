@@ -3,13 +3,14 @@
 Applying them takes comparisons and one sum in a fixed order, so they give the same bits on every machine.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from riparian.engine.scoring.answers import AnswerForm
+from riparian.engine.scoring.scorer import Scorer
 from riparian.kernels.elementary import softmax
 from riparian.kernels.tabular import _native
 from riparian.schemas.decision import Answer, none_probability_of, own_probabilities
@@ -62,13 +63,16 @@ def tree_logits(trees: Trees, features: NDArray[np.float64]) -> NDArray[np.float
 class FactAnswerer:
     """Answers the questions of a task that were fitted with trees."""
 
-    def __init__(self, task: Task, trees: Mapping[str, Trees], none_checked: Collection[str] = ()) -> None:
+    def __init__(self, task: Task, trees: Mapping[str, Trees], first_scorer: Scorer) -> None:
+        """The answers keep the none probabilities of the task's first scorer."""
         self._questions = list(task.questions)
         self._fact_names = list(task.facts or ())
         self._trees = trees
-        self._forms = {name: AnswerForm(task.questions[name]) for name in trees}
+        self._forms = {
+            name: AnswerForm(task.questions[name], first_scorer.prompt.none_lowers_confidence) for name in trees
+        }
         self.needs_model = any(
-            name not in trees or trees[name].reads_model or name in none_checked for name in task.questions
+            name not in trees or trees[name].reads_model or name in first_scorer.none_checked for name in task.questions
         )
 
     def answers(

@@ -68,7 +68,7 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
 def _has_later_none_rule(prompt: Prompt) -> bool:
     """Returns whether a none check moves an answer as none did in the first release, whose check changed no action."""
     task = prompt.task
-    is_acted_on = task.escalate is not None or any(task.questions[name].actions for name in prompt.none_checked)
+    is_acted_on = bool(task.escalate or task.facts) or any(task.questions[name].actions for name in prompt.none_checked)
     return bool(prompt.none_checked) and (prompt.none_lowers_confidence or is_acted_on)
 
 

@@ -5,13 +5,15 @@ import re
 from riparian.schemas.questions import NONE
 from riparian.schemas.task import Choice, NoneCheckSetting, Task
 
+_ANY_SUBJECT = r"( (topic|subject|matter|thing|issue|question|request|message|event|line|enquir|inquir|categor)\w*)"
 _CATCH_ALL = re.compile(
     r"(an?|any|all|the)? ?(others?|another|misc|miscellaneous|general|unknown|unrelated|irrelevant|off topic)"
-    r"( (topic|subject|matter|thing|issue|question|request|message|event|line|enquir|inquir|categor)\w*)?"
-    r"|none|neither|neutral|(the )?rest|else|default|fallback|n a|oos|out of scope|uncategori[sz]ed|unclassified"
-    r"|not (relevant|applicable|listed)|sonstiges?|anderes?|autres?|divers|otr[oa]s?|outr[oa]s?|altro|overige?"
+    rf"{_ANY_SUBJECT}?|none|neither|neutral|(the )?rest|else|fallback|n a|oos|out of scope|uncategori[sz]ed"
+    r"|unclassified|not (relevant|applicable|listed)|sonstiges?|anderes?|autres?|divers|otr[oa]s?|outr[oa]s?|altro|overige?"
 )
-_CATCH_ALL_PHRASE = re.compile(r"\b((any|some|every)thing else|(none|neither) of (the|these|those)|(any|all) other)\b")
+_CATCH_ALL_PHRASE = re.compile(
+    rf"\b((any|some|every)thing else|(none|neither) of (the above|these|those)|(any|all) other{_ANY_SUBJECT})\b"
+)
 
 
 def none_check_setting(task: Task, name: str) -> NoneCheckSetting | None:
@@ -22,13 +24,22 @@ def none_check_setting(task: Task, name: str) -> NoneCheckSetting | None:
     return task.none_check if question.none_check is None else question.none_check
 
 
+def is_none_watched(task: Task, name: str) -> bool:
+    """Returns whether a trigger needs the question's check."""
+    triggers = (task.triggers or {}).values()
+    is_watched = any(trigger.question == name and trigger.option == NONE for trigger in triggers)
+    return is_watched and NONE not in task.questions[name].options
+
+
 def covers_everything(question: Choice) -> bool:
     """Returns whether the options' words suggest that every event has one, so that a check could only do harm.
 
     Two options are usually a thing and its opposite, as spam and not spam are.
     """
-    if len(question.options) == 2:
-        return True
+    return len(question.options) == 2 or names_catch_all(question)
+
+
+def names_catch_all(question: Choice) -> bool:
     texts = [text for pair in question.options.items() for text in pair if text]
     words = [" ".join(re.findall(r"[^\W_]+", text.casefold())) for text in texts]
     return any(_CATCH_ALL.fullmatch(own) or _CATCH_ALL_PHRASE.search(own) for own in words)

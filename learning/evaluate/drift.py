@@ -9,7 +9,7 @@ from riparian.learning.inference import Judgement
 from riparian.schemas.decision import likeliest, none_probability_of, sureness
 from riparian.schemas.questions import NONE
 
-_FEWEST_EVENTS = 50  # With fewer, the shares move widely by chance.
+FEWEST_EVENTS = 50  # With fewer, the shares move widely by chance.
 _SHOWN_MISFITS = 5
 
 
@@ -35,7 +35,7 @@ def drift_of(question: str, judgements: Sequence[Judgement], weights: Sequence[i
     for judgement, weight in zip(judgements, weights, strict=True):
         tally.add(judgement.final[question], weight)
     now = tally.summary()
-    findings = list(now.drift_from(fitted)) if fitted is not None and now.events >= _FEWEST_EVENTS else []
+    findings = list(now.drift_from(fitted)) if fitted is not None and now.events >= FEWEST_EVENTS else []
     return Drift(now, fitted, findings, _misfits(question, judgements, has_drifted=bool(findings)))
 
 

@@ -49,6 +49,7 @@ class EscalatedAnswers(msgspec.Struct):
 class NoneMetrics(msgspec.Struct):
     """Holds what the none check did to the events that fit an option, and to those that are labelled (none)."""
 
+    is_on: bool
     real: int
     turned_away: int
     off_topic: int
@@ -122,6 +123,7 @@ def none_metrics(probabilities: Reals, truth: Indexes) -> NoneMetrics:
     none = probabilities.shape[1] - 1
     is_real, is_turned_away = truth != none, probabilities.argmax(1) == none
     return NoneMetrics(
+        is_on=bool(probabilities[:, none].any()),
         real=int(is_real.sum()),
         turned_away=int(is_turned_away[is_real].sum()),
         off_topic=int((~is_real).sum()),

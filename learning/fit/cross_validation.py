@@ -189,6 +189,15 @@ def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set
     return folds
 
 
+def folds_of_off_topic(labels: QuestionLabels) -> Folds:
+    """Returns a fold of the off-topic examples for each fold of the others. In a stream, they go by time."""
+    rows = np.arange(len(labels.off_topic.rows))
+    if labels.method != "forward":
+        return [(np.setdiff1d(rows, test), test) for test in np.array_split(rows, len(labels.folds))]
+    neighbours = np.minimum(labels.off_topic.positions, len(labels.rows) - 1)
+    return [(rows[np.isin(neighbours, train)], rows[np.isin(neighbours, test)]) for train, test in labels.folds]
+
+
 def out_of_fold(folds: Folds, predict: Callable[[Indexes, Indexes], Reals]) -> Reals:
     """Returns each example's prediction from the fold that tests it, in the examples' order."""
     order = np.argsort(np.concatenate([test for _, test in folds]))

@@ -6,24 +6,22 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
-from riparian.engine.cascade.loading import check_unfitted, load_cascade
+from riparian.engine.cascade.loading import check_unfitted
 from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.trees import fact_columns
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
-from riparian.engine.scoring.none_checks import none_check_setting
+from riparian.engine.scoring.none_checks import is_none_watched, none_check_setting
 from riparian.learning import progress
 from riparian.learning.fit import corrections, cross_validation, forgetting
 from riparian.learning.fit.cross_validation import QuestionLabels
 from riparian.learning.fit.methods import boosted_trees
 from riparian.learning.fit.methods.blend import fit_blend
-from riparian.learning.fit.question_fit import QuestionFit
+from riparian.learning.fit.question_fit import HeldOutNone, QuestionFit
 from riparian.learning.fit.selection import select_readouts
-from riparian.learning.fit.summarising import summary_of
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
-from riparian.learning.inference import judge, option_probabilities
+from riparian.learning.fit.trial import try_out
 from riparian.learning.labels.example_reader import NamedInput, read_examples, sample_size
 from riparian.learning.labels.examples import Example, Examples, RefusedEvent
 from riparian.learning.labels.label_file import LabelFile
@@ -72,8 +70,7 @@ class Fitter:
         self._task = task
         self._models = open_models(task)
         prompts = [model.prompt for model in self._models]
-        self._sampled = sample_size(prompts)
-        self.examples: Examples = read_examples(prompts, inputs, label_files, self._sampled)
+        self.examples: Examples = read_examples(prompts, inputs, label_files, sample_size(prompts))
         self._examples_by_stage = self._keep_what_each_model_reads()
         self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
         self.labels: dict[str, QuestionLabels] = {}  # by question to fit
@@ -148,35 +145,20 @@ class Fitter:
         for question, fit in fits.items():
             self._settle_none_check(question, fit)
         fitted = self._with_earlier_fit(fits)
-        self._judge_other_events(fitted, fits, engines)
+        fitted.summaries |= try_out(self._task, self._models, fitted, fits, self.examples, engines)
         return fitted_file.encode(fitted, self._models), fits
 
     def _settle_none_check(self, question: str, fit: QuestionFit) -> None:
-        if fit.none_fit is None:
+        none_fit = fit.none_fit
+        if none_fit is None:
             return
-        if fit.chosen_trees is not None and not fit.labels.off_topic.rows:
+        if fit.chosen_trees is not None and not (fit.labels.off_topic.rows or is_none_watched(self._task, question)):
             # Its facts may decide an answer, however new its text is.
-            check = dataclasses.replace(fit.none_fit.check, is_default=False)
-            fit.selections[0] = fit.selections[0]._replace(none_fit=fit.none_fit._replace(check=check))
+            none_fit = none_fit._replace(check=dataclasses.replace(none_fit.check, is_default=False))
+            fit.selections[0] = fit.selections[0]._replace(none_fit=none_fit)
         setting = none_check_setting(self._task, question)
-        fit.checks_none = setting if isinstance(setting, bool) else fit.none_fit.check.is_default
-
-    def _judge_other_events(
-        self, fitted: fitted_file.Fitted, fits: dict[str, QuestionFit], engines: EnginePool
-    ) -> None:
-        """Runs the new fit on the off-topic examples for its thresholds, and on other events for its summary."""
-        cascade = None
-        if self.examples.sample or any(len(fit.labels.rows) < len(self.examples.labelled) for fit in fits.values()):
-            below = self._task.escalation_thresholds() | {name: fit.below for name, fit in fits.items() if fit.below}
-            escalations = [replace(escalate, below=below) for escalate in self._task.escalations()]
-            task = self._task.for_answers().with_escalations(escalations)
-            cascade = load_cascade(task, self._models, fitted, engines)
-        for question, fit in fits.items():
-            if cascade is not None and fit.labels.off_topic.rows:
-                judged = judge(cascade, [self.examples.labelled[row] for row in fit.labels.off_topic.rows])
-                answers = [option_probabilities(judgement.final[question]) for judgement in judged.judgements]
-                fit.off_topic_answers = np.array(answers)
-            fitted.summaries[question] = summary_of(question, fit, self.examples, cascade, self._sampled)
+        if setting if isinstance(setting, bool) else none_fit.check.is_default:
+            fit.none = HeldOutNone(none_fit.real, none_fit.off_topic)
 
     def _fit_trees(self, question: str, fit: QuestionFit) -> None:
         if len(fit.options) > boosted_trees.MOST_OPTIONS:

@@ -31,6 +31,13 @@ class Published(NamedTuple):
         return statistics.acted_on(self.probabilities, self.options)
 
 
+class HeldOutNone(NamedTuple):
+    """The none probability of each example that has an option, and of each that is labelled (none)."""
+
+    real: Reals
+    off_topic: Reals
+
+
 @dataclass
 class QuestionFit:
     """All the candidates that were tried for one question, and those that won."""
@@ -43,7 +50,7 @@ class QuestionFit:
     trees: list[Candidate] = field(default_factory=list)  # the candidates with trees, if the task has facts
     chosen_trees: Candidate | None = None
     corrected: int = 0  # the different events whose label a newer one replaced
-    checks_none: bool = False  # whether the task will use the check that was fitted
+    none: HeldOutNone | None = None  # None unless the task will have a none check
     off_topic_answers: Reals | None = None  # the options' probabilities for the examples that are labelled (none)
 
     @property
@@ -79,9 +86,7 @@ class QuestionFit:
     def published(self, only_tested: bool = True) -> Published:
         labels, off_topic = self.labels, self.labels.off_topic
         winner = self.winner.on(labels.tested) if only_tested else self.winner
-        real_none, off_none = np.zeros(len(labels.rows)), np.zeros(len(off_topic.rows))
-        if self.checks_none and self.none_fit is not None:
-            real_none, off_none = self.none_fit.real, self.none_fit.off_topic
+        real_none, off_none = self.none or (np.zeros(len(labels.rows)), np.zeros(len(off_topic.rows)))
         probabilities = statistics.with_none(winner.held_out, real_none[winner.rows])
         truth = labels.truth[winner.rows]
         streams = None if labels.streams is None else labels.streams[winner.rows]

@@ -12,19 +12,19 @@ from riparian.engine.runtime.engine import Engine
 from riparian.engine.runtime.forest import Branches
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.none_checks import covers_everything
+from riparian.engine.scoring.none_checks import covers_everything, is_none_watched, names_catch_all
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.similarity.scorer import SimilarityScorer
 from riparian.engine.scoring.stage import Stage
 from riparian.kernels.protocol import Floats
 from riparian.learning import progress
-from riparian.learning.fit.cross_validation import QuestionLabels
+from riparian.learning.fit.cross_validation import QuestionLabels, folds_of_off_topic
 from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
 from riparian.learning.fit.methods.candidate import Candidate, choose
 from riparian.learning.fit.methods.encoder_head import best_encoder_head
 from riparian.learning.fit.methods.layer_head import best_head
-from riparian.learning.fit.methods.none_check import NoneFit, fit_none_check, has_catch_all
+from riparian.learning.fit.methods.none_check import NoneFit, Sample, fit_none_check, has_catch_all
 from riparian.learning.inference import BATCH_EVENTS, judge_with_stage, not_finite
 from riparian.learning.labels.examples import Example
 from riparian.schemas.errors import Unanswerable
@@ -113,9 +113,16 @@ def _none_fit(scorer: SimilarityScorer, name: str, examples: Sequence[Example], 
     descriptions /= np.linalg.norm(descriptions, axis=1, keepdims=True)
     question = scorer.prompt.task.questions[name]
     assert isinstance(question, Choice)
-    is_default = len(off_topic) > 0 or not (covers_everything(question) or has_catch_all(vectors, labels.truth))
+    if is_none_watched(scorer.prompt.task, name):
+        is_default = True
+    elif len(off_topic):
+        is_default = not names_catch_all(question)  # That option would lose its events, and its triggers.
+    else:
+        is_default = not (covers_everything(question) or has_catch_all(vectors, labels.truth))
+    off_topic_folds = folds_of_off_topic(labels)
     with progress.step(f"fitting the none check of {name}"):
-        return fit_none_check(vectors, labels.truth, labels.folds, descriptions, off_topic, is_default)
+        real = Sample(vectors, labels.folds)
+        return fit_none_check(real, labels.truth, descriptions, Sample(off_topic, off_topic_folds), is_default)
 
 
 def _is_answerable_unfitted(prompt: Prompt, question: str) -> bool:

@@ -113,10 +113,11 @@ class _Reader:
         if self._label_files:
             name += f", with the labels of {', '.join(file.name for file in self._label_files)}"
         labelled = self._with_labels()
-        if needs_labels and not labelled:
-            raise RiparianError(
-                f"{name} {'has' if len(self._names) == 1 else 'have'} no labelled event. {self._advice}"
-            )
+        if not labelled:
+            lack = f"{name} {'has' if len(self._names) == 1 else 'have'} no labelled event"
+            if needs_labels or self._join is not None or not self._rows:
+                raise RiparianError(f"{lack}. {self._advice}")
+            log.info("%s, so no accuracy is measured. %s", lack, self._advice)
         leaks.check(self._task, name, self._examples, self._columns)
         return Examples(
             name,

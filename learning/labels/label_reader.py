@@ -34,10 +34,10 @@ def option_index(label: object, question: Question) -> int | None:
     names = list(question.options)
     if not text:
         return None
-    if text.casefold() == NONE and NONE in label_names(question):
-        return label_names(question).index(NONE)
     if text in names:
         return names.index(text)
+    if text.casefold() == NONE and NONE in label_names(question):
+        return label_names(question).index(NONE)
     loose = column_name(text)
     whole = loose.removesuffix(".0")  # as a spreadsheet writes it
     if isinstance(question, Noul) and _NUMBER.fullmatch(text) and float(text) in (0, 1):

@@ -7,7 +7,9 @@ import pytest
 from msgspec import inspect
 
 from riparian import Judge, Task
+from riparian.engine.fitted import fitted_file
 from riparian.engine.scoring.fingerprint import first_fingerprint
+from riparian.engine.scoring.kinds import open_models
 from riparian.schemas.defaults import FIRST_DEFAULTS
 from riparian.stream_worker.apps.tools.position_file import PositionFile
 from riparian.stream_worker.apps.tools.resumed_log import ResumedLog
@@ -128,6 +130,14 @@ def test_the_prior_goes_by_the_kind_of_model_and_the_fingerprint_by_the_prior(tm
         results[own] = (judge.fingerprint, answer_bytes(judge.decide(["the card"])))
     assert results[None] == results[prior]
     assert results["none"][0] != results["content-free"][0]
+
+
+def test_a_fit_without_a_none_check_says_that_fitting_again_adds_one(encoder, tmp_path, caplog):
+    task = make_task(encoder, questions=DESCRIBED)
+    (tmp_path / "fit").write_bytes(fitted_file.encode(fitted_file.Fitted(defaults=1), open_models(task)))
+    (decision,) = Judge(msgspec.structs.replace(task, fitted=str(tmp_path / "fit"))).decide(["my card"])
+    assert decision.answers["intent"].none_probability is None
+    assert 'the fit of "intent" has no none check. Fitting again adds one' in caplog.text
 
 
 def test_a_second_model_gets_its_own_kinds_prior(encoder, model):

@@ -15,7 +15,8 @@ from riparian.kernels.elementary import exp
 from riparian.kernels.protocol import Floats
 from riparian.schemas.task import Question
 
-# Raise this version when a change moves a none probability. It is part of the fingerprint.
+# Raise this version when a change moves an unfitted check's probability. It is part of the fingerprint. The arithmetic
+# of a fitted check is part of the fitted file's format.
 METHOD = "none-1"
 
 # An unfitted check turns an event away if its cosine with every description is under a cut. Cuts are on a scale on

@@ -23,16 +23,16 @@ _SHRINKAGE = 0.02  # A direction that holds this share of an option's energy cou
 _OFFSET_SHARE = 0.7  # of an option's usual length. All of it would let the most varied option take in every event.
 _UNLABELLED_SHARE = 0.75
 
-# The share of real events that is turned away, with up to 16 labels an option. More labels describe the options better,
-# and catch as much with less, down to the least.
+# The share of real events that is turned away, with up to the usual number of labels. More labels describe the options
+# better, or cover more of their field, so it falls with their square root.
 _LOST = 0.07
 _LEAST_LOST = 0.02
-_USUAL_LABELS = 16
+_USUAL_LABELS = 200
 _STEEPNESS = 6  # in logits for each standard deviation of the real events' nearness
 _LEAST_SPREAD = 0.02
 
 _FEWEST_OFF_TOPIC = 3
-_OFF_TOPIC_WEIGHTS = (0.0, 0.25, 0.5, 1.0)
+_OFF_TOPIC_WEIGHTS = (0.25, 0.5, 1.0)
 _COST_OF_WEIGHT = 0.04  # A weight of 1 must catch this much more of the labelled off-topic events.
 _OFF_TOPIC_TO_MOVE_THE_CUT = 50
 
@@ -49,10 +49,14 @@ class NoneFit(NamedTuple):
     off_topic: Reals
 
 
-def fit_none_check(
-    vectors: Reals, truth: Indexes, folds: Folds, descriptions: Reals, off_topic: Reals, is_default: bool
-) -> NoneFit:
-    """`descriptions` has each option's unit vector, which stands for an option that has no label."""
+class Sample(NamedTuple):
+    vectors: Reals
+    folds: Folds
+
+
+def fit_none_check(examples: Sample, truth: Indexes, descriptions: Reals, others: Sample, is_default: bool) -> NoneFit:
+    """`others` are the off-topic examples. `descriptions` has unit vectors, which stand for options with no label."""
+    (vectors, folds), off_topic = examples, others.vectors
     options = len(descriptions)
 
     def held_out_lengths(train: Indexes, test: Indexes) -> Reals:
@@ -63,11 +67,13 @@ def fit_none_check(
     offsets = _offsets(lengths, vectors, truth, descriptions)
     real = nearness(lengths, offsets)
     off = nearness(_lengths(off_topic, directions, options), offsets) if len(off_topic) else np.empty(0)
-    lost = max(_LEAST_LOST, _LOST * min(1, np.sqrt(_USUAL_LABELS * len(np.unique(truth)) / len(truth))))
+    lost = max(_LEAST_LOST, _LOST * min(1, np.sqrt(_USUAL_LABELS / len(truth))))
 
     away = np.zeros(vectors.shape[1])
-    if len(off_topic) >= _FEWEST_OFF_TOPIC:
-        away, real, off = _with_off_topic_direction(vectors, off_topic, folds, real, off, lost)
+    # The direction helps against the kinds of event that were labelled, and hinders against others. So it is learnt
+    # only if the check misses some.
+    if len(off_topic) >= _FEWEST_OFF_TOPIC and (off >= _quantile(real, lost)).mean() > _LEAST_LOST:
+        away, real, off = _with_off_topic_direction(examples, others, real, off, lost)
     cut = _cut(real, off, lost)
     steepness = _steepness(real)
     check = FittedCheck(np.vstack([directions, away]).astype(np.float32), offsets, cut, steepness, is_default)
@@ -119,22 +125,19 @@ def _offsets(lengths: Reals, vectors: Reals, truth: Indexes, descriptions: Reals
 
 
 def _with_off_topic_direction(
-    vectors: Reals, off_topic: Reals, folds: Folds, real: Reals, off: Reals, lost: float
+    examples: Sample, others: Sample, real: Reals, off: Reals, lost: float
 ) -> tuple[Reals, Reals, Reals]:
-    """Returns the direction of the off-topic examples, and both kinds' held-out nearness once it is subtracted.
-
-    It helps against the kinds of event that were labelled, and hinders against the others. So its weight must
-    earn its place.
-    """
-    everything = np.vstack([vectors, off_topic])
-    is_off = np.arange(len(everything)) >= len(vectors)
-    off_rows = np.flatnonzero(is_off)
-    all_folds = []
-    for (train, test), off_test in zip(folds, np.array_split(off_rows, len(folds)), strict=True):
-        all_folds.append((np.append(train, np.setdiff1d(off_rows, off_test)), np.append(test, off_test)))
+    """Returns the direction of the off-topic examples, and both kinds' held-out nearness once it is subtracted."""
+    everything = np.vstack([examples.vectors, others.vectors])
+    start = len(examples.vectors)
+    is_off = np.arange(len(everything)) >= start
+    all_folds = [
+        (np.append(train, start + off_train), np.append(test, start + off_test))
+        for (train, test), (off_train, off_test) in zip(examples.folds, others.folds, strict=True)
+    ]
 
     def direction(train: Indexes) -> Reals:
-        if is_off[train].all():
+        if is_off[train].all() or not is_off[train].any():
             return np.zeros(everything.shape[1])
         train = train[downsampled(is_off[train].astype(np.intp), 2)[0]]
         model = LogisticRegression(C=100, class_weight="balanced", max_iter=1000).fit(everything[train], is_off[train])

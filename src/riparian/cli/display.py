@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple, TextIO
 
 from riparian.schemas.decision import Decision, FrameFacts, likeliest, probabilities_of
+from riparian.schemas.questions import label_names
 from riparian.schemas.task import Task
 
 _GAP = "  "
@@ -45,7 +46,7 @@ class DecisionTable:
         self._widths: dict[str, int] = {}  # the widths of the questions' columns
         self._name_widths = [0, 0]  # the widths of the id and key columns, which are hidden while they are 0
         if task is not None:
-            self._set_questions({name: list(question.options) for name, question in task.questions.items()})
+            self._set_questions({name: label_names(question) for name, question in task.questions.items()})
 
     def _set_questions(self, options_by_question: dict[str, list[str]]) -> None:
         self._widths = {}

@@ -38,6 +38,7 @@ def answer(task, text="my card"):
         ({"criteria": ["card", "pin", "Other"]}, None, False),
         ({"criteria": ["card", "pin", "other_questions"]}, None, False),
         ({"criteria": ["card", "pin", "other fees"]}, None, True),
+        ({"criteria": ["card", "default", "a transfer to any other account"]}, None, True),
         ({"criteria": ["glad", "angry", "neutral"]}, None, False),
         ({"criteria": {"card": "", "pin": "", "x": "a joke, or anything else"}}, None, False),
         ({"criteria": ["card", "pin", "(none)"]}, True, False),

@@ -7,8 +7,14 @@ import numpy as np
 import pytest
 
 from riparian import Judge, Task
-from riparian.learning.fit.cross_validation import make_folds
-from riparian.learning.fit.methods.none_check import fit_none_check, has_catch_all
+from riparian.learning.fit.cross_validation import (
+    OffTopic,
+    QuestionLabels,
+    folds_of_off_topic,
+    forward_folds,
+    make_folds,
+)
+from riparian.learning.fit.methods.none_check import Sample, fit_none_check, has_catch_all
 from riparian.schemas.decision import likeliest
 from support import bank, tiny
 from support.commands import riparian
@@ -40,7 +46,9 @@ def turned_away(check, vectors):
 
 def fitted_check(vectors, truth, descriptions, off_topic=()):
     folds = make_folds(truth, range(len(truth)), [set()] * len(truth))
-    return fit_none_check(vectors, truth, folds, descriptions, np.reshape(off_topic, (-1, 64)), is_default=True).check
+    labels = QuestionLabels(list(range(len(truth))), truth, folds, truth, off_topic=OffTopic(range(len(off_topic))))
+    others = Sample(np.reshape(off_topic, (-1, 64)), folds_of_off_topic(labels))
+    return fit_none_check(Sample(vectors, folds), truth, descriptions, others, is_default=True).check
 
 
 def test_a_rare_option_and_one_with_no_label_are_not_the_ones_that_are_turned_away():
@@ -65,6 +73,29 @@ def test_labels_of_none_catch_more_of_their_kind():
     assert turned_away(taught, real) < 0.1
 
 
+def test_in_a_stream_no_off_topic_example_is_learnt_from_before_its_time():
+    folds, tested = forward_folds(100)
+    off_topic = OffTopic(range(5), positions=[3, 45, 60, 90, 100])
+    labels = QuestionLabels(list(range(100)), np.zeros(100), folds, tested, "forward", off_topic=off_topic)
+    later_folds = [(train.tolist(), test.tolist()) for train, test in folds_of_off_topic(labels)[4:]]
+    assert later_folds == [([0], [1]), ([0, 1], [2]), ([0, 1, 2], []), ([0, 1, 2], [3, 4])]
+
+
+def test_a_fit_keeps_the_check_that_a_trigger_watches_and_leaves_a_catch_all_its_events(encoder):
+    pick = random.Random(0)
+
+    def answer_after_fit(options, labels, **keys):
+        events = [{"state": f"{pick.random()}", "labels": {"intent": label}} for label in labels * 8]
+        fit(tiny.make_task(encoder, questions={"intent": bank.INTENT | {"criteria": options}}, **keys), events)
+        return Judge(Task.load("fitted.toml")).decide(["x"])[0].answers["intent"]
+
+    options, review = ["card", "pin", "late"], {"review": {"question": "intent", "option": "(none)", "above": 0.5}}
+    assert answer_after_fit(options, options).none_probability is None
+    assert answer_after_fit(options, options, triggers=review).none_probability is not None
+    assert answer_after_fit(["card", "pin"], ["card", "pin", "(none)"]).none_probability is not None
+    assert answer_after_fit(["card", "pin", "other"], ["card", "pin", "(none)"]).none_probability is None
+
+
 def test_options_that_are_no_topics_are_told_from_their_events():
     pick, centres = np.random.default_rng(0), np.eye(64)[:3]
     truth = np.repeat([0, 1, 2], 20)
@@ -76,14 +107,14 @@ def test_options_that_are_no_topics_are_told_from_their_events():
 def test_a_promise_says_what_it_covers_and_eval_counts_both_kinds():
     assert "holds only for events that fit an option" in fit(bank.task(), bank.labelled(), "--target-precision", 0.9)
     said = fit(bank.task(), bank.labelled(with_none=True), "--target-precision", 0.9)
-    assert "counts the 20 tested events that are labelled (none)" in said
+    assert "holds while at most 14% of the events fit no option" in said
 
     events = bank.labelled()[:30] + as_labelled(bank.home_requests(40), "(None)")
     figures = evaluation("fitted.toml", write_events("test.jsonl", events))["questions"]["intent"]
     decisions = Judge(Task.load("fitted.toml")).decide(events)
     away = [likeliest(one.answers["intent"])[0] == "(none)" for one in decisions]
     expected = {"real": 30, "turned_away": sum(away[:30]), "off_topic": 40, "caught": sum(away[30:])}
-    assert figures["none"] == expected | {"choice_accuracy": 1}
+    assert figures["none"] == expected | {"is_on": True, "choice_accuracy": 1}
     assert sum(away[30:]) >= 38
     assert figures["accuracy"] == (30 - sum(away[:30]) + sum(away[30:])) / 70
     assert not any(

@@ -173,7 +173,7 @@ def test_a_blend_of_plain_readouts_is_refused_for_another_wording_of_either_stag
 @given(events=streams)
 def test_an_unfitted_second_model_moves_the_probabilities_and_never_the_likeliest_option(encoder, model, events):
     task = make_task(encoder, questions=DESCRIBED, escalate={"below": 1, "model": {"path": str(model)}})
-    firsts = Judge(make_task(encoder, questions=DESCRIBED)).decide(events)
+    firsts = Judge(make_task(encoder, questions=DESCRIBED, none_check=False)).decide(events)
     for both, first in zip(Judge(task).decide(events), firsts, strict=True):
         for name, answer in both.answers.items():
             option, probability = likeliest(first.answers[name])
