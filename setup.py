@@ -50,6 +50,15 @@ setup(
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             py_limited_api=True,
         ),
+        Extension(
+            "riparian.kernels.student._native",
+            sources=["src/riparian/kernels/student/module.c", str(KERNELS / "elementary.c")],
+            depends=[str(KERNELS / "elementary.h")],
+            extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"],
+            libraries=["m"],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

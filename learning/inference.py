@@ -5,7 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from riparian.engine.cascade.cascade import NO_ANSWERS, Answered, Cascade, Case, Outcome, advance
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import NO_ANSWERS, Cascade, Case, Outcome, advance
 from riparian.engine.scoring.stage import Stage
 from riparian.learning import progress
 from riparian.learning.labels.examples import Example, RefusedEvent
@@ -17,11 +18,12 @@ log = logging.getLogger(__name__)
 Probabilities: TypeAlias = dict[str, list[float]]  # by question, in the order of its options
 
 BATCH_EVENTS = 32
+_STUDENT_BATCH_EVENTS = 256
 
 
 class Judgement(NamedTuple):
     example: Example
-    first: Mapping[str, Answer]  # from the first model alone
+    first: Mapping[str, Answer]  # from the first model alone, or from the student
     final: Mapping[str, Answer]  # as the task publishes them
     escalated: frozenset[str]  # the questions that went on from the first model
 
@@ -29,12 +31,17 @@ class Judgement(NamedTuple):
 class Judged(NamedTuple):
     judgements: list[Judgement]
     refusals: list[RefusedEvent]  # the escalated examples that a later model could not read
-    seconds: list[float]  # that each stage took
+    seconds: list[float]  # that each model took
 
 
 def judge(cascade: Cascade, examples: Sequence[Example]) -> Judged:
     """Returns the answers that `riparian run` gives each example, and the first model's beside them."""
     latest: list[Case | Outcome] = [Case(cascade, one) if cascade.needs_model else NO_ANSWERS for one in examples]
+    if cascade.student is not None:
+        for start in range(0, len(examples), _STUDENT_BATCH_EVENTS):
+            states = [example.state for example in examples[start : start + _STUDENT_BATCH_EVENTS]]
+            for row, of_student in enumerate(cascade.student.answer(states), start):
+                latest[row] = of_student or latest[row]
     after_stage = []
     seconds = []
     for _ in cascade.stages:
@@ -55,7 +62,7 @@ def judge(cascade: Cascade, examples: Sequence[Example]) -> Judged:
     judgements = []
     published = cascade.with_trees([examples[row].facts or {} for row in answered], list(answered.values()))
     for (row, of_models), final in zip(answered.items(), published, strict=True):
-        first = after_stage[0][row]
+        first = after_stage[0][row] if after_stage else of_models
         of_first = first.so_far if isinstance(first, Case) else of_models
         assert of_first is not None
         escalated = frozenset(name for name, answer in of_models.answers.items() if answer.escalated)

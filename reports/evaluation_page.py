@@ -54,9 +54,12 @@ def evaluation_page(evaluation: Evaluation) -> Page:
 def _subject(evaluation: Evaluation) -> dict[str, str]:
     kind = "model-labelled" if evaluation.model_labelled else "labelled"
     counts = f"{evaluation.labelled:,} {kind}, {evaluation.unlabelled:,} unlabelled and {evaluation.refused:,} refused"
+    models = ", escalating to ".join(evaluation.models)
+    if evaluation.has_student:
+        models = f"A student, handing on to {models}" if models else "A student alone"
     subject = {
         "Task": f"{evaluation.task}, version {evaluation.task_version}, with the fingerprint {evaluation.fingerprint}",
-        "Model": ", escalating to ".join(evaluation.models),
+        "Model": models,
         "Input": evaluation.input,
         "Events": counts,
     }

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from msgspec.structs import astuple
+
 from riparian.learning.evaluate.evaluation import Evaluation
 from riparian.learning.evaluate.metrics import GroupMetrics, Mistake, QuestionMetrics, ratio
 from riparian.reports import drift_views
@@ -44,20 +46,28 @@ def overview(evaluation: Evaluation) -> ReportTable:
 
 
 def escalation(evaluation: Evaluation) -> Iterator[ReportTable]:
-    """Yields, for a task that escalates, what each model adds and what it costs."""
+    """Yields, for a task with a student or an escalation, what each stage adds, and what each model costs."""
+    rows = []
+    for name, one in evaluation.questions.items():
+        if one.student is not None:
+            share, accuracy, handed_on_accuracy = astuple(one.student)
+            rows.append([name, "the student", f"{share:.0%}", number(accuracy)])
+            rows.append([name, "handed on", f"{1 - share:.0%}", number(handed_on_accuracy)])
+    if rows:
+        yield ReportTable("each stage's answers", ["question", "stage", "share", "accuracy"], rows)
     events = evaluation.escalation
     if events is None:
         return
     rows = []
     for name, one in evaluation.questions.items():
-        assert one.escalation is not None
-        parts = one.escalation
+        if (parts := one.escalation) is None:
+            continue
         figures = (parts.first_accuracy, parts.sure_accuracy, parts.unsure_accuracy, parts.escalated_accuracy)
         rows.append([name, f"{parts.share:.0%}", *map(number, figures)])
     headings = ["question", "escalated", "first model alone", "where sure", "where unsure", "there, escalated"]
     yield ReportTable("each model's accuracy", headings, rows)
     rows = [
-        ["first", "100%", f"{events.first_seconds:.2f}"],
+        ["first", f"{events.first_share:.0%}", f"{events.first_seconds:.2f}"],
         ["second", f"{events.share:.0%}", f"{events.later_seconds:.2f}"],
     ]
     yield ReportTable("each model's time", ["model", "events", "seconds"], rows)

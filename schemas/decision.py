@@ -17,15 +17,17 @@ class ChoiceAnswer(msgspec.Struct, tag="choice", omit_defaults=True):
     """The answer to a choice question.
 
     `none_probability` is the probability that no option fits. Only a question with a none check has it.
-    `choice` and `probabilities` are over the question's own options even so.
+    `choice` and `probabilities` are over the question's own options even so. The task's [output] may leave
+    `probabilities` out.
     """
 
     choice: str
     confidence: float
-    probabilities: dict[str, float]
+    probabilities: dict[str, float] = {}
     action: Action | None = None
     none_probability: float | None = None
     escalated: bool = False
+    student: bool = False
 
 
 class NoulAnswer(msgspec.Struct, tag="noul", omit_defaults=True):
@@ -34,6 +36,7 @@ class NoulAnswer(msgspec.Struct, tag="noul", omit_defaults=True):
     noul: float
     action: Action | None = None
     escalated: bool = False
+    student: bool = False
 
 
 class ScoreAnswer(msgspec.Struct, tag="score", omit_defaults=True):
@@ -45,6 +48,7 @@ class ScoreAnswer(msgspec.Struct, tag="score", omit_defaults=True):
     probabilities: dict[str, float]
     action: Action | None = None
     escalated: bool = False
+    student: bool = False
 
 
 Answer = ChoiceAnswer | NoulAnswer | ScoreAnswer
@@ -80,6 +84,8 @@ def likeliest(answer: Answer) -> tuple[str, float]:
     """Returns the name and the probability of the likeliest option, or of (none). The first wins a tie."""
     if isinstance(answer, ChoiceAnswer):
         none, top = answer.none_probability or 0, sureness(answer)
+        if not answer.probabilities:  # They were left out, and the confidence is the nearest that is known.
+            return (NONE, none) if none > 0.5 else (answer.choice, answer.confidence)
         return (NONE, none) if none > top else (answer.choice, top)
     return max(own_probabilities(answer).items(), key=itemgetter(1), default=("", 0.0))
 

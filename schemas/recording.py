@@ -23,6 +23,7 @@ class KeptTask(msgspec.Struct, kw_only=True):
     fitted: bytes | None  # These are the contents of the task's fitted file.
     defaults: int = 1  # the version of the defaults with which it ran
     release: str | None = None  # the release of Riparian that ran it
+    student: bytes | None = None  # These are the contents of its student's file.
 
 
 class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
@@ -38,14 +39,15 @@ class TaskEntry(msgspec.Struct, kw_only=True, tag="task"):
     edition: str = ""  # the digest of its [triggers] and [output]
     defaults: int = 1  # the version of the defaults with which it ran
     release: str | None = None  # the release of Riparian that ran it
+    student: bytes | None = None  # These are the contents of its student's file.
 
 
 def stored_task(stored: KeptTask | TaskEntry) -> Task:
-    """Returns a stored task, with the defaults that it ran with. Its fitted file's path is left out, and never opened.
+    """Returns a stored task, with the defaults that it ran with. Its files' paths are left out, and never opened.
 
     Raises msgspec.DecodeError or UnicodeDecodeError if it can't be read.
     """
-    task = replace(msgspec.json.decode(stored.task, type=Task), fitted=None)
+    task = replace(msgspec.json.decode(stored.task, type=Task), fitted=None, student=None)
     return with_defaults_of(stored.defaults, task)
 
 

@@ -89,6 +89,7 @@ class LevelsAnswer(msgspec.Struct, tag="score", omit_defaults=True):
     probabilities: dict[str, float]
     action: str | None = None
     escalated: bool = False
+    student: bool = False
 
 
 class Tokens(msgspec.Struct):

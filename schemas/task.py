@@ -1,20 +1,24 @@
 """The task file, which holds everything that can change an answer."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from riparian.schemas import task_saving
 from riparian.schemas.durations import duration_ms
 from riparian.schemas.facts import Fact, History
 from riparian.schemas.input import Input, Mask
 from riparian.schemas.limits import DEFAULT_MAX_KEYS, MAX_FACTS, MAX_QUESTIONS
+from riparian.schemas.new_files import naming
 from riparian.schemas.questions import Actions, Choice, Noul, NoulCriteria, Question, Score, doubts_about
 from riparian.schemas.table import Count, Name, Share, Target, TomlTable
+from riparian.schemas.task_saving import FileKey, Source
 from riparian.schemas.toml_file import convert, path_beside, reading
+from riparian.schemas.toml_writing import without_defaults
 from riparian.schemas.triggers import Output, Trigger
 
 __all__ = [
@@ -118,6 +122,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
     overflow: Literal["error", "truncate"] = "error"
     none_check: NoneCheckSetting | None = None  # None leaves it to the model and the question.
     fitted: Name | None = None
+    student: Name | None = None
     model: ModelSpec
     escalate: Escalate | None = None
     input: Input = msgspec.field(default_factory=Input)
@@ -186,6 +191,10 @@ class Task(TomlTable, frozen=True, kw_only=True):
         return DEFAULT_MAX_KEYS if self.window is None else self.window.max_keys
 
     @property
+    def hides_probabilities(self) -> bool:
+        return self.output is not None and not self.output.probabilities
+
+    @property
     def fact_fields(self) -> list[str]:
         return [fact.field for fact in (self.facts or {}).values() if fact.field is not None]
 
@@ -222,6 +231,21 @@ class Task(TomlTable, frozen=True, kw_only=True):
             task: Task = convert(table, Task)
             return _with_absolute_paths(task, path)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a task file, with a copy of its fit and of its student beside it. It replaces what is there."""
+        paths: dict[FileKey, str | None] = {"fitted": self.fitted, "student": self.student}
+        files = {}
+        for key, own_path in paths.items():
+            if own_path is not None:
+                with naming(own_path), open(own_path, "rb") as file:
+                    files[key] = file.read()
+        self.save_with(os.fspath(path), files)
+
+    def save_with(self, path: str, files: Mapping[FileKey, bytes], source: "tuple[str, Task] | None" = None) -> None:
+        """Saves it with these files' contents. It keeps the comments of a `source` file, given with its task."""
+        made_from = None if source is None else Source(source[0], without_defaults(source[1]))
+        task_saving.save(without_defaults(self), path, files, made_from)
+
 
 def _check_each(table: dict[str, Any], key: str, kind: object) -> None:
     """Converts a table's members one at a time, because msgspec doesn't say under which name it found a fault."""
@@ -231,9 +255,11 @@ def _check_each(table: dict[str, Any], key: str, kind: object) -> None:
 
 
 def _with_absolute_paths(task: Task, task_file: str | os.PathLike[str]) -> Task:
-    """Returns the task with the paths of its fitted file and its models' folders resolved against the task file."""
+    """Returns the task with the paths of its fit, its student and its models' folders resolved against the file."""
     if task.fitted is not None:
         task = replace(task, fitted=str(path_beside(task_file, task.fitted).absolute()))
+    if task.student is not None:
+        task = replace(task, student=str(path_beside(task_file, task.student).absolute()))
 
     def located(model: ModelSpec) -> ModelSpec:
         folder = path_beside(task_file, model.path)

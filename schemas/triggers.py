@@ -68,10 +68,14 @@ class Trigger(TomlTable, frozen=True, kw_only=True):
 
 
 class Output(TomlTable, frozen=True, kw_only=True):
-    """What a decision repeats of its event: the fields in `carry`, and on Kafka the message's `headers`."""
+    """What a decision repeats of its event: the fields in `carry`, and on Kafka the message's `headers`.
+
+    Without `probabilities`, a choice's answer leaves those out.
+    """
 
     carry: list[Name] | None = None
     headers: list[Name] | None = None
+    probabilities: bool = True
 
 
 class TriggerState(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -22,7 +22,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
             judge = Judge(msgspec.convert(task_table(model, precision, keys), Task))
             decisions = judge.decide({"state": text} for text, _ in rows)
             answers.append(np.array([list(one.answers["intent"].probabilities.values()) for one in decisions]))
-            weights.append(judge._loaded_task.stage.engine.stats().weight_bytes)
+            weights.append(judge._loaded_task.stages[0].engine.stats().weight_bytes)
         before, after = ((some.argmax(1) == truth).astype(float) for some in answers)
         change = np.abs(np.subtract(*answers)).max(1).mean()
         error = (after - before).std(ddof=1) / len(rows) ** 0.5

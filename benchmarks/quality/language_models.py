@@ -38,7 +38,7 @@ def six(options: argparse.Namespace, scratch: Path) -> str:
     for size, precision, layout in _SIX:
         task = task_of(scratch, size, precision, INTENT, layout=layout, prior="content-free")
         plain = Trial(task, test)
-        bare = (np.log(plain.probabilities) + plain.judge._loaded_task.stage.answerer.priors["q"]).argmax(
+        bare = (np.log(plain.probabilities) + plain.judge._loaded_task.stages[0].answerer.priors["q"]).argmax(
             1
         ) == plain.truth
         before = [f"{bare.mean():.3f}", f"{plain.is_right.mean():.3f}", f"{plain.rate:.1f}"]

@@ -43,7 +43,7 @@ class Trial:
     def read_out(self) -> str:
         readout, layers = (
             self.judge._loaded_task.fitted.readouts.get("q"),
-            self.judge._loaded_task.stage.prompt.config.num_hidden_layers,
+            self.judge._loaded_task.stages[0].prompt.config.num_hidden_layers,
         )
         return "plain" if readout is None else f"layer {readout.layer} of {layers}" if readout.layer else "calibrated"
 

@@ -77,7 +77,7 @@ def measure_texts(options: argparse.Namespace, scratch: Path) -> str:
         deciders[name] = partial(minilm.vectors, Setting(opener(threads, 1), callers=1, batch_size=1))
     alone = take_turns({name: partial(_milliseconds_alone, one, sample) for name, one in deciders.items()}, rounds)
 
-    stages = {name: judge._loaded_task.stage for name, judge in judges.items()}
+    stages = {name: judge._loaded_task.stages[0] for name, judge in judges.items()}
     vectors = {name: s.engine.encode_texts([*map(s.prompt.text_tokens, sample)]) for name, s in stages.items()}
     vectors |= {name: minilm.vectors(setting, sample) for name, setting in peers.items()}
     for name, row in rows.items():
@@ -100,7 +100,7 @@ def _tower_table(video: str, tasks: dict[str, Path], rounds: int, threads: int) 
     from peers.encoders import Siglip, best_setting, rate
 
     frames = _resized_frames(video)
-    engines = {name: Judge(Task.load(task))._loaded_task.stage.engine for name, task in tasks.items()}
+    engines = {name: Judge(Task.load(task))._loaded_task.stages[0].engine for name, task in tasks.items()}
     vectors = {}
 
     def own_rate(name: str) -> float:

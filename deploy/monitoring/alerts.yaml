@@ -67,6 +67,19 @@ groups:
         for: 15m
         labels: { severity: ticket }
         annotations: { summary: "A task's recent events are unlike those that it was fitted on." }
+      - alert: RiparianStudentDisagrees
+        # Of all events, the share that the student answers otherwise than its teacher is 1.5 times what was promised.
+        # It takes 20 such checks, so that chance doesn't raise it.
+        expr: >-
+          sum by (task, version) (increase(riparian_student_checks_total{outcome="differed"}[6h]))
+          / sum by (task, version) (increase(riparian_student_checks_total[6h]))
+          * sum by (task, version) (increase(riparian_student_events_total{outcome="answered"}[6h]))
+          / sum by (task, version) (increase(riparian_student_events_total[6h]))
+          > 1.5 * (1 - max by (task, version) (riparian_student_promised_agreement))
+          and sum by (task, version) (increase(riparian_student_checks_total{outcome="differed"}[6h])) >= 20
+        for: 15m
+        labels: { severity: ticket }
+        annotations: { summary: "A student agrees with its teacher less often than was promised." }
       - alert: RiparianReloadRefused
         expr: riparian_reload_refused > 0
         for: 1m

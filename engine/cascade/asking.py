@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from riparian.engine.cascade.cascade import Cascade
 from riparian.engine.cascade.loading import cascade_of
+from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.fitted.fitted_file import Fitted
 from riparian.engine.scoring.stage import Stage
+from riparian.schemas.errors import Unanswerable
 from riparian.schemas.task import Escalate, Input, NoneCheckSetting, Question, Task
 
 
@@ -33,6 +35,13 @@ class ServedCascade(NamedTuple):
             input=Input(mask=self.task.input.mask),
             none_check=none_check,
         ).with_escalations(self._escalations_for(questions))
+        student = self._student_for(questions, none_check)
+        if not self.cascade.stages:
+            if student is None:
+                raise Unanswerable(
+                    task.name, f"task {task.name} has a student alone, which answers only its own questions"
+                )
+            return Asked(task, Cascade([], [], student=student), uses_fit=True)
         stages = [self.cascade.stages[0].asking(task)]
         for index, escalate in enumerate(task.escalations(), start=1):
             escalating = {name: questions[name] for name in escalate.thresholds(questions)}
@@ -46,7 +55,15 @@ class ServedCascade(NamedTuple):
             blends.append({name: own[name] for name in own if name in kept and name in escalation.thresholds})
         trees = {name: own for name, own in self.fitted.trees.items() if name in kept}
         uses_fit = any(blends) or bool(trees) or any(stage.readouts for stage in stages)
-        return Asked(task, cascade_of(task, stages, blends, trees), uses_fit)
+        cascade = cascade_of(task, stages, blends, trees)
+        cascade.student = student
+        return Asked(task, cascade, uses_fit)
+
+    def _student_for(self, questions: dict[str, Question], none_check: NoneCheckSetting | None) -> StudentStage | None:
+        """Returns the task's student, if it was taught all of these questions."""
+        student = self.cascade.student
+        are_own = all(question == self.task.questions.get(name) for name, question in questions.items())
+        return student.asking(questions) if student and are_own and none_check == self.task.none_check else None
 
     def _escalations_for(self, questions: dict[str, Question]) -> list[Escalate]:
         """Returns the escalations that any of these questions can reach, each with the thresholds of those that can.
@@ -55,7 +72,7 @@ class ServedCascade(NamedTuple):
         """
         escalations = []
         reaching = list(questions)
-        for escalate, stage in zip(self.task.escalations(), self.cascade.stages[1:], strict=True):
+        for escalate, stage in zip(self.task.escalations(), self.cascade.stages[1:], strict=bool(self.cascade.stages)):
             thresholds = escalate.thresholds(questions)
             reaching = [name for name in reaching if thresholds.get(name, 0) > 0]
             own = [name for name in reaching if questions[name] == self.task.questions.get(name)]

@@ -1,20 +1,22 @@
 """The cascade turns windows into answers. The pipeline, `eval`, `fit` and `explain` all call it.
 
-The first stage answers every question. Each later one is asked only those that are still unsure. Last, trees answer
-the questions that were fitted to facts.
+A student, if the task has one, comes first and answers the events that it is sure of. The first model answers every
+question of the others. Each later one is asked only those that are still unsure. Last, trees answer the questions that
+were fitted to facts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from math import fsum
 from typing import NamedTuple, Protocol, TypeAlias
 
-import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.cascade.answered import Answered
 from riparian.engine.cascade.escalation import Escalation
+from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.fitted.trees import FactAnswerer
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt, Prompt
 from riparian.engine.scoring.scorer import Query, Scored, Scores, score
 from riparian.engine.scoring.stage import Stage
 from riparian.schemas.decision import Answer, Failure, NoulAnswer, Usage, none_probability_of
@@ -38,16 +40,6 @@ class Evidence(Protocol):
 
     def input_for(self, stage: int, prompt: Prompt) -> StageInput:
         """Raises EventError if that model can't read the newest event."""
-
-
-class Answered(msgspec.Struct, gc=False):
-    """The answers to one window. Many decisions may share them, so nobody may change them."""
-
-    answers: dict[str, Answer]
-    usage: Usage
-    truncated: bool = False
-    shortened: bool = False
-    encoded: msgspec.Raw | None = None  # the answers as JSON, once they are in the answer cache
 
 
 class Case(NamedTuple):
@@ -84,14 +76,26 @@ class _Scoring(NamedTuple):
 
 class Cascade:
     def __init__(
-        self, stages: Sequence[Stage], escalations: Sequence[Escalation], trees: FactAnswerer | None = None
+        self,
+        stages: Sequence[Stage],
+        escalations: Sequence[Escalation],
+        trees: FactAnswerer | None = None,
+        student: StudentStage | None = None,
     ) -> None:
-        """There is one of `escalations` for each stage after the first."""
-        assert len(escalations) == len(stages) - 1
+        """`stages` are the models, of which a student that answers alone has none. Each later one has an escalation."""
+        assert len(escalations) == len(stages[1:])
+        self.student = student
         self.stages = stages
         self.escalations = escalations
         self.trees = trees
         self.needs_model = trees is None or trees.needs_model
+
+    @property
+    def prompts(self) -> Sequence[EventPrompt]:
+        """What tokenises an event for each stage, or refuses it."""
+        if self.student is not None and not self.stages:
+            return [self.student.prompt]
+        return [stage.prompt for stage in self.stages]
 
     def with_trees(self, facts: Sequence[FactValues], answered: Sequence[Answered]) -> Sequence[Answered]:
         """Returns the final answers of events with these facts, from those that the stages gave.
@@ -137,6 +141,8 @@ class Cascade:
         return self.stages
 
     def checks_none(self, question: str) -> bool:
+        if self.student is not None:
+            return question in self.student.terms.none_checked
         return any(question in stage.scorer.none_checked for stage in self.stages_for(question))
 
     def escalates_to_language_model(self, question: str) -> bool:

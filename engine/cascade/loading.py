@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from riparian.engine.cascade.cascade import Cascade
 from riparian.engine.cascade.escalation import Escalation
+from riparian.engine.cascade.student_stage import StudentStage
+from riparian.engine.cascade.task_files import TaskFiles
 from riparian.engine.fitted.blends import Blend
 from riparian.engine.fitted.fitted_file import Fitted
 from riparian.engine.fitted.trees import FactAnswerer, Trees
@@ -38,6 +40,24 @@ def load_cascade(task: Task, models: Sequence[ModelFiles], fitted: Fitted, engin
     return cascade
 
 
+def load_with_student(files: TaskFiles, fitted: Fitted, engines: EnginePool) -> Cascade:
+    """Returns a task's whole cascade, with its student if it has one."""
+    cascade = load_cascade(files.task, files.models, fitted, engines) if files.models else Cascade([], [])
+    if files.student is not None:
+        cascade.student = StudentStage(files.task, files.student, engines.settings.isa)
+    for name in files.task.questions:
+        if is_none_watched(files.task, name) and not cascade.checks_none(name):
+            raise _lacks_check(files.task, name)
+    return cascade
+
+
+def _lacks_check(task: Task, question: str) -> RiparianError:
+    return RiparianError(
+        f'task {task.name}: a trigger watches {NONE}, and "{question}" has no none check. '
+        "With a text encoder, set none_check = true."
+    )
+
+
 def _check_none_checks(task: Task, cascade: Cascade, fitted: Fitted) -> None:
     """Raises RiparianError if the task relies on a none check that it doesn't have. Says where a fit lacks one."""
     first = cascade.stages[0]
@@ -56,10 +76,7 @@ def _check_none_checks(task: Task, cascade: Cascade, fitted: Fitted) -> None:
             if not covers_everything(question):
                 log.warning("%s. Until then, every event gets one of its options.", lack)
         if is_watched:
-            raise RiparianError(
-                f'task {task.name}: a trigger watches {NONE}, and "{name}" has no none check. '
-                "With a text encoder, set none_check = true."
-            )
+            raise _lacks_check(task, name)
 
 
 def cascade_of(

@@ -121,6 +121,10 @@ class Tokenizer:
             return [word for word in _WORD_START_OR_DIGITS.split(text) if word]
         return _WORD_START.split(text)
 
+    def as_json(self) -> str:
+        """Returns the tokenizer of plain text, in the form that the library reads."""
+        return str(self._text_tokenizer.to_str())
+
     def characters_in(self, text: str, tokens: int) -> int:
         """Returns how many characters of `text` its first `tokens` tokens cover."""
         offsets = self._text_tokenizer.encode_batch([text], add_special_tokens=False)[0].offsets

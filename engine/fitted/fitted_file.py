@@ -9,17 +9,17 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from riparian.engine.fitted import migrations
 from riparian.engine.fitted.blends import Blend
 from riparian.engine.fitted.checksum import BLANK_CHECKSUM, check_checksum, with_checksum
+from riparian.engine.fitted.metadata import DAMAGE, read_metadata
 from riparian.engine.fitted.summaries import Summary
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees
+from riparian.engine.scoring.nearness import FittedCheck
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
 from riparian.engine.scoring.readout import Readout
-from riparian.engine.scoring.similarity.nearness import FittedCheck
 from riparian.engine.scoring.stage import model_name
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
@@ -33,8 +33,6 @@ _Tensors: TypeAlias = dict[str, NDArray[Any]]
 ExampleDigests: TypeAlias = NDArray[np.uint32]
 _ESCALATE = "escalate/"  # begins the names of a stage's tensors, once for each stage before it
 _EXAMPLES = "examples/"
-_DAMAGE = (SafetensorError, msgspec.DecodeError, KeyError, ValueError)
-
 
 _TREE_ARRAYS = ("start", "options", "features", "thresholds", "missing_left", "leaves")
 
@@ -82,6 +80,7 @@ class Provenance(NamedTuple):
     examples: dict[str, ExampleDigests]
     seen: NDArray[np.uint64]
     defaults: int
+    summaries: dict[str, Summary]
 
     def is_unlisted(self, question: str) -> bool:
         """Returns whether a question was fitted by a release that kept only `seen`, and no list of its examples."""
@@ -119,12 +118,9 @@ class _StoredTrees(msgspec.Struct):
     reads_model: bool
 
 
-class _Version(msgspec.Struct):
-    schema: int
-
-
 # Unknown fields are refused. Otherwise a file whose key "checksum" is damaged would pass for one without a checksum.
-class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
+class _Metadata(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    schema: int
     weights: str  # the digest of the model's weights
     questions: dict[str, _Question]
     escalate: _LaterStage | None = None
@@ -142,10 +138,6 @@ class _Metadata(_Version, omit_defaults=True, forbid_unknown_fields=True):
         return stages
 
 
-class _Header(msgspec.Struct):
-    metadata: dict[str, str] = msgspec.field(name="__metadata__")
-
-
 def read_fitted(task: Task) -> bytes | None:
     try:
         return None if task.fitted is None else Path(task.fitted).read_bytes()
@@ -159,7 +151,7 @@ def with_its_defaults(task: Task, data: bytes | None) -> Task:
         return task
     try:
         _, metadata = _read(data, f"task {task.name}: its fitted file")
-    except _DAMAGE:
+    except DAMAGE:
         return task  # `decode` says what is wrong with it.
     stage_count = 1 + len(metadata.later_stages())
     return migrations.with_fitted_defaults(task, metadata.defaults, stage_count, has_trees=bool(metadata.trees))
@@ -168,18 +160,18 @@ def with_its_defaults(task: Task, data: bytes | None) -> Task:
 def provenance(data: bytes | None, task: Task) -> Provenance:
     """Reads what a fitted file was made from. Raises RiparianError if it is damaged."""
     if data is None:
-        return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION)
+        return Provenance(set(), {}, Fitted().seen, DEFAULTS_VERSION, {})
     subject = f"task {task.name}: its fitted file"
     try:
         tensors, metadata = _read(data, subject)
         examples = _load_examples(tensors, task.questions)
         seen = tensors["seen"]
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise _damaged(subject, error) from None
     questions = {*examples, *metadata.questions, *metadata.trees}
     for stage in metadata.later_stages():
         questions |= {*stage.questions, *stage.blends}
-    return Provenance(questions & task.questions.keys(), examples, seen, metadata.defaults)
+    return Provenance(questions & task.questions.keys(), examples, seen, metadata.defaults, metadata.summaries)
 
 
 def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
@@ -228,7 +220,7 @@ def decode(data: bytes | None, models: Sequence[ModelFiles], ignoring: Collectio
         for name in wanted:
             if name in metadata.trees:
                 fitted.trees[name] = _load_trees(metadata.trees[name], models, name, tensors, subject)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise RiparianError(f"{_damaged(subject, error)}. Restore it, or run `riparian fit` again.") from None
     return fitted
 
@@ -290,14 +282,9 @@ def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, p
 
 
 def _read(data: bytes, subject: str) -> tuple[_Tensors, _Metadata]:
-    """Returns what a file holds. Raises one of `_DAMAGE` if it is damaged."""
+    """Returns what a file holds. Raises one of `DAMAGE` if it is damaged."""
     tensors = load(data)
-    header_length = int.from_bytes(data[:8], "little")
-    text = msgspec.json.decode(data[8 : 8 + header_length], type=_Header).metadata["riparian"]
-    version = msgspec.json.decode(text, type=_Version).schema
-    if version != VERSION:
-        raise RiparianError(f"{subject} is of version {version}, and this release reads only {VERSION}")
-    metadata = msgspec.json.decode(text, type=_Metadata)
+    metadata = read_metadata(data, _Metadata, VERSION, subject)
     if metadata.checksum is None:
         migrations.check_values(tensors)
     else:

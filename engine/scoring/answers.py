@@ -64,9 +64,10 @@ class Answerer:
 class AnswerForm:
     """Writes one question's probabilities as the answer of its type."""
 
-    def __init__(self, question: Question, none_lowers_confidence: bool = True) -> None:
+    def __init__(self, question: Question, none_lowers_confidence: bool = True, is_of_student: bool = False) -> None:
         self._question = question
         self._none_lowers_confidence = none_lowers_confidence
+        self._is_of_student = is_of_student
         self._names = list(question.options)
         count = len(self._names)
         self._levels = [str(level) for level in range(count)]
@@ -79,7 +80,7 @@ class AnswerForm:
         sureness = top if none_probability is None else top * (1 - none_probability)
         action = None if question.actions is None else action_for(question.actions, sureness, none_probability or 0)
         if isinstance(question, Noul):
-            return NoulAnswer(probabilities[0], action)
+            return NoulAnswer(probabilities[0], action, student=self._is_of_student)
         likeliest = probabilities.index(top)
         if isinstance(question, Choice):
             count = len(probabilities)
@@ -87,7 +88,9 @@ class AnswerForm:
                 top = sureness
             confidence = top if count == 1 else min(1.0, max(0.0, (count * top - 1) / (count - 1)))
             by_name = dict(zip(self._names, probabilities, strict=True))
-            return ChoiceAnswer(self._names[likeliest], confidence, by_name, action, none_probability)
+            return ChoiceAnswer(
+                self._names[likeliest], confidence, by_name, action, none_probability, student=self._is_of_student
+            )
 
         expected_level = 0.0
         spread = 0.0
@@ -96,7 +99,9 @@ class AnswerForm:
             spread += abs(level - likeliest) * probability
         confidence = max(0.0, 1 - spread / self._even_spread)
         by_level = dict(zip(self._levels, probabilities, strict=True))
-        return ScoreAnswer(expected_level, confidence, self._legend.copy(), by_level, action)
+        return ScoreAnswer(
+            expected_level, confidence, self._legend.copy(), by_level, action, student=self._is_of_student
+        )
 
 
 def action_for(actions: Actions, sureness: float, none_probability: float = 0) -> Action:

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.scoring import nearness
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
-from riparian.engine.scoring.similarity import nearness
 from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.facts import History
 from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION, YEARS_VERSION
@@ -35,10 +35,13 @@ def stage_of(name: str) -> int:
     return stage
 
 
-def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None) -> dict[str, str]:
+def fingerprint_parts(
+    task: Task, models: Sequence[ModelFiles], arithmetics: Sequence[str], fitted: bytes | None
+) -> dict[str, str]:
     """Returns a digest of each part. No part includes a path, so moving the weights changes nothing."""
-    task = _with_priors(models)
-    parts = {"task": _task_digest(task)}
+    if models:  # A student may answer alone.
+        task = _with_priors(models)
+    parts = {"task": task_digest(task)}
     for stage, ((checkpoint, prompt), arithmetic) in enumerate(zip(models, arithmetics, strict=True)):
         prefix = stage_prefix(stage)
         tag, config = without_unset(prompt.config)
@@ -50,8 +53,8 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
         parts[f"{prefix}arithmetic"] = arithmetic  # The arithmetic's name includes the precision.
         if prompt.reading is not None:
             parts[f"{prefix}reading"] = prompt.reading
-    if (mask := task.input.masking) is not None:
-        parts["mask"] = MAIL_MASK_VERSION if mask.preset == "mail" else MASK_VERSION
+    if (version := mask_version(task)) is not None:
+        parts["mask"] = version
     if task.looks_back and not task.input.times_have_years:
         parts["years"] = YEARS_VERSION
     if task.input.timezone is not None:
@@ -65,6 +68,13 @@ def fingerprint_parts(models: Sequence[ModelFiles], arithmetics: Sequence[str], 
     return parts
 
 
+def mask_version(task: Task) -> str | None:
+    mask = task.input.masking
+    if mask is None:
+        return None
+    return MAIL_MASK_VERSION if mask.preset == "mail" else MASK_VERSION
+
+
 def _has_later_none_rule(prompt: Prompt) -> bool:
     """Returns whether a none check moves an answer as none did in the first release, whose check changed no action."""
     task = prompt.task
@@ -75,7 +85,7 @@ def _has_later_none_rule(prompt: Prompt) -> bool:
 def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
     """Returns the fingerprint that a task with these parts had under the first defaults and the first rules."""
     first_parts = {name: part for name, part in parts.items() if name not in LATER_RULES}
-    first_parts["task"] = _task_digest(with_defaults_of(1, task))
+    first_parts["task"] = task_digest(with_defaults_of(1, task))
     if "mask" in parts:
         first_parts["mask"] = "log-1"
     return fingerprint(first_parts)
@@ -91,13 +101,13 @@ def _with_priors(models: Sequence[ModelFiles]) -> Task:
     return replace(first.task, prior=first.prior).with_escalations(escalations)
 
 
-def _task_digest(task: Task) -> str:
+def task_digest(task: Task) -> str:
     history = task.history or (History() if task.keeps_history else None)
     if history == History(**FIRST_DEFAULTS[History]):
         history = None  # In the first release, a task without [history] had these values.
     # Where today's default adds a check, the part "none" says so.
     none_check = FIRST_DEFAULTS[Task]["none_check"] if task.none_check is None else task.none_check
-    task = replace(task.for_answers(), fitted=None, history=history, none_check=none_check)
+    task = replace(task.for_answers(), fitted=None, student=None, history=history, none_check=none_check)
     return json_digest(without_unset(task.with_models(_without_path)))
 
 

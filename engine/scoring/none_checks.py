@@ -9,7 +9,8 @@ _ANY_SUBJECT = r"( (topic|subject|matter|thing|issue|question|request|message|ev
 _CATCH_ALL = re.compile(
     r"(an?|any|all|the)? ?(others?|another|misc|miscellaneous|general|unknown|unrelated|irrelevant|off topic)"
     rf"{_ANY_SUBJECT}?|none|neither|neutral|(the )?rest|else|fallback|n a|oos|out of scope|uncategori[sz]ed"
-    r"|unclassified|not (relevant|applicable|listed)|sonstiges?|anderes?|autres?|divers|otr[oa]s?|outr[oa]s?|altro|overige?"
+    r"|unclassified|not (relevant|applicable|listed)|sonstiges?|anderes?|autres?|divers|otr[oa]s?|outr[oa]s?"
+    r"|altro|overige?"
 )
 _CATCH_ALL_PHRASE = re.compile(
     rf"\b((any|some|every)thing else|(none|neither) of (the above|these|those)|(any|all) other{_ANY_SUBJECT})\b"

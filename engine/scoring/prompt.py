@@ -36,19 +36,33 @@ class ShownInput(NamedTuple):
     options: dict[str, TokenIds]
 
 
-class Prompt(ABC):
+class EventPrompt(ABC):
+    """The part of a prompt that turns events into a model's input."""
+
     task: Task
-    config: Config | EncoderConfig
-    tokenizer: Tokenizer
     room: int  # the most tokens of one event
     sees_frames: bool
     reads_text = True
     reads_facts = False  # An encoder reads no facts, so that equal texts have equal vectors.
+    takes_empty_state = False
+
+    @property
+    @abstractmethod
+    def window_room(self) -> int:
+        """The most tokens that the events of one window may have together."""
+
+    @abstractmethod
+    def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
+        """Returns an event's segment, and whether it was truncated. Raises EventError if the model can't read it."""
+
+
+class Prompt(EventPrompt):
+    config: Config | EncoderConfig
+    tokenizer: Tokenizer
     default_prior: Prior = "none"
     offers_none_check = False
     none_lowers_confidence = True
     none_checked: frozenset[str] = frozenset()  # the questions that have a none check without a fit
-    takes_empty_state = False
     refuses_unreadable = True  # It is turned off if no answer depends on the model.
     reading: str | None = None  # the version of the rules by which a text encoder reads an event
     # These settings are from files other than config.json, and are part of the fingerprint.
@@ -76,17 +90,8 @@ class Prompt(ABC):
 
     @property
     @abstractmethod
-    def window_room(self) -> int:
-        """The most tokens that the events of one window may have together."""
-
-    @property
-    @abstractmethod
     def questions_stand_alone(self) -> bool:
         """Whether a question's answer is the same whichever others are asked with it."""
-
-    @abstractmethod
-    def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
-        """Returns an event's segment, and whether it was truncated. Raises EventError if the model can't read it."""
 
     @abstractmethod
     def sample_event(self) -> Segment:
@@ -126,22 +131,22 @@ def text_within(tokenizer: Tokenizer, text: EventText, room: int, task: Task) ->
     kept = body[: tokenizer.longest_text(room)]
     if (abridged := tokenizer.abridge(kept, room)) is not None:
         if task.overflow == "error":
-            raise _overflow(f"over {room} tokens", room)
+            raise overflow_error(f"over {room} tokens", room)
         kept = abridged
     if task.overflow == "error" and len(kept) < len(body):
-        raise _overflow(f"over {len(kept):,} characters", room)
+        raise overflow_error(f"over {len(kept):,} characters", room)
     while True:
         segment = tokenizer.text(before + kept + after)
         count = len(segment.tokens)
         if count <= room:
             return segment, len(kept) < len(body)
         if task.overflow == "error":
-            raise _overflow(f"{count} tokens", room)
+            raise overflow_error(f"{count} tokens", room)
         body_tokens = max(0, len(tokenizer.text(kept).tokens) - (count - room))
         kept = kept[: min(tokenizer.characters_in(kept, body_tokens), len(kept) - 1)]
 
 
-def _overflow(length: str, room: int) -> EventError:
+def overflow_error(length: str, room: int) -> EventError:
     return EventError(
         "overflow",
         f"the event has {length}, and the model's context leaves room for {room} tokens. "

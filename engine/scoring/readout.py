@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from riparian.engine.scoring.nearness import FittedCheck
 from riparian.engine.scoring.prompt import Prompt
-from riparian.engine.scoring.similarity.nearness import FittedCheck
 from riparian.kernels.protocol import Floats
 
 

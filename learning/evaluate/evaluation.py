@@ -10,7 +10,14 @@ from msgspec.structs import replace
 from riparian.learning import statistics
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.evaluate.drift import Drift, drift_of
-from riparian.learning.evaluate.metrics import EscalatedAnswers, QuestionMetrics, quality, ratio, threshold_metrics
+from riparian.learning.evaluate.metrics import (
+    EscalatedAnswers,
+    QuestionMetrics,
+    quality,
+    ratio,
+    student_answers,
+    threshold_metrics,
+)
 from riparian.learning.inference import Judged, Judgement, judge, option_probabilities
 from riparian.learning.labels.examples import Examples, RefusedEvent
 from riparian.learning.labels.reservoir import sample_weights
@@ -31,6 +38,7 @@ class EscalatedEvents(msgspec.Struct):
     share: float  # the share of events with an escalated answer
     first_seconds: float
     later_seconds: float = msgspec.field(name="second_seconds")  # of all the later models together
+    first_share: float = 1.0  # the share of events that no student answered
 
 
 class Evaluation(msgspec.Struct, kw_only=True):
@@ -41,6 +49,7 @@ class Evaluation(msgspec.Struct, kw_only=True):
     task_version: int
     fingerprint: str
     models: list[str]  # each model's path and numeric precision
+    has_student: bool = False
     input: str
     labelled: int
     unlabelled: int
@@ -71,8 +80,12 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         truth = np.array([judgement.example.labels[name] for judgement in judgements])
         probabilities = _probabilities([judgement.final[name] for judgement in judgements], truth)
         figures = quality(question, [judgement.example for judgement in judgements], probabilities, truth)
-        if loaded_task.cascade.escalations:
-            figures.escalation = _escalated_answers(name, judgements, truth)
+        is_students = np.array([judgement.final[name].student for judgement in judgements])
+        if loaded_task.cascade.student is not None:
+            figures.student = student_answers(is_students, probabilities.argmax(1) == truth)
+        if loaded_task.cascade.escalations and not is_students.all():
+            handed_on = [judgements[row] for row in np.flatnonzero(~is_students)]
+            figures.escalation = _escalated_answers(name, handed_on, truth[~is_students])
         for trigger_name, trigger in (loaded_task.task.triggers or {}).items():
             if trigger.question == name:
                 option = label_names(question).index(trigger.watched_option)
@@ -94,6 +107,7 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
         task_version=loaded_task.task.version,
         fingerprint=loaded_task.fingerprint,
         models=[f"{stage.prompt.task.model.path} in {stage.engine.precision}" for stage in loaded_task.stages],
+        has_student=loaded_task.cascade.student is not None,
         input=examples.name,
         labelled=len(labelled),
         unlabelled=examples.unlabelled,
@@ -146,7 +160,9 @@ def _escalated_answers(question: str, judgements: list[Judgement], truth: Indexe
 def _escalated_events(judged: Judged) -> EscalatedEvents:
     escalated = sum(bool(judgement.escalated) for judgement in judged.judgements)
     first_seconds, *later_seconds = judged.seconds
-    return EscalatedEvents(escalated / len(judged.judgements), first_seconds, sum(later_seconds))
+    handed_on = sum(not any(one.student for one in judgement.final.values()) for judgement in judged.judgements)
+    events = len(judged.judgements)
+    return EscalatedEvents(escalated / events, first_seconds, sum(later_seconds), handed_on / events)
 
 
 def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[str, float]:
@@ -162,7 +178,7 @@ def _order_flips(loaded_task: LoadedTask, judgements: list[Judgement]) -> dict[s
     for name, question in task.questions.items():
         if isinstance(question, Choice) and name in labelled and name not in fitted:
             reordered[name] = replace(question, criteria=dict(reversed(question.options.items())))
-    if not reordered:
+    if not reordered or loaded_task.cascade.student is not None:  # A student answers only its own questions.
         return {}
     sample = judgements[:: math.ceil(len(judgements) / _REORDERED_EVENTS)]
     before = {id(judgement.example): judgement.final for judgement in sample}
@@ -195,7 +211,12 @@ def _warnings(figures: QuestionMetrics, truth: Indexes, beats_majority: bool) ->
 
 def _escalation_warnings(loaded_task: LoadedTask, question: str, figures: QuestionMetrics) -> list[str]:
     escalated = figures.escalation
-    if escalated is None or not escalated.share or figures.accuracy > escalated.first_accuracy:
+    if (
+        escalated is None
+        or figures.student is not None
+        or not escalated.share
+        or figures.accuracy > escalated.first_accuracy
+    ):
         return []
     warning = f"escalating doesn't pay: the first model alone scores {escalated.first_accuracy:.3f}"
     if not any(question in one.blends or one.may_overrule for one in loaded_task.cascade.escalations):

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from riparian.engine.cascade.cascade import Answered, Cascade, Evidence, StageInput
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import Cascade, Evidence, StageInput
+from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import frame_of
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
@@ -83,16 +85,20 @@ def explain(
             if outcome is None and window:
                 recent[event.key].append(_SeenEvent(event.id or "", excerpt_of(event.state) or "(a frame)"))
             if is_wanted:
-                yield _explain_row(loaded_task.cascade, batch, row, list(recent.get(event.key, ())))
+                masked = None if outcome else intake.reader.masked(event.state)
+                yield _explain_row(loaded_task.cascade, batch, row, masked, list(recent.get(event.key, ())))
     if duplicates:
         log.info("%s duplicates were skipped, as in a run", f"{duplicates:,}")
 
 
-def _explain_row(cascade: Cascade, batch: EventBatch, row: int, recent: list[_SeenEvent]) -> Explanation:
+def _explain_row(cascade: Cascade, batch: EventBatch, row: int, state: Any, recent: list[_SeenEvent]) -> Explanation:
     event, location = batch.events[row], batch.records[row].location
     explanation = Explanation(schema=1, id=event.id or "", key=event.key)
     if isinstance(failure := batch.unjudged.get(row), Failure):
         explanation.error = Failure(failure.code, f"{location}: {failure.message}")
+        return explanation
+    if cascade.student is not None and (answered := batch.answers[row]) is not None and answered.by_student:
+        explanation.answers, explanation.without = answered.answers, _explain_student(cascade.student, state, answered)
         return explanation
     facts = batch.facts[row].values if row in batch.facts else {}
     try:
@@ -120,10 +126,25 @@ def _explain_window(
     answered = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, Answered)}
     given, *varied = cascade.with_trees([shown_facts[index] for index in answered], list(answered.values()))
     for index, variant in zip(list(answered)[1:], varied, strict=True):
-        for question, answer in variant.answers.items():
-            option, probability = likeliest(given.answers[question])
-            omissions[index - 1].changes[question] = probabilities_of(answer)[option] - probability
+        omissions[index - 1].changes = _changes(given, variant)
     return given.answers, omissions
+
+
+def _explain_student(student: StudentStage, state: Any, given: Answered) -> list[Omission]:
+    """Leaves out each field. The student answers every variant, so that no other model makes the difference."""
+    omissions = []
+    for name, value in state.items() if isinstance(state, dict) else ():
+        (variant,) = student.answer([{field: state[field] for field in state if field != name}], however_unsure=True)
+        omissions.append(Omission("field", name, excerpt_of(value), _changes(given, variant) if variant else {}))
+    return omissions
+
+
+def _changes(given: Answered, variant: Answered) -> dict[str, float]:
+    changes = {}
+    for question, answer in variant.answers.items():
+        option, probability = likeliest(given.answers[question])
+        changes[question] = probabilities_of(answer)[option] - probability
+    return changes
 
 
 class _NewestEvent:

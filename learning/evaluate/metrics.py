@@ -57,6 +57,12 @@ class NoneMetrics(msgspec.Struct):
     choice_accuracy: float | None  # of `choice` alone, on the real events
 
 
+class StudentAnswers(msgspec.Struct):
+    share: float  # of the events, which the student answered
+    accuracy: float | None  # of those
+    handed_on_accuracy: float | None  # of the others, which the task's models answered
+
+
 class QuestionMetrics(msgspec.Struct, kw_only=True):
     """Holds the figures of one question."""
 
@@ -79,7 +85,8 @@ class QuestionMetrics(msgspec.Struct, kw_only=True):
     reliability: list[ReliabilityBin]
     coverage: list[tuple[float, float]]  # pairs of a coverage and the precision at it
     none: NoneMetrics | None = None
-    escalation: EscalatedAnswers | None = None
+    student: StudentAnswers | None = None
+    escalation: EscalatedAnswers | None = None  # among the events that no student answered
     warnings: list[str] = []
 
 
@@ -130,6 +137,11 @@ def none_metrics(probabilities: Reals, truth: Indexes) -> NoneMetrics:
         caught=int(is_turned_away[~is_real].sum()),
         choice_accuracy=ratio((probabilities[:, :none].argmax(1) == truth).sum(), int(is_real.sum())),
     )
+
+
+def student_answers(is_students: Flags, is_right: Flags) -> StudentAnswers:
+    own, others = is_right[is_students], is_right[~is_students]
+    return StudentAnswers(len(own) / len(is_right), ratio(own.sum(), len(own)), ratio(others.sum(), len(others)))
 
 
 def _macro_auroc(probabilities: Reals, truth: Indexes) -> float | None:

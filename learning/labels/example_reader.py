@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt
 from riparian.learning import progress
 from riparian.learning.labels import leaks
 from riparian.learning.labels.batches import record_batches
@@ -54,7 +54,7 @@ class _Admitted(NamedTuple):
 
 
 def read_examples(
-    prompts: Sequence[Prompt],
+    prompts: Sequence[EventPrompt],
     inputs: Sequence[NamedInput],
     label_files: Sequence[LabelFile] = (),
     sampled: int = 0,
@@ -69,7 +69,7 @@ def read_examples(
     return _Reader(prompts, inputs, label_files, sampled).read(needs_labels)
 
 
-def sample_size(prompts: Sequence[Prompt]) -> int:
+def sample_size(prompts: Sequence[EventPrompt]) -> int:
     """Returns how many unlabelled events a task can judge in a few seconds, for a summary of its answers."""
     is_quick = prompts[0].reads_text and not isinstance(prompts[0], DecoderPrompt)
     return _SAMPLED_BY_TEXT_ENCODER if is_quick else _SAMPLED_BY_OTHER_MODELS
@@ -77,7 +77,11 @@ def sample_size(prompts: Sequence[Prompt]) -> int:
 
 class _Reader:
     def __init__(
-        self, prompts: Sequence[Prompt], inputs: Sequence[NamedInput], label_files: Sequence[LabelFile], sampled: int
+        self,
+        prompts: Sequence[EventPrompt],
+        inputs: Sequence[NamedInput],
+        label_files: Sequence[LabelFile],
+        sampled: int,
     ) -> None:
         self._task = prompts[0].task
         self._mapping = self._task.input if label_files else labelled_input(self._task)

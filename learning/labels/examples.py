@@ -39,6 +39,7 @@ class Example:
     digest: int  # a digest of its masked text, its frame and its facts
     originals: Sequence[Original] = ()  # its window for the later stages
     facts: FactValues | None = None
+    state: object = None  # after its mask
     time_ms: int | None = None
     event_digests: EventDigests | None = None
     given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
@@ -52,7 +53,7 @@ def example_of(event: Event, window: WindowSnapshot, facts: FactValues | None) -
     """Returns an admitted event as an example that has no label yet."""
     text = excerpt_of(event.state) or "(a frame)"
     digest = _digest(window, facts)
-    return Example(event.id or "", text, {}, window.events, event.key, 0, digest, window.originals, facts)
+    return Example(event.id or "", text, {}, window.events, event.key, 0, digest, window.originals, facts, window.state)
 
 
 def _digest(window: WindowSnapshot, facts: FactValues | None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt
 from riparian.learning import progress
 from riparian.learning.labels.batches import record_batches
 from riparian.learning.labels.examples import Example, Examples, example_of
@@ -14,7 +14,7 @@ from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.state.stream_state import StreamState
 
 
-def sample_events(prompts: Sequence[Prompt], name: str, records: Iterable[Record], size: int) -> Examples:
+def sample_events(prompts: Sequence[EventPrompt], name: str, records: Iterable[Record], size: int) -> Examples:
     """Returns the events as unlabelled, whatever labels they have. Those that can't be judged are passed over."""
     intake, state = Intake(prompts, shares_segments=True), StreamState()
     reservoir: Reservoir[Example] = Reservoir(size)

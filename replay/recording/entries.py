@@ -1,11 +1,11 @@
 """Converts the pipeline's tasks and records to a recording's entries, and back."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.scoring.fingerprint import stage_prefix
+from riparian.engine.scoring.prompt import ModelFiles
 from riparian.replay.recording.file import Recording
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.recording import EventEntry, KeptTask, TaskEntry
@@ -31,6 +31,7 @@ def task_entry(kept: KeptTask, tensors: dict[str, int]) -> TaskEntry:
         parts=kept.parts,
         task=kept.task,
         fitted=kept.fitted,
+        student=kept.student,
         tensors=tensors,
         windows_outlast_tasks=True,
         defaults=kept.defaults,
@@ -38,11 +39,11 @@ def task_entry(kept: KeptTask, tensors: dict[str, int]) -> TaskEntry:
     )
 
 
-def tensor_checksums(task: Task) -> dict[str, int]:
-    """Returns a checksum of each tensor of the task's models, by a name that begins with its stage's prefix."""
+def tensor_checksums(models: Sequence[ModelFiles]) -> dict[str, int]:
+    """Returns a checksum of each tensor of a task's models, by a name that begins with its stage's prefix."""
     checksums = {}
-    for index, stage in enumerate(task.stages()):
-        for name, checksum in Checkpoint(stage.model).tensor_checksums().items():
+    for index, model in enumerate(models):
+        for name, checksum in model.checkpoint.tensor_checksums().items():
             checksums[stage_prefix(index) + name] = checksum
     return checksums
 

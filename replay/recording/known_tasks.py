@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from riparian.engine.cascade.task_files import Learnt, TaskFiles
 from riparian.engine.devices.backends import open_backend
 from riparian.engine.devices.settings import Settings
-from riparian.engine.fitted.fitted_file import read_fitted, with_its_defaults
-from riparian.engine.scoring.fingerprint import fingerprint_parts
 from riparian.engine.scoring.kinds import open_models
 from riparian.replay.recording.entries import task_entry, tensor_checksums
 from riparian.schemas.decision import Decision
@@ -40,13 +39,12 @@ class KnownTasks:
         self._kept: dict[tuple[str, str], KeptTask] = {}
         self.used: dict[tuple[str, str], KnownTask] = {}
         for written in given:
-            fitted = read_fitted(written)
-            task = with_its_defaults(written, fitted)
-            backends = [open_backend(settings, stage.model.precision) for stage in task.stages()]
-            parts = fingerprint_parts(open_models(task), [ops.arithmetic for ops in backends], fitted)
+            files = TaskFiles.open(written, Learnt.of(written))
+            backends = [open_backend(settings, model.prompt.task.model.precision) for model in files.models]
+            parts = files.fingerprint_parts([ops.arithmetic for ops in backends])
             # A file may have gained its [triggers] and [output] since it decided.
-            for variant in (task, task.for_answers()):
-                self.add(kept_task(variant, [ops.precision for ops in backends], parts, fitted))
+            for variant in (files.task, files.task.for_answers()):
+                self.add(kept_task(variant, [ops.precision for ops in backends], parts, files.learnt))
 
     def add(self, kept: KeptTask) -> None:
         """Adds a task, unless it is known. So a given file, which says where the model is here, comes first."""
@@ -69,13 +67,15 @@ def _opened(kept: KeptTask) -> KnownTask:
         raise RiparianError(
             f"the kept task {kept.fingerprint} can't be read ({error}). Is this release too old?"
         ) from None
+    if "weights" not in kept.parts:  # Its student answered alone.
+        return KnownTask(task_entry(kept, tensors={}), task, None)
     try:
         models = open_models(task)
     except RiparianError as error:
         log.warning("the model of the task %s isn't here, so give `replay` its place: %s", kept.fingerprint, error)
         return KnownTask(task_entry(kept, tensors={}), task, None)
     has_same_weights = models[0].checkpoint.digest == kept.parts["weights"]
-    entry = task_entry(kept, tensor_checksums(task) if has_same_weights else {})
+    entry = task_entry(kept, tensor_checksums(models) if has_same_weights else {})
     return KnownTask(entry, task, Intake([models[0].prompt]) if models[0].prompt.sees_frames else None)
 
 

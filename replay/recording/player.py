@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.cascade.task_files import Learnt
 from riparian.engine.devices.settings import Settings
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.fingerprint import stage_of
@@ -79,7 +80,7 @@ class Player:
         self.undecided = 0
         self._release = version("riparian")
 
-    def _loaded_task(self, task: Task, fitted: bytes | None) -> LoadedTask:
+    def _loaded_task(self, task: Task, learnt: Learnt | None) -> LoadedTask:
         # Without a pinned digest, other weights show as a difference and don't stop the replay.
         task = task.with_models(lambda model: replace(model, digest=None))
         if self._options.model:
@@ -87,7 +88,7 @@ class Player:
         if self._options.escalate_model and task.escalate is not None:
             second_model = replace(task.escalate.model, path=self._options.escalate_model, revision=None)
             task = replace(task, escalate=replace(task.escalate, model=second_model))
-        return LoadedTask(task, self._engines, fitted, is_recorded=self._options.task is None)
+        return LoadedTask(task, self._engines, learnt, is_recorded=self._options.task is None)
 
     def play(self) -> Iterator[Played]:
         """Yields the chosen events once they are decided, in the recording's order unless they are shuffled."""
@@ -163,7 +164,8 @@ class Player:
         for row, (record, index, entry, recorded, _, _) in enumerate(run[: len(job.batch)]):
             played = Played(job=job, row=row, index=index, entry=entry, recorded=recorded)
             played.is_chosen = self._options.only_id in (None, played.event.id)
-            if not played.is_chosen or not (self._new_task or played.comparable or played.outgrew_its_topic):
+            is_compared = played.is_chosen and (self._new_task or played.comparable or played.outgrew_its_topic)
+            if not (is_compared or _needs_answers_for_triggers(played)):
                 record.deadline_ms = _LONG_AGO_MS  # With nothing to compare, the model needn't run.
             if not entry.is_context:
                 events.append(played)
@@ -174,7 +176,8 @@ class Player:
         if (entry := self.tasks.get(name)) is None:
             raise self._recording.damaged(f"it lacks the task that decided {event.source}")
         if name not in self._loaded_tasks:
-            self._loaded_tasks[name] = self._loaded_task(self._recording.task(entry), entry.fitted)
+            learnt = Learnt(entry.fitted, entry.student)
+            self._loaded_tasks[name] = self._loaded_task(self._recording.task(entry), learnt)
         return self._loaded_tasks[name]
 
     def recorded_tasks(self) -> list[RanTask]:
@@ -201,7 +204,7 @@ class Player:
             if (then := entry.parts.get(part)) != now:
                 detail = f" ({then}, now {now})" if part.endswith("arithmetic") else ""
                 if part.endswith("weights") and entry.tensors:
-                    differing = tensor_checksums(loaded_task.task).items() ^ entry.tensors.items()
+                    differing = tensor_checksums(loaded_task.files.models).items() ^ entry.tensors.items()
                     names = sorted({name for name, _ in differing if stage_of(name) == stage_of(part)})
                     if len(names) == 1:
                         detail = f" ({names[0]})"
@@ -232,10 +235,16 @@ def _move_triggers(played: Played, triggers: Triggers) -> None:
     task = played.job.loaded_task.task
     if played.entry.trigger_states is not None:
         triggers.restore(played.event.key, played.entry.trigger_states)
-    if played.is_chosen:
+    if played.is_chosen or _needs_answers_for_triggers(played):
         played.job.move_triggers_by(played.row, triggers)
     elif played.recorded and _answers_every_trigger(played.recorded[0], task):
         triggers.advance(task, played.recorded[0], *played.job.batch.time_of(played.row))
+
+
+def _needs_answers_for_triggers(played: Played) -> bool:
+    """Returns whether an event moved triggers by probabilities that its recorded decision leaves out."""
+    task = played.job.loaded_task.task
+    return bool(task.triggers) and task.hides_probabilities and any(one.answers for one in played.recorded)
 
 
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:

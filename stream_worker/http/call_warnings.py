@@ -58,4 +58,4 @@ def _is_renamed(question: Question, own: Question, served: LoadedTask) -> bool:
     if not has_same_options(question, own):
         return False
     is_bare = isinstance(question, Noul) and not any(question.options.values())
-    return question.instructions == own.instructions or not (is_bare or served.stage.reads_instructions)
+    return question.instructions == own.instructions or not (is_bare or served.reads_instructions)

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from riparian.engine.models.frames import frame_of
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, ScoreAnswer, Source
 from riparian.schemas.errors import ErrorCode
 from riparian.schemas.systemone import (
@@ -25,7 +25,7 @@ from riparian.stream_worker.http.bodies import parse_call, read_body
 from riparian.stream_worker.http.call_facts import facts_of_call
 from riparian.stream_worker.http.call_warnings import warnings_about
 from riparian.stream_worker.http.catalogue import served_tasks, task_file
-from riparian.stream_worker.http.evidence import Masking, evidence
+from riparian.stream_worker.http.evidence import Masking, evidence, text_alone
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import CALLER, FACTS
 from riparian.stream_worker.http.history import check_facts_need_no_history, check_fits_need_no_window
@@ -109,11 +109,15 @@ class Calls:
         check_fits_need_no_window(served, loaded_task)
         facts = facts_of_call(served, content)
         values = None if facts is None else facts.values
+        if (text := text_alone(call)) is not None and (
+            batch := loaded_task.intake.admit_to_student(record, text, facts)
+        ):
+            return _AdmittedCall(Job(loaded_task, batch), served, call.questions or {})
 
-        def as_seen_by(prompt: Prompt) -> Masking:
+        def as_seen_by(prompt: EventPrompt) -> Masking:
             return lambda state: with_facts(prompt, loaded_task.intake.reader.masked(state), values)
 
-        first, *later = (stage.prompt for stage in loaded_task.cascade.stages)
+        first, *later = loaded_task.cascade.prompts
         segment, truncated = evidence(first, call, parts, as_seen_by(first))
         # The segments have all that the models need, so the queue needn't hold the state or the images.
         by_stage = {
@@ -130,7 +134,9 @@ class Calls:
         return _AdmittedCall(Job(loaded_task, batch), served, call.questions or {})
 
 
-def _for_later_stage(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> Tokenised | Unreadable:
+def _for_later_stage(
+    prompt: EventPrompt, call: Call, parts: dict[str, bytes], masked: Masking
+) -> Tokenised | Unreadable:
     """Tokenises a call for a later stage. As with any event, a fault counts only if the call is escalated."""
     try:
         return Tokenised(*evidence(prompt, call, parts, masked))
@@ -147,7 +153,9 @@ def _reply_answer(answer: Answer, asked: AskedQuestion | None) -> ChoiceAnswer |
         return answer
     levels = asked.criteria if isinstance(asked, ScoreQuestion) else answer.legend.values()
     legend = dict(zip(answer.legend, levels, strict=True))
-    return LevelsAnswer(answer.score, answer.confidence, legend, answer.probabilities, answer.action, answer.escalated)
+    return LevelsAnswer(
+        answer.score, answer.confidence, legend, answer.probabilities, answer.action, answer.escalated, answer.student
+    )
 
 
 def _response(decision: Decision, asked: dict[str, AskedQuestion], warnings: list[str]) -> web.Response:

@@ -1,13 +1,11 @@
 """Describes the served tasks to callers: all of them as a list, or one as a task file."""
 
-from typing import Any
-
-import msgspec
 import tomlkit
 from msgspec.structs import replace
 
 from riparian.schemas.systemone import ServedTask, ServedTasks
 from riparian.schemas.task import Choice, Input, Question, Task
+from riparian.schemas.toml_writing import without_defaults
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.history import fitted_to_windows
 from riparian.stream_worker.http.keys import Caller
@@ -27,9 +25,9 @@ def _describe(loaded_task: LoadedTask, start_date: str) -> ServedTask:
         description=f"Version {task.version} of a Riparian task, with the fingerprint {loaded_task.fingerprint}",
         release_date=start_date,
         questions={name: as_asked(question) for name, question in task.questions.items()},
-        reads_images=loaded_task.stage.prompt.sees_frames,
+        reads_images=loaded_task.intake.prompt.sees_frames,
         reads_instructions=any(stage.reads_instructions for stage in loaded_task.stages),
-        is_encoder=not loaded_task.stage.reads_instructions,
+        is_encoder=not loaded_task.reads_instructions,
         fitted_questions=[name for name in task.questions if name in loaded_task.fitted.questions],
         takes_calls=not task.facts_look_back,
         stream_questions=fitted_to_windows(loaded_task),
@@ -48,6 +46,7 @@ def task_file(served: Task, asked: Task) -> str:
         asked,
         version=1,
         fitted=None,
+        student=None,
         input=Input(mask=asked.input.mask),
         window=None,
         questions={name: _for_toml(question) for name, question in asked.questions.items()},
@@ -61,7 +60,7 @@ def task_file(served: Task, asked: Task) -> str:
         document.add(tomlkit.comment("The served task is fitted, and this one isn't. Fit it with `riparian fit`."))
     if served.facts:
         document.add(tomlkit.comment("The served task has [facts], which this one lacks."))
-    document.update(_without_defaults(task))
+    document.update(without_defaults(task))
     return tomlkit.dumps(document)
 
 
@@ -73,18 +72,3 @@ def _for_toml(question: Question) -> Question:
     if not any(question.options.values()):
         return replace(question, criteria=list(question.options))
     return replace(question, criteria={name: about or "" for name, about in question.options.items()})
-
-
-def _without_defaults(value: Any) -> Any:
-    """Returns a value as plain tables and lists, with only the keys that a task file would have to give."""
-    if isinstance(value, dict):
-        return {name: _without_defaults(member) for name, member in value.items()}
-    if not isinstance(value, msgspec.Struct):
-        return value
-    tag = value.__struct_config__.tag
-    table = {} if tag is None else {"type": tag}
-    for field in msgspec.structs.fields(value):
-        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-        if (member := getattr(value, field.name)) != default:
-            table[field.encode_name] = _without_defaults(member)
-    return table

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
-from riparian.engine.scoring.prompt import TEXT_ONLY, Prompt
+from riparian.engine.scoring.prompt import TEXT_ONLY, EventPrompt
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
 from riparian.schemas.limits import MAX_IMAGES
@@ -73,7 +73,13 @@ def _texts(content: object) -> Iterator[str]:
             yield from _texts(member)
 
 
-def evidence(prompt: Prompt, call: Call, parts: dict[str, bytes], masked: Masking) -> tuple[Segment, bool]:
+def text_alone(call: Call) -> object:
+    """Returns a call's state as a model reads it, or None if that is empty or has an image."""
+    state = call.state.strip() if isinstance(call.state, str) else call.state
+    return None if call.images or call.assets or is_empty(state) else state
+
+
+def evidence(prompt: EventPrompt, call: Call, parts: dict[str, bytes], masked: Masking) -> tuple[Segment, bool]:
     """Returns the segment that the model sees, and whether it was truncated. Raises Refusal."""
     state = call.state.strip() if isinstance(call.state, str) else call.state
     images = _images(call, parts)

@@ -96,7 +96,7 @@ class Gateway:
         if job.is_dropped:
             raise overloaded("the server is stopping")
         self.observe(job, caller)
-        return job.decisions[0]
+        return job.whole_decision(0)
 
     def submit(self, job: Job, stream: Hashable, on_done: Callable[[], object]) -> None:
         """Queues a job, and calls `on_done` on the event loop once it has its decisions."""

@@ -94,12 +94,12 @@ def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Que
     """
     question = _checked_question(name, asked)
     own = served.task.questions.get(name)
-    is_fitted = name in served.fitted.questions
+    is_fitted = name in served.fitted.questions or served.cascade.student is not None
     if own is None or not has_same_options(question, own, in_order=not is_fitted):
         return question
     if not rewords(asked, own):
         return own
-    if served.stage.reads_instructions:
+    if served.reads_instructions:
         return question
     # The fit says what the encoder's answers mean, and a blend is only right if both models answer the same question.
     if is_fitted or not served.cascade.escalates_to_language_model(name):

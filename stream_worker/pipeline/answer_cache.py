@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.cascade.cascade import Answered
+from riparian.engine.cascade.answered import Answered
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.frames import FrameToken

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from riparian.engine.cascade.cascade import Answered
+from riparian.engine.cascade.answered import Answered
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event

@@ -1,7 +1,7 @@
 """Intake turns a batch of records into a batch of events, each with its answers or with a window for the model.
 
-It decodes and masks them, moves their keys' histories and windows on, and looks them up in the answer cache. Only what
-the cache lacks is tokenised. It needs no weights.
+It decodes and masks them, moves their keys' histories and windows on, and asks the task's student and the answer cache.
+Only what those don't answer is tokenised. It needs no model's weights.
 """
 
 import copy
@@ -13,9 +13,11 @@ from typing import Any
 
 import msgspec
 
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import frame_of
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt
 from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
@@ -55,11 +57,17 @@ class OpenBatch:
     masked: list[Any]
     state: StreamState
     lookup: Lookup
+    of_student: Sequence[Answered | None]  # by row, if the task has a student
 
 
 class Intake:
     def __init__(
-        self, prompts: Sequence[Prompt], fingerprint: str = "", needs_model: bool = True, shares_segments: bool = False
+        self,
+        prompts: Sequence[EventPrompt],
+        fingerprint: str = "",
+        needs_model: bool = True,
+        shares_segments: bool = False,
+        student: StudentStage | None = None,
     ) -> None:
         """`prompts` are those of the task's stages. Trees that read only facts may leave the models nothing to do.
 
@@ -70,6 +78,7 @@ class Intake:
         task = prompt.task
         self._fingerprint = fingerprint
         self._needs_model = needs_model
+        self._student = student
         self._keeps_originals = len(prompts) > 1
         self._models_read_facts = bool(task.facts) and any(one.reads_facts for one in prompts)
         self._warnings = InputWarnings(task)
@@ -112,7 +121,18 @@ class Intake:
     def open(self, records: list[Record], state: StreamState, cache: AnswerCache | None) -> OpenBatch:
         """Reads records, and changes no state yet."""
         batch, decoded, masked = self.reader.read(records)
-        return OpenBatch(batch, decoded, masked, state, Lookup(batch, cache, self._fingerprint, self._needs_model))
+        lookup = Lookup(batch, cache, self._fingerprint, self._needs_model)
+        return OpenBatch(batch, decoded, masked, state, lookup, self._ask_student(batch, masked))
+
+    def _ask_student(self, batch: EventBatch, masked: list[Any]) -> list[Answered | None]:
+        if self._student is None:
+            return []
+        of_student = self._student.answer(masked)
+        for row, (event, answered) in enumerate(zip(batch.events, of_student, strict=True)):
+            # These take the usual way, which refuses them.
+            if answered and (event.image is not None or (answered.truncated and has_html_document(masked[row]))):
+                of_student[row] = None
+        return of_student
 
     def admit_row(self, opened: OpenBatch, row: int) -> None:
         if row in opened.batch.unjudged:
@@ -136,13 +156,23 @@ class Intake:
                 batch.unjudged[row] = Skipped("empty")
         return batch
 
+    def admit_to_student(self, record: Record, state: Any, facts: Facts | None) -> EventBatch | None:
+        """Returns the batch of one event that belongs to no stream, if the task's student answers it."""
+        batch = _batch_of_one(record, state, facts)
+        batch.answers = self._ask_student(batch, [self.reader.masked(state)])
+        return batch if any(batch.answers) else None
+
+    def admit_for_models(self, record: Record, state: Any, cache: AnswerCache | None) -> EventBatch:
+        """Returns the batch of one text that passes the student by. Raises EventError if the model can't read it."""
+        batch = _batch_of_one(record, state, None)
+        window = self._window_of(batch, 0, MaskedEvent(self.reader.masked(state), None), Windows())
+        return self.admit_tokenised(record, window, None, cache)
+
     def admit_tokenised(
         self, record: Record, window: WindowSnapshot, facts: Facts | None, cache: AnswerCache | None
     ) -> EventBatch:
         """Returns the batch of one event that belongs to no stream, and that its caller has tokenised."""
-        batch = EventBatch([record], [Event(id=record.id)], times=[None], answers=[None])
-        if facts is not None:
-            batch.facts[0] = facts
+        batch = _batch_of_one(record, None, facts)
         Lookup(batch, cache, self._fingerprint, self._needs_model).add(0, window, self.prompt.sees_frames)
         return batch
 
@@ -202,6 +232,9 @@ class Intake:
 
     def _find_answers(self, opened: OpenBatch, row: int, facts: Facts | None) -> None:
         """Gives a row its answers, or else a miss. If the model can't read it, this raises before a window changes."""
+        if opened.of_student and (answered := opened.of_student[row]) is not None:
+            opened.batch.answers[row] = answered
+            return
         batch, masked, lookup = opened.batch, opened.masked[row], opened.lookup
         image = batch.events[row].image
         values = None if facts is None else facts.values
@@ -256,6 +289,13 @@ class Intake:
                     self._warnings.warn_of_unused_history(batch.records[row])
 
 
+def _batch_of_one(record: Record, state: Any, facts: Facts | None) -> EventBatch:
+    batch = EventBatch([record], [Event(id=record.id, state=state)], times=[None], answers=[None])
+    if facts is not None:
+        batch.facts[0] = facts
+    return batch
+
+
 def _pass_over(batch: EventBatch, row: int, state: StreamState) -> None:
     """Skips an event that is already in the restored history. This happens after a crash in at-least-once mode.
 
@@ -269,5 +309,5 @@ def _pass_over(batch: EventBatch, row: int, state: StreamState) -> None:
         log.warning("%s was stored in its history and not in its window, which begins again", record.location)
 
 
-def _tokenise_json(prompt: Prompt, state_json: bytes) -> Tokenised:
+def _tokenise_json(prompt: EventPrompt, state_json: bytes) -> Tokenised:
     return Tokenised(*prompt.event(msgspec.json.decode(state_json)))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from riparian.engine.cascade.cascade import NO_ANSWERS, Answered
-from riparian.schemas.decision import Answer, Decision, FrameFacts, Latency
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import NO_ANSWERS
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, Latency
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
@@ -46,15 +47,15 @@ class Job:
     decisions: list[Decision] = field(default_factory=list)  # one for each row, even for one that is only context
     is_done: bool = False
     moves: dict[int, Move] = field(default_factory=dict)  # by row, what its decision did to the triggers
-    _answered: Sequence[Answered] = ()
+    answered: Sequence[Answered] = ()  # each row's final answers, of which its decision may leave a part out
 
     def decide(self, step: StepStart) -> None:
         """Makes the decisions, once each row has its answers or is unjudged."""
         batch = self.batch
         name, version = self.loaded_task.task.name, self.loaded_task.task.version
         fingerprint = self.loaded_task.fingerprint
-        self._answered = self._final_answers()
-        rows = zip(batch.records, batch.events, self._answered, _latencies(batch.records, step), strict=True)
+        self.answered = self._final_answers()
+        rows = zip(batch.records, batch.events, self.answered, _latencies(batch.records, step), strict=True)
         self.decisions = [
             Decision(
                 schema=1,
@@ -73,6 +74,9 @@ class Job:
             )
             for record, event, answered, latency in rows
         ]
+        if self.loaded_task.task.hides_probabilities:
+            for decision in self.decisions:
+                decision.answers = _without_probabilities(decision.answers or {})
         self._add_what_some_events_have()
         self.is_done = True  # It comes last, because another thread may be looking at it.
 
@@ -104,7 +108,7 @@ class Job:
             decision = decisions[row]
             decision.truncated |= window.truncated
             decision.window = window.range
-            if window.range is not None and self._answered[row].shortened:
+            if window.range is not None and self.answered[row].shortened:
                 decision.window = replace(window.range, shortened=True)
             if window.repeat_of is not None:
                 decision.frame = replace(decision.frame or FrameFacts(), repeat_of=window.repeat_of)
@@ -126,16 +130,25 @@ class Job:
 
     def move_triggers_by(self, row: int, triggers: Triggers) -> None:
         decision = self.decisions[row]
-        if (move := triggers.advance(self.loaded_task.task, decision, *self.batch.time_of(row))) is not None:
+        if (
+            move := triggers.advance(self.loaded_task.task, self.whole_decision(row), *self.batch.time_of(row))
+        ) is not None:
             self.moves[row] = move
             decision.triggers = move.changes or None
             if move.losses:
                 self.batch.losses += move.losses
                 self.loaded_task.intake.losses.add(move.losses)
 
+    def whole_decision(self, row: int) -> Decision:
+        """Returns a row's decision with its probabilities, even if it is published without them."""
+        decision = self.decisions[row]
+        if decision.answers is None or not self.loaded_task.task.hides_probabilities:
+            return decision
+        return replace(decision, answers=self.answered[row].answers)
+
     def distinct_answers(self, rows: Sequence[int]) -> list[tuple[dict[str, Answer], int]]:
         """Returns these rows' answers with their counts. Known events share theirs, which so are listed once."""
-        all_answers = [self.decisions[row].answers for row in rows]
+        all_answers = [self.answered[row].answers for row in rows]
         by_identity = dict(zip(map(id, all_answers), all_answers, strict=True))
         counts = Counter(map(id, all_answers))
         return [(answers, counts[identity]) for identity, answers in by_identity.items() if answers]
@@ -147,10 +160,19 @@ class Job:
 
     def encoded_decisions(self) -> list[bytes]:
         """Returns each row's decision as JSON. Answers that were encoded for the answer cache aren't encoded again."""
+        if self.loaded_task.task.hides_probabilities:
+            return list(map(_encode, self.decisions))
         return [
             _encode(decision if answered.encoded is None else replace(decision, answers=answered.encoded))
-            for decision, answered in zip(self.decisions, self._answered, strict=True)
+            for decision, answered in zip(self.decisions, self.answered, strict=True)
         ]
+
+
+def _without_probabilities(answers: dict[str, Answer]) -> dict[str, Answer]:
+    return {
+        name: replace(answer, probabilities={}) if isinstance(answer, ChoiceAnswer) else answer
+        for name, answer in answers.items()
+    }
 
 
 def _latencies(records: Sequence[Record], step: StepStart) -> list[Latency]:

@@ -1,17 +1,18 @@
 """A task with its models loaded: the parts that take an event to its answers, and their fingerprint."""
 
 import copy
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from riparian.engine.cascade.asking import ServedCascade
 from riparian.engine.cascade.cascade import Cascade
-from riparian.engine.cascade.loading import check_unfitted, load_cascade
-from riparian.engine.fitted import fitted_file
+from riparian.engine.cascade.loading import check_unfitted, load_with_student
+from riparian.engine.cascade.task_files import Learnt, TaskFiles
 from riparian.engine.runtime.pool import EnginePool
-from riparian.engine.scoring.fingerprint import fingerprint, fingerprint_parts
-from riparian.engine.scoring.kinds import open_models
+from riparian.engine.scoring.fingerprint import fingerprint
 from riparian.engine.scoring.prompt import ModelFiles
+from riparian.engine.scoring.stage import Stage
 from riparian.schemas.task import Input, NoneCheckSetting, Question, Task
 from riparian.stream_worker.pipeline.intake import Intake
 from riparian.stream_worker.state.digests import trigger_digest
@@ -20,33 +21,40 @@ from riparian.stream_worker.state.digests import trigger_digest
 class LoadedTask:
     """`intake` makes windows of records, and `cascade` answers them."""
 
-    def __init__(self, task: Task, engines: EnginePool, fit: bytes | None = None, is_recorded: bool = False) -> None:
-        """`fit` stands in for the fitted file that the task names.
+    def __init__(
+        self, task: Task, engines: EnginePool, learnt: Learnt | None = None, is_recorded: bool = False
+    ) -> None:
+        """`learnt` stands in for the files that the task names.
 
         A task that `is_recorded` has run already, so its questions aren't refused for lacking a fit.
         """
-        self.fitted_file = fit or fitted_file.read_fitted(task)
-        self.task = fitted_file.with_its_defaults(task, self.fitted_file)
-        models = open_models(self.task)
-        self._checkpoints = [model.checkpoint for model in models]
-        self.fitted = fitted_file.decode(self.fitted_file, models)
-        if not is_recorded:
-            check_unfitted(models, self.fitted)
+        files = TaskFiles.open(task, learnt or Learnt.of(task))
+        self.fitted = files.fit()
+        if files.models and not is_recorded:
+            check_unfitted(files.models, self.fitted)
         self._shares_segments = engines.settings.remembers_answers
-        self._use(load_cascade(self.task, models, self.fitted, engines))
+        self._use(files, load_with_student(files, self.fitted, engines))
 
-    def _use(self, cascade: Cascade) -> None:
+    def _use(self, files: TaskFiles, cascade: Cascade) -> None:
+        self.files = files
+        self.task = files.task
         self.cascade = cascade
-        self.stages = cascade.stages
-        self.stage = cascade.stages[0]
         self.checks_none = any(map(cascade.checks_none, self.task.questions))
-        models = [ModelFiles(self._checkpoints[index], stage.prompt) for index, stage in enumerate(self.stages)]
-        arithmetics = [stage.engine.arithmetic for stage in self.stages]
-        self.fingerprint_parts = fingerprint_parts(models, arithmetics, self.fitted_file)
+        self.fingerprint_parts = files.fingerprint_parts([stage.engine.arithmetic for stage in cascade.stages])
         self.fingerprint = fingerprint(self.fingerprint_parts)
         self.trigger_digest = trigger_digest(self.task)
-        prompts = [stage.prompt for stage in self.stages]
-        self.intake = Intake(prompts, self.fingerprint, cascade.needs_model, self._shares_segments)
+        self.intake = Intake(
+            cascade.prompts, self.fingerprint, cascade.needs_model, self._shares_segments, cascade.student
+        )
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        return self.cascade.stages
+
+    @property
+    def reads_instructions(self) -> bool:
+        """Whether its first model is a language model."""
+        return any(stage.reads_instructions for stage in self.stages[:1])
 
     def warm_up(self) -> None:
         for stage in self.stages:
@@ -68,8 +76,10 @@ class LoadedTask:
     def asking(self, questions: dict[str, Question], none_check: NoneCheckSetting | None) -> "LoadedTask":
         """Returns the same task with other questions, on the same engines. It doesn't use them yet."""
         asked = ServedCascade(self.task, self.cascade, self.fitted).asking(questions, none_check)
+        fitted, student = self.files.learnt
+        learnt = Learnt(fitted if asked.uses_fit else None, student if asked.cascade.student else None)
+        stages = zip(self.files.models, asked.cascade.stages, strict=False)  # Fewer stages may be reached.
+        models = [ModelFiles(model.checkpoint, stage.prompt) for model, stage in stages]
         other = copy.copy(self)
-        other.task = asked.task
-        other.fitted_file = self.fitted_file if asked.uses_fit else None
-        other._use(asked.cascade)
+        other._use(TaskFiles(asked.task, learnt, self.files.student, models), asked.cascade)
         return other

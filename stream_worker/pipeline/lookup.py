@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from riparian.engine.cascade.cascade import NO_ANSWERS, Answered
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import NO_ANSWERS
 from riparian.stream_worker.pipeline.answer_cache import AnswerCache, window_key
 from riparian.stream_worker.pipeline.batch import EventBatch, Miss
 from riparian.stream_worker.state.windows import WindowSnapshot

@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Hashable, Iterator, Sequence
 
-from riparian.engine.cascade.cascade import Answered, Case, Outcome
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import Case, Outcome
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.decision import Usage
 from riparian.schemas.routes import Lane
@@ -79,7 +80,7 @@ class Pipeline:
         rows = batch.judged_rows()
         skip_late(batch, rows)
         if cascade.needs_model:
-            self._count_hits(len([row for row in rows if batch.answers[row] and row not in batch.unjudged]))
+            self._count_hits(len([row for row in rows if _is_hit(batch.answers[row]) and row not in batch.unjudged]))
 
         requests = [Request(job, miss, Case(cascade, miss.window)) for miss in batch.misses]
         queued = [
@@ -197,6 +198,10 @@ def _quick_thread_switches() -> Iterator[None]:
         yield
     finally:
         sys.setswitchinterval(usual)
+
+
+def _is_hit(answered: Answered | None) -> bool:
+    return answered is not None and not answered.by_student
 
 
 def _prefill(request: Request, tokens: int) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from riparian.engine.cascade.cascade import Answered, Case, Outcome, total_usage
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.cascade.cascade import Case, Outcome, total_usage
 from riparian.schemas.decision import Usage
 from riparian.stream_worker.pipeline.answer_cache import without_work
 from riparian.stream_worker.pipeline.batch import EventBatch, Miss, Skipped

@@ -7,6 +7,7 @@ from importlib.metadata import version
 import msgspec
 from msgspec.structs import replace
 
+from riparian.engine.cascade.task_files import Learnt
 from riparian.engine.scoring.fingerprint import fingerprint, first_fingerprint
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.recording import KeptTask, stored_task
@@ -15,20 +16,21 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.state.digests import trigger_digest, window_digest
 
 
-def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitted: bytes | None) -> KeptTask:
-    """Returns the kept form of a task whose stages ran in these precisions."""
-    first, *later = (
-        replace(stage.model, precision=precision) for stage, precision in zip(task.stages(), precisions, strict=True)
-    )
-    escalations = [replace(escalate, model=model) for escalate, model in zip(task.escalations(), later, strict=True)]
-    as_it_ran = replace(task, model=first, fitted=None).with_escalations(escalations)
+def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], learnt: Learnt) -> KeptTask:
+    """Returns the kept form of a task whose models ran in these precisions. There are none if none was loaded."""
+    as_it_ran = replace(task, fitted=None, student=None)
+    if precisions:
+        first, *later = (replace(one.model, precision=own) for one, own in zip(task.stages(), precisions, strict=True))
+        escalations = [replace(one, model=model) for one, model in zip(task.escalations(), later, strict=True)]
+        as_it_ran = replace(as_it_ran, model=first).with_escalations(escalations)
     return KeptTask(
         fingerprint=fingerprint(parts),
         edition=trigger_digest(task),
         window_basis=window_digest(task),
         parts=parts,
         task=msgspec.json.encode(as_it_ran),
-        fitted=fitted,
+        fitted=learnt.fitted,
+        student=learnt.student,
         defaults=DEFAULTS_VERSION,
         release=version("riparian"),
     )
@@ -36,7 +38,7 @@ def kept_task(task: Task, precisions: Sequence[str], parts: dict[str, str], fitt
 
 def kept_task_of(loaded_task: LoadedTask) -> KeptTask:
     precisions = [stage.engine.precision for stage in loaded_task.stages]
-    return kept_task(loaded_task.task, precisions, loaded_task.fingerprint_parts, loaded_task.fitted_file)
+    return kept_task(loaded_task.task, precisions, loaded_task.fingerprint_parts, loaded_task.files.learnt)
 
 
 def window_digests(loaded_tasks: Sequence[LoadedTask], kept_tasks: Sequence[KeptTask]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.drift import DriftMetrics
 from riparian.stream_worker.service.histogram import BatchHistogram
 from riparian.stream_worker.service.runner import LANES, Runner
+from riparian.stream_worker.service.student_checks import StudentChecks
 from riparian.stream_worker.state.losses import Loss, LossCause, StateKind
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -39,6 +40,7 @@ class Metrics:
         self._batch = BatchHistogram([2**n for n in range(9)])
         self._latency = {lane: [BatchHistogram(_SECONDS) for _ in _STAGES] for lane in LANES}
         self._drift = DriftMetrics()
+        self._students = StudentChecks(runner.pipeline, registry)
         registry.register(self)
         counter = partial(Counter, namespace="riparian", registry=registry)
         gauge = partial(Gauge, namespace="riparian", registry=registry)
@@ -113,6 +115,7 @@ class Metrics:
 
     def show_tasks(self, loaded_tasks: Collection[LoadedTask]) -> None:
         self._drift.watch(loaded_tasks)
+        self._students.watch(loaded_tasks)
         self._tasks.clear()
         for loaded_task in loaded_tasks:
             self._tasks.labels(loaded_task.task.name, loaded_task.task.version, loaded_task.fingerprint).set(1)
@@ -176,7 +179,9 @@ class Metrics:
         task = job.loaded_task.task
         tallies = {question: AnswerTally() for question in task.questions}
         escalated: Tally[str] = Tally()
-        for answers, count in job.distinct_answers(job.published_rows()):
+        rows = job.published_rows()
+        self._students.observe(job, rows)
+        for answers, count in job.distinct_answers(rows):
             for question, answer in answers.items():
                 tallies[question].add(answer, count)
                 if answer.escalated:

@@ -82,8 +82,8 @@ class RoutedTasks(Routing):
 
 
 def _read_tasks(files: Sequence[str], watched: WatchedFiles) -> dict[str, Task]:
-    """Returns the tasks by file, and notes those files and the fitted files that they name."""
+    """Returns the tasks by file, and notes those files and the fits and students that they name."""
     watched.remember(files)
     tasks = {file: Task.load(file) for file in files}
-    watched.remember(task.fitted for task in tasks.values() if task.fitted)
+    watched.remember(file for task in tasks.values() for file in (task.fitted, task.student) if file)
     return tasks

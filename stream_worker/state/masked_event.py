@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from riparian.engine.cascade.cascade import StageInput
 from riparian.engine.checkpoint.tokenizer import Segment
-from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.prompt import EventPrompt
 from riparian.engine.scoring.stage import model_name
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import ErrorCode, EventError
@@ -45,7 +45,7 @@ class Original:
     content: MaskedEvent | None
     by_stage: dict[int, Tokenised | Unreadable] = field(default_factory=dict)
 
-    def for_stage(self, stage: int, prompt: Prompt) -> Tokenised | Unreadable:
+    def for_stage(self, stage: int, prompt: EventPrompt) -> Tokenised | Unreadable:
         if stage not in self.by_stage:
             assert self.content is not None
             try:
@@ -58,7 +58,7 @@ class Original:
         return self.by_stage[stage]
 
 
-def later_input(window: Sequence[Original], stage: int, prompt: Prompt) -> StageInput:
+def later_input(window: Sequence[Original], stage: int, prompt: EventPrompt) -> StageInput:
     """Tokenises a window for a later stage, leaving out the earlier events that it can't read or has no room for."""
     *earlier, newest = (original.for_stage(stage, prompt) for original in window)
     if isinstance(newest, Unreadable):
@@ -70,13 +70,13 @@ def later_input(window: Sequence[Original], stage: int, prompt: Prompt) -> Stage
     return StageInput(events, truncated=newest.truncated, shortened=len(events) < len(window))
 
 
-def tokenise(prompt: Prompt, content: MaskedEvent) -> Tokenised:
+def tokenise(prompt: EventPrompt, content: MaskedEvent) -> Tokenised:
     """Returns an event's segment for a model. Raises EventError if the model can't read the event."""
     state = with_facts(prompt, content.state, content.facts)
     return Tokenised(*prompt.event(state, None if content.image is None else _pixels(content.image)))
 
 
-def with_facts(prompt: Prompt, state: Any, facts: FactValues | None) -> Any:
+def with_facts(prompt: EventPrompt, state: Any, facts: FactValues | None) -> Any:
     """Returns a state with its facts, if the model reads them. They come first, so that truncating can't cut them."""
     if not facts or not prompt.reads_facts:
         return state

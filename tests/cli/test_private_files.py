@@ -3,7 +3,7 @@
 import os
 import stat
 
-from riparian.cli.new_files import write_private_file
+from riparian.schemas.new_files import write_private_file
 from support.commands import riparian, write_lines
 
 

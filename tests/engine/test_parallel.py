@@ -30,7 +30,7 @@ def decide(task, events, ranks, device="cpu", **settings):
     judge = Judge(task, Settings(tensor_parallel=ranks, device=device, **settings))
     answers = answer_bytes(judge.decide(events))
     assert b"null" not in answers.values()
-    return (judge.fingerprint, answers), judge._loaded_task.stage.engine.stats().weight_bytes
+    return (judge.fingerprint, answers), judge._loaded_task.stages[0].engine.stats().weight_bytes
 
 
 @pytest.mark.parametrize("precision", sampled(["int8"], ["float32", "int8"]))
@@ -81,7 +81,7 @@ def test_a_dead_rank_breaks_the_engine_and_blames_no_event(model):
 
 def test_what_was_computed_while_a_rank_died_is_not_believed(model, monkeypatch):
     judge = Judge(make_task(model))
-    monkeypatch.setattr(type(judge._loaded_task.stage.engine._model.stack), "failure", "a rank failed")
+    monkeypatch.setattr(type(judge._loaded_task.stages[0].engine._model.stack), "failure", "a rank failed")
     with pytest.raises(RiparianError, match="a rank failed"):
         judge.decide(["hello"])
 

@@ -128,7 +128,7 @@ def test_forks_nested_more_deeply_than_there_are_states(hybrid_model):
     task = make_task(hybrid_model, questions={"deep": {"type": "choice", "instructions": "?", "criteria": names}})
     judge = Judge(task)
     prompt, model = (
-        judge._loaded_task.stage.prompt,
+        judge._loaded_task.stages[0].prompt,
         transformers.AutoModelForImageTextToText.from_pretrained(hybrid_model),
     )
     tokens = list(prompt.whole(prompt.branches["deep"], [prompt.event("hello")[0]]).tokens)

@@ -140,7 +140,7 @@ def test_auto_takes_the_gpu_and_a_batch_waits_for_it_once(model):
     import torch
 
     judge = Judge(make_task(model, None), Settings(max_batch_tokens=64))
-    engine = judge._loaded_task.stage.engine
+    engine = judge._loaded_task.stages[0].engine
     assert engine.arithmetic.startswith("cuda-sm")
     assert engine.precision == "bfloat16"
     torch.cuda.set_sync_debug_mode("error")

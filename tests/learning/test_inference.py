@@ -13,7 +13,7 @@ from support.tiny import make_task
 def examples_of(loaded_task, states):
     events = [{"state": state, "labels": {"upset": True}} for state in states]
     records = [record_of_value(event, number) for number, event in enumerate(events, start=1)]
-    return read_examples([loaded_task.stage.prompt], [NamedInput("in", records)]).labelled
+    return read_examples([loaded_task.stages[0].prompt], [NamedInput("in", records)]).labelled
 
 
 def test_a_judged_example_keeps_its_none_probability(hybrid_model, tmp_path):

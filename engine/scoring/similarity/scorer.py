@@ -12,11 +12,11 @@ from riparian.engine.checkpoint.tokenizer import Segment, TokenIds
 from riparian.engine.models.frames import FrameToken
 from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Head
+from riparian.engine.scoring import nearness
+from riparian.engine.scoring.nearness import DescriptionCheck, FittedCheck, NoneCheck
 from riparian.engine.scoring.none_checks import none_check_setting
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored
-from riparian.engine.scoring.similarity import nearness
-from riparian.engine.scoring.similarity.nearness import DescriptionCheck, FittedCheck, NoneCheck
 from riparian.engine.scoring.similarity.prompt import KeptVector, SimilarityPrompt, TextInput
 from riparian.kernels.protocol import Floats
 from riparian.schemas.decision import Usage

@@ -11,7 +11,7 @@ from scipy.special import expit
 from scipy.stats.mstats import hdquantiles
 from sklearn.linear_model import LogisticRegression
 
-from riparian.engine.scoring.similarity.nearness import FittedCheck, nearness, projection_lengths
+from riparian.engine.scoring.nearness import FittedCheck, nearness, projection_lengths
 from riparian.kernels.protocol import Floats
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit.cross_validation import Folds, out_of_fold

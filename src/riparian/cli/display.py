@@ -70,7 +70,10 @@ class DecisionTable:
             cells.append(_Cell(f"{probability:.2f} {printable(option)}", "green" if probability >= 0.5 else "yellow"))
         changes = "".join(f"[{name} {change}] " for name, change in (decision.triggers or {}).items())
         escalated = "".join(f"[{question} escalated] " for question, answer in answers.items() if answer.escalated)
-        self._print(names, cells, self._last_column(decision, state, changes + escalated), "bold" if changes else "")
+        student = "[student] " if any(answer.student for answer in answers.values()) else ""
+        self._print(
+            names, cells, self._last_column(decision, state, changes + student + escalated), "bold" if changes else ""
+        )
 
     def _make_room_for(self, names: list[str]) -> None:
         """Widens the id's and the key's columns if either is too narrow, and then prints the heading again."""

@@ -96,7 +96,7 @@ def _drifts(loaded_task: "LoadedTask", name: str, records: "Iterator[Record]") -
     from riparian.learning.labels.example_reader import sample_size
     from riparian.learning.labels.sampling import sample_events
 
-    prompts = [stage.prompt for stage in loaded_task.stages]
+    prompts = loaded_task.cascade.prompts
     return drifts(loaded_task, sample_events(prompts, name, records, sample_size(prompts)), labelled=())
 
 
@@ -117,9 +117,13 @@ def _task_facts(loaded_task: "LoadedTask") -> dict[str, str]:
     task = loaded_task.task
     parts = loaded_task.fingerprint_parts
     facts = {"task": f"{task.name}, version {task.version}"}
-    facts |= _model_facts(loaded_task.stage, parts["weights"])
+    if (student := loaded_task.cascade.student) is not None:
+        if student.answers_alone:
+            return facts | {"student": "answers every event", "fingerprint": loaded_task.fingerprint}
+        facts["student"] = f"answers first, for an agreement of {student.terms.agreement:g}"
+    facts |= _model_facts(loaded_task.stages[0], parts["weights"])
     facts["fingerprint"] = loaded_task.fingerprint
-    facts |= loaded_task.stage.scorer.describe()
+    facts |= loaded_task.stages[0].scorer.describe()
     for index, escalate in enumerate(task.escalations(), start=1):
         below = escalate.below
         indent = " " * (index - 1)

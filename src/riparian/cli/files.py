@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from riparian.cli.new_files import STANDARD_OUTPUT
 from riparian.cli.options import Force, Format, FormatFlag, Fps, InputFile, Key, TaskFile, with_engine_flags
 from riparian.cli.output import DecisionWriter, open_output, write_json
 from riparian.cli.overwriting import (
@@ -22,6 +21,7 @@ from riparian.cli.summary import Summary
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.new_files import STANDARD_OUTPUT
 from riparian.schemas.task import Task
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def run(
     # These imports are deferred, so that the program starts faster.
     from riparian.cli.inputs import is_stream, open_input
     from riparian.cli.run_files import RunFiles
-    from riparian.engine.fitted.fitted_file import read_fitted
+    from riparian.engine.cascade.task_files import Learnt
     from riparian.engine.runtime.pool import EnginePool
     from riparian.replay.recording.file import is_recording
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -64,14 +64,14 @@ def run(
         raise RiparianError(f"--triggered: {task_file} has no [triggers]")
     check_outputs([decisions_path(output), record], [task_file], files_of_inputs(input_file), files_of_task(task))
     check_may_overwrite(force, record, output if is_recording(output or "") else None)
-    fitted_file = read_fitted(task)  # Opening a pipe may wait, and meanwhile the task may be fitted again.
+    learnt = Learnt.of(task)  # Opening a pipe may wait, and meanwhile the task may be fitted again.
     records = open_input(input_file, task.input, fps, key, fact_fields=task.fact_fields)
-    loaded_task = LoadedTask(task, EnginePool(settings), fitted_file)
+    loaded_task = LoadedTask(task, EnginePool(settings), learnt)
     reads_stream = is_stream(input_file)
     with StopSignals() as signals, contextlib.closing(RunFiles(output, record, loaded_task, reads_stream)) as files:
         file = files.output.file
         writer = DecisionWriter(file, form, task)
-        summary = Summary(shows_progress=not file.isatty(), counts_escalations=task.escalate is not None)
+        summary = Summary(shows_progress=not file.isatty(), counts_escalations=bool(loaded_task.cascade.escalations))
         pipeline = Pipeline(settings, owns_process=True)
         jobs = decide_in_order(pipeline, admitted(pipeline, loaded_task, records, may_wait=reads_stream))
         try:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from riparian.cli.new_files import STANDARD_INPUT
 from riparian.replay.recording.entries import records_of
 from riparian.replay.recording.file import Recording, is_recording
+from riparian.schemas.new_files import STANDARD_INPUT
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.sources.inputs import paced, read_records, with_key

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, TextIO
 import msgspec
 
 from riparian.cli.display import DecisionTable
-from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming
 from riparian.cli.options import Format
 from riparian.schemas.decision import Decision
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.new_files import STANDARD_OUTPUT, NewFile, naming
 from riparian.schemas.task import Task
 
 if TYPE_CHECKING:

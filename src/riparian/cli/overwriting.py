@@ -8,9 +8,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
-from riparian.cli.new_files import STANDARD_INPUT, STANDARD_OUTPUT, cannot_be_replaced
 from riparian.replay.recording.file import Recording
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.new_files import STANDARD_INPUT, STANDARD_OUTPUT, cannot_be_replaced
 from riparian.schemas.recording import TaskEntry
 from riparian.schemas.task import ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
@@ -73,9 +73,10 @@ def files_of_inputs(*paths: str) -> Iterator[str]:
 
 
 def files_of_task(task: Task | None) -> Iterator[str | None]:
-    """Yields the files that a task names: its fit, and those of its models."""
+    """Yields the files that a task names: its fit, its student, and those of its models."""
     if task is not None:
         yield task.fitted
+        yield task.student
         yield from files_of_models(task)
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from riparian.cli.display import printable
-from riparian.cli.new_files import STANDARD_OUTPUT, write_private_file, write_task_and_fit
 from riparian.cli.options import (
     AsJson,
     Force,
@@ -34,7 +33,9 @@ from riparian.cli.overwriting import (
 from riparian.cli.reports import print_tables
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.new_files import STANDARD_OUTPUT, write_private_file
 from riparian.schemas.task import Task
+from riparian.schemas.task_saving import file_beside
 
 if TYPE_CHECKING:
     from riparian.learning.labels.example_reader import NamedInput
@@ -86,7 +87,7 @@ def evaluate(
     check_may_overwrite(force, html)
     inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
     loaded_task = LoadedTask(task, EnginePool(settings))
-    prompts = [stage.prompt for stage in loaded_task.stages]
+    prompts = loaded_task.cascade.prompts
     examples = read_examples(prompts, inputs, label_files, sample_size(prompts), not loaded_task.fitted.summaries)
     result = evaluation.evaluate(loaded_task, examples)
     if html:
@@ -149,12 +150,12 @@ def fit(
     flags = TargetFlags(target_precision, target_recall, triggers or (), escalate_share)
     flags.check(task, task_file)
     new_task = Path(output)
-    fitted_path = Path(f"{output.removesuffix('.toml')}.safetensors")
+    fitted_path = Path(file_beside(output, "fitted"))
     # A task may be fitted in place, and only then may its own file and its fit be replaced.
     is_in_place = os.path.realpath(output) == os.path.realpath(task_file)
     check_outputs(
         [str(new_task), str(fitted_path), STANDARD_OUTPUT],
-        [] if is_in_place else [task_file, task.fitted],
+        [] if is_in_place else [task_file, task.fitted, task.student],
         files_of_inputs(*input_files, *label_paths or ()),
         files_of_models(task),
     )
@@ -178,12 +179,9 @@ def fit(
     if not writes_nothing:
         if guards_output:
             check_overwriting(fitted_path, task, fitter.examples)
-        write_task_and_fit(
-            str(new_task),
-            str(fitted_path),
-            fitted,
-            lambda fitted_name: fitted_task(task_file, task, new_task, fitted_name, targets, thresholds),
-        )
+        fitted_task(task, targets, thresholds).save_with(output, {"fitted": fitted}, source=(task_file, task))
+        if task.student is not None:
+            log.warning("%s has no student, since the old fit taught that. Run `riparian distil` again.", new_task)
     with open_output() as file:
         for name, question_fit in question_fits.items():
             print_tables(file, fit_views.tables(name, question_fit, fitter.examples.is_model_labelled))

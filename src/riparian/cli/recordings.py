@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from riparian.cli.display import printable
-from riparian.cli.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
 from riparian.cli.options import (
     POSITION_METAVAR,
     AsJson,
@@ -36,6 +35,7 @@ from riparian.replay.compare.report import ComparisonReport
 from riparian.replay.recording.file import Recording, Writer
 from riparian.reports.tables import ReportTable, Verdict
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
 from riparian.schemas.task import ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
 

@@ -3,10 +3,10 @@
 import contextlib
 import logging
 
-from riparian.cli.new_files import NewFile, naming
 from riparian.cli.output import OutputFile
 from riparian.replay.recording.entries import job_entries, task_entry, tensor_checksums
 from riparian.replay.recording.file import Writer
+from riparian.schemas.new_files import NewFile, naming
 from riparian.stream_worker.pipeline.job import Job
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.task_store import kept_task_of
@@ -19,7 +19,7 @@ class RunRecording:
 
     def __init__(self, new_file: NewFile, loaded_task: LoadedTask) -> None:
         self.new_file = new_file
-        entry = task_entry(kept_task_of(loaded_task), tensor_checksums(loaded_task.task))
+        entry = task_entry(kept_task_of(loaded_task), tensor_checksums(loaded_task.files.models))
         with naming(new_file.path):
             self._writer = Writer(new_file.file)
             self._writer.write(entry)

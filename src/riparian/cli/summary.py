@@ -32,6 +32,7 @@ class Summary:
         self._events = 0
         self._escalated = 0
         self._turned_away = 0
+        self._by_student: int | None = None
         self._input_tokens = 0
         self._computed_tokens = 0
         self._encoded_frames = 0
@@ -65,7 +66,10 @@ class Summary:
         if job.loaded_task.checks_none:
             for answers, count in job.distinct_answers(rows):
                 self._turned_away += count * any(likeliest(answer)[0] == NONE for answer in answers.values())
-        if job.needed_model:
+        has_student = job.loaded_task.cascade.student is not None
+        if has_student:
+            self._by_student = (self._by_student or 0) + sum([job.answered[row].by_student for row in rows])
+        if job.needed_model or has_student:
             self._computed_tokens += sum(decision.usage.computed_tokens for decision in decisions)
             self._encoded_frames += sum(decision.usage.encoded_frames for decision in decisions)
         if self._shows_progress and time.perf_counter() - self._last_shown > _PROGRESS_SECONDS:
@@ -77,6 +81,8 @@ class Summary:
         line = f"{_counted(self._events, 'event')}, {self.errors:,} failed, in {seconds:.1f} s"
         if self._events > self.errors:
             line += f" ({self._events / seconds:,.1f} a second)"
+        if self._by_student is not None:
+            line += f"; the student answered {self._by_student:,}"
         if self._counts_escalations:
             line += f"; {self._escalated:,} escalated"
         if self._turned_away:

@@ -38,6 +38,7 @@ function answerView([question, answer]) {
   const notes = [];
   if (doubt) notes.push(`${top.name}, but ${doubt}`);
   if (!doubt && top.name === "(none)") notes.push("no option fits");
+  if (answer.student) notes.push("answered by the student");
   if (answer.escalated) notes.push("escalated to the second model");
   if (answer.action) notes.push(answer.action);
   const bar = (option) =>

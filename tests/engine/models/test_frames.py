@@ -96,7 +96,7 @@ def test_the_example_follows_the_picture():
 
 def counting_judge(task, **settings):
     judge, passes = Judge(task, Settings(**settings)), []
-    tower = judge._loaded_task.stage.engine._model.tower
+    tower = judge._loaded_task.stages[0].engine._model.tower
     encode = tower.encode
     tower.encode = lambda pixels: passes.append(pixels) or encode(pixels)
     return judge, passes
@@ -124,7 +124,7 @@ def test_frames_leave_memory_with_the_cache(vision_model):
     judge = Judge(make_task(vision_model), Settings(cache_mb=0.3))
     for seed in range(40):
         judge.decide([frame_event(seed)])
-    assert 0 < len(judge._loaded_task.stage.prompt.frames._store) < 15
+    assert 0 < len(judge._loaded_task.stages[0].prompt.frames._store) < 15
 
 
 def test_a_still_frame_repeats_the_last_encoded_one_until_the_hop(vision_model):

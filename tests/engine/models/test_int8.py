@@ -19,7 +19,7 @@ def test_int8_stays_near_float32_in_well_under_half_the_memory():
         judge = Judge(msgspec.structs.replace(task, model=model))
         decisions = json.loads(msgspec.json.encode(judge.decide(lines)))
         answers.append([probabilities_of(answer) for decision in decisions for answer in decision["answers"].values()])
-        sizes.append(judge._loaded_task.stage.engine.stats().weight_bytes)
+        sizes.append(judge._loaded_task.stages[0].engine.stats().weight_bytes)
     changes = [np.abs(np.subtract(wide, narrow)).max() for wide, narrow in zip(*answers, strict=True)]
     assert 0 < np.mean(changes) < 0.05
     assert sizes[1] < 0.4 * sizes[0]

@@ -28,7 +28,7 @@ def passes(monkeypatch):
 
 
 def call_of(loaded_task, name):
-    window = WindowSnapshot((loaded_task.stage.prompt.event("my card")[0],))
+    window = WindowSnapshot((loaded_task.stages[0].prompt.event("my card")[0],))
     record = Record(value=b"", source=Source(), id=name)
     return Job(loaded_task, loaded_task.intake.admit_tokenised(record, window, None, None))
 

@@ -21,7 +21,7 @@ def task_of(model, **keys):
 
 
 def vectors(judge, texts):
-    stage = judge._loaded_task.stage
+    stage = judge._loaded_task.stages[0]
     return stage.engine.encode_texts([stage.prompt.text_tokens(text) for text in texts]).astype(np.float64)
 
 
@@ -36,7 +36,7 @@ def listed(answer):
 def test_an_event_is_compared_with_each_description_or_else_each_name(encoder):
     judge = Judge(task_of(encoder))
     (decision,) = judge.decide(["my card is lost"])
-    (event,), scale = vectors(judge, ["my card is lost"]), judge._loaded_task.stage.scorer.logit_scale
+    (event,), scale = vectors(judge, ["my card is lost"]), judge._loaded_task.stages[0].scorer.logit_scale
     texts = {
         "intent": ["plastic", "card lost", "card late", "pin"],
         "upset": ["angry", "calm"],
@@ -66,7 +66,7 @@ def test_a_window_question_reads_the_newest_vector_beside_the_mean_of_the_earlie
 def test_each_event_is_encoded_once_whatever_the_window_and_the_questions(encoder, budget):
     judge = Judge(task_of(encoder, window={"size": 3}), Settings(max_batch_tokens=budget, cache_mb=0))
     texts = [f"event {number}" for number in range(9)]
-    lengths = [len(judge._loaded_task.stage.prompt.text_tokens(text)) for text in texts]
+    lengths = [len(judge._loaded_task.stages[0].prompt.text_tokens(text)) for text in texts]
     decisions = judge.decide(texts)
     assert [decision.usage.computed_tokens for decision in decisions] == lengths
     assert decisions[2].usage.input_tokens == sum(lengths[:3])
@@ -87,7 +87,7 @@ def test_a_long_text_is_refused_or_said_to_be_cut(encoder):
     assert Judge(task_of(encoder)).decide([text])[0].error.code == "overflow"
     judge = Judge(task_of(encoder, overflow="truncate"))
     (cut,) = judge.decide([text])
-    assert (cut.truncated, cut.usage.input_tokens) == (True, judge._loaded_task.stage.prompt.config.longest_input)
+    assert (cut.truncated, cut.usage.input_tokens) == (True, judge._loaded_task.stages[0].prompt.config.longest_input)
 
 
 def test_the_wrong_kind_of_event_fails_alone(encoder, frame_encoder):

@@ -160,7 +160,7 @@ def test_too_many_finalists_are_cut_to_the_best_and_the_earlier_of_equals():
 def test_an_event_costs_only_its_own_tokens(startlux):
     judge = Judge(make_task(startlux, window={"size": 9}, questions={"q": tiny.QUESTIONS["urgency"]}))
     costs = [judge.decide([f"{n}{'x' * 30}."])[0].usage.computed_tokens for n in range(6)]
-    assert costs[1:] == [33 + judge._loaded_task.stage.scorer.question_tokens] * 5
+    assert costs[1:] == [33 + judge._loaded_task.stages[0].scorer.question_tokens] * 5
 
 
 def test_a_final_round_leaves_each_key_its_state(startlux):
@@ -168,7 +168,7 @@ def test_a_final_round_leaves_each_key_its_state(startlux):
 
     def cost(states):
         judge = Judge(task)
-        judge._loaded_task.stage.engine.cache.states.budget = states
+        judge._loaded_task.stages[0].engine.cache.states.budget = states
         events = ({"key": str(n % 4), "state": f"{n}{'x' * 30}."} for n in range(40))
         return sum(judge.decide([event])[0].usage.computed_tokens for event in events)
 

@@ -118,16 +118,18 @@ def test_a_head_is_its_product_with_transformers_hidden_state_and_skips_later_la
     judge = Judge(tiny.make_task(model, questions=questions, fitted=str(tmp_path / "f")), Settings())
     reference, tokens = (
         oracle.load(model),
-        loaded_task.stage.prompt.whole(
-            loaded_task.stage.prompt.branches["intent"], [loaded_task.stage.prompt.event("hello")[0]]
-        ).tokens,
+        loaded_task.stages[0]
+        .prompt.whole(loaded_task.stages[0].prompt.branches["intent"], [loaded_task.stages[0].prompt.event("hello")[0]])
+        .tokens,
     )
     with torch.inference_mode():
         hidden = reference.model.norm(reference(torch.tensor([tokens]), output_hidden_states=True).hidden_states[1])
     expected = torch.tensor(0.5 * head @ hidden[0, -1].numpy() + bias).softmax(0)
     ours = probabilities_of(judge.decide(["hello"])[0].answers["intent"])
     np.testing.assert_allclose(list(ours.values()), expected, atol=1e-4)
-    assert judge._loaded_task.stage.engine.stats().token_bytes == loaded_task.stage.engine.stats().token_bytes / 2
+    assert (
+        judge._loaded_task.stages[0].engine.stats().token_bytes == loaded_task.stages[0].engine.stats().token_bytes / 2
+    )
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_routes_canary_shadow_and_deadline(topics, tmp_path, model):
     assert (skipped["status"], skipped["reason"], "answers" in skipped) == ("skipped", "deadline", False)
     unhurried = json_lines(riparian("run", tmp_path / "v1.toml", "-", input="first\nsecond").stdout)
     assert second["answers"] == unhurried[1]["answers"]
-    one_copy = LoadedTask(make_task(model), EnginePool(Settings(threads=1))).stage.engine.stats().weight_bytes
+    one_copy = LoadedTask(make_task(model), EnginePool(Settings(threads=1))).stages[0].engine.stats().weight_bytes
     assert 0 < weights == one_copy < 3e6
 
 

@@ -46,7 +46,7 @@ def test_the_model_sees_the_masked_line(model):
 
 def test_lines_of_one_kind_are_tokenised_and_computed_once_even_in_one_batch(model, monkeypatch):
     judge = Judge(make_task(model, input=MASKED), Settings(max_batch_tokens=4096))
-    prompt = judge._loaded_task.stage.prompt
+    prompt = judge._loaded_task.stages[0].prompt
     tokenised = []
     tokenise = prompt.event
     monkeypatch.setattr(prompt, "event", lambda state: tokenised.append(state) or tokenise(state))
@@ -72,7 +72,7 @@ def test_a_caller_that_changes_a_decision_changes_no_later_one(model):
 def test_a_batch_of_known_events_is_decided_without_the_engines_thread_or_the_tokeniser(model, monkeypatch):
     judge = Judge(make_task(model, input=MASKED))
     (first,) = judge.decide(["card 1"])
-    monkeypatch.delattr(type(judge._loaded_task.stage.prompt.tokenizer), "text")
+    monkeypatch.delattr(type(judge._loaded_task.stages[0].prompt.tokenizer), "text")
     job = judge._pipeline.admit(judge._loaded_task, [record_of_value(f"card {n}", n) for n in range(3)], StreamState())
     judge._pipeline.put(job)
     assert [decision.answers for decision in job.decisions] == [first.answers] * 3

@@ -20,7 +20,7 @@ def failing(model, monkeypatch):
 
     def decide(fails):
         judge = Judge(make_task(model))
-        engine, run = judge._loaded_task.stage.engine, judge._loaded_task.stage.engine._run
+        engine, run = judge._loaded_task.stages[0].engine, judge._loaded_task.stages[0].engine._run
         engine._run = lambda requests: 1 / 0 if fails(requests) else run(requests)
         return judge.decide(STATES)
 

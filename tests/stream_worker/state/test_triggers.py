@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riparian import Judge, NoulAnswer, RiparianError, Task
-from riparian.engine.cascade.cascade import Answered
+from riparian.engine.cascade.answered import Answered
 from riparian.schemas.decision import Source, Usage
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input

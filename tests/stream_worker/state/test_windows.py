@@ -106,9 +106,11 @@ def test_no_event_pays_for_a_hop(model, budget):
     question = {"q": {"type": "noul", "instructions": "?"}}
     judge = Judge(make_task(model, window={"size": 8}, questions=question), Settings(max_batch_tokens=budget))
     loaded_task = judge._loaded_task
-    own = len(loaded_task.stage.prompt.event("00 abcdef")[0].tokens)
+    own = len(loaded_task.stages[0].prompt.event("00 abcdef")[0].tokens)
     decisions = judge.decide(f"{n:02} abcdef" for n in range(50))
-    costs = [decision.usage.computed_tokens - loaded_task.stage.scorer.question_tokens for decision in decisions[1:]]
+    costs = [
+        decision.usage.computed_tokens - loaded_task.stages[0].scorer.question_tokens for decision in decisions[1:]
+    ]
     assert max(costs) <= 2 * own
 
 

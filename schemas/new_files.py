@@ -1,4 +1,4 @@
-"""Writes a command's files atomically, so that a failure or a crash never destroys the previous file."""
+"""Writes files atomically, so that a failure or a crash never destroys the previous file."""
 
 import contextlib
 import errno
@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
 from riparian.schemas.errors import RiparianError
@@ -125,37 +125,6 @@ def write_private_file(path: str, content: bytes) -> None:
     with contextlib.closing(NewFile(path, is_private=True)) as new, naming(path):
         new.file.write(content)
         new.commit()
-
-
-def write_task_and_fit(task_path: str, fit_path: str, fit: bytes, text_naming: Callable[[str], str]) -> None:
-    """Replaces a task and its fit, so that at every moment the task names a file with its own fit.
-
-    Two files can't be renamed atomically. So the new task first points at a spare copy of the new fit. It points at the
-    fit's usual file only after that file is replaced too. `text_naming` returns the task's text for a fit of a given
-    name.
-    """
-    spare_path = f"{fit_path.removesuffix('.safetensors')}.{secrets.token_hex(4)}.safetensors"
-    steps = [(fit_path, fit, fit_path), (task_path, text_naming(os.path.basename(fit_path)).encode(), task_path)]
-    needs_spare = os.path.isfile(task_path)
-    if needs_spare:
-        steps[:0] = [
-            (spare_path, fit, fit_path),
-            (task_path, text_naming(os.path.basename(spare_path)).encode(), task_path),
-        ]
-    with contextlib.ExitStack() as stack:
-        drafts = []
-        for path, content, like in steps:  # All are on the disk before the first rename.
-            new = stack.enter_context(contextlib.closing(NewFile(path, like=like)))
-            with naming(like):
-                new.file.write(content)
-                new.file.flush()
-            new.sync()
-            drafts.append(new)
-        for new in drafts:
-            new.commit()
-    if needs_spare:
-        with naming(spare_path):
-            os.unlink(spare_path)
 
 
 def cannot_be_replaced(path: str) -> bool:

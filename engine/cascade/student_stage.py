@@ -1,0 +1,103 @@
+"""A cascade's first stage, if its task has a student. It answers a whole batch, and hands on what it is unsure of.
+
+A student takes less time than handing an event to the engine's thread would. So it runs where the batch is read.
+"""
+
+import copy
+from collections.abc import Collection, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riparian.engine.cascade.answered import Answered
+from riparian.engine.scoring.answers import AnswerForm
+from riparian.engine.scoring.similarity.reading import state_text
+from riparian.engine.student.margins import margins
+from riparian.engine.student.network import Network, softmax_rows
+from riparian.engine.student.pieces import PieceReader, features_of
+from riparian.engine.student.prompt import StudentPrompt
+from riparian.engine.student.student_file import Student
+from riparian.kernels.protocol import Floats
+from riparian.schemas.decision import Answer, Usage
+from riparian.schemas.task import Task
+
+
+class Opinions(NamedTuple):
+    """What a student makes of some texts, before it is asked whether it is sure."""
+
+    own: dict[str, NDArray[np.float64]]  # by question, a row of the options' probabilities for each text
+    none: dict[str, NDArray[np.float64]]  # by each question that has a none check
+    margins: NDArray[np.float64]  # the least of the questions'
+    novelties: Floats
+    tokens: NDArray[np.int64]
+
+
+class StudentStage:
+    def __init__(self, task: Task, student: Student, isa: str) -> None:
+        self.terms = student.terms
+        self.answers_alone = student.answers_alone
+        self.reader = PieceReader(student.tokenizer, self.terms.room)
+        self.prompt = StudentPrompt(task, self.reader, self.terms.room)
+        self.network = Network(student.weights, isa)
+        self._task = task
+        self._forms = {name: AnswerForm(question, is_of_student=True) for name, question in task.questions.items()}
+
+    def asking(self, questions: Collection[str]) -> "StudentStage":
+        """Returns a stage that answers only some of its questions. It hands on the same events."""
+        other = copy.copy(self)
+        other._forms = {name: self._forms[name] for name in questions}
+        return other
+
+    def answer(self, states: Sequence[object], however_unsure: bool = False) -> list[Answered | None]:
+        """Returns the answers to each masked state, or None for one that goes on to the task's model."""
+        longest = self.reader.longest_text
+        texts = [state if type(state) is str else state_text(state, longest) for state in states]
+        distinct = list(dict.fromkeys(texts))
+        if not distinct:
+            return []
+        pieces, truncated = self.reader.read(distinct)
+        opinions = self.opinions(pieces)
+
+        is_taken = np.ones(len(distinct), np.bool_)
+        if not (self.answers_alone or however_unsure):
+            is_taken = (opinions.margins >= self.terms.least_margin) & (opinions.novelties <= self.terms.most_novelty)
+        if self._task.overflow == "error":
+            is_taken[list(truncated)] = False
+        rows = np.flatnonzero(is_taken)
+        answered = [
+            Answered(answers, Usage(tokens, tokens), row in truncated, by_student=True)
+            for row, answers, tokens in zip(
+                rows.tolist(), self.answers_of(opinions, rows), opinions.tokens[rows].tolist(), strict=True
+            )
+        ]
+        by_text = dict(zip(map(distinct.__getitem__, rows.tolist()), answered, strict=True))
+        return list(map(by_text.get, texts))
+
+    def opinions(self, pieces: Sequence[bytes]) -> Opinions:
+        features = features_of(pieces)
+        logits, novelties = self.network.run(features)
+        opinions = Opinions({}, {}, np.ones(len(pieces)), novelties, features.counts)
+        start = 0
+        for name, question in self._task.questions.items():
+            end = start + len(question.options)
+            own = opinions.own[name] = softmax_rows(logits[:, start:end])
+            none = np.zeros(len(pieces))
+            if name in self.terms.none_checked:
+                none = opinions.none[name] = softmax_rows(np.column_stack([logits[:, end], none]))[:, 0]
+                end += 1
+            own_margins = margins(name, question, own, none, self.terms.trigger_cuts)
+            np.minimum(opinions.margins, own_margins, out=opinions.margins)
+            start = end
+        return opinions
+
+    def answers_of(self, opinions: Opinions, rows: NDArray[np.intp]) -> list[dict[str, Answer]]:
+        answers: list[dict[str, Answer]] = [{} for _ in range(len(rows))]
+        for name, form in self._forms.items():
+            nones = opinions.none[name][rows].tolist() if name in opinions.none else repeat(None)
+            for of_text, answer in zip(
+                answers, map(form.answer, opinions.own[name][rows].tolist(), nones), strict=True
+            ):
+                of_text[name] = answer
+        return answers

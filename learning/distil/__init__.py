@@ -1,0 +1,1 @@
+"""Teaches a student a task's answers to unlabelled events, and finds where it may answer by itself."""
