@@ -13,6 +13,7 @@ for name in ("schemas", "kernels", "engine", "stream_worker", "replay", "learnin
 
 LOG_MASK = Path("src/riparian/stream_worker/events/log_mask")
 KERNELS = Path("src/riparian/kernels/cpu")
+STUDENT = Path("src/riparian/kernels/student")
 
 setup(
     ext_modules=[
@@ -52,8 +53,8 @@ setup(
         ),
         Extension(
             "riparian.kernels.student._native",
-            sources=["src/riparian/kernels/student/module.c", str(KERNELS / "elementary.c")],
-            depends=[str(KERNELS / "elementary.h")],
+            sources=sorted(map(str, [*STUDENT.glob("*.c"), KERNELS / "elementary.c"])),
+            depends=[str(STUDENT / "module.h"), str(KERNELS / "elementary.h")],
             extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-fast-math", "-fvisibility=hidden"],
             libraries=["m"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],

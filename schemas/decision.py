@@ -77,16 +77,25 @@ def probabilities_of(answer: Answer) -> dict[str, float]:
 
 def sureness(answer: Answer) -> float:
     """Returns the probability that the likeliest of the question's own options is right."""
-    return max(own_probabilities(answer).values(), default=0.0) * (1 - (none_probability_of(answer) or 0))
+    if isinstance(answer, ChoiceAnswer):
+        return answer.probabilities.get(answer.choice, 0.0) * (1 - (answer.none_probability or 0))
+    return max(own_probabilities(answer).values(), default=0.0)
+
+
+def is_turned_away(answer: Answer) -> bool:
+    """Returns whether (none) is likelier than any option. Without the probabilities, it takes more than a half."""
+    if not isinstance(answer, ChoiceAnswer) or not (none := answer.none_probability):
+        return False
+    return none > answer.probabilities.get(answer.choice, 1.0) * (1 - none)
 
 
 def likeliest(answer: Answer) -> tuple[str, float]:
     """Returns the name and the probability of the likeliest option, or of (none). The first wins a tie."""
     if isinstance(answer, ChoiceAnswer):
-        none, top = answer.none_probability or 0, sureness(answer)
-        if not answer.probabilities:  # They were left out, and the confidence is the nearest that is known.
-            return (NONE, none) if none > 0.5 else (answer.choice, answer.confidence)
-        return (NONE, none) if none > top else (answer.choice, top)
+        if is_turned_away(answer):
+            return NONE, answer.none_probability or 0
+        # If the probabilities were left out, the confidence is the nearest that is known.
+        return answer.choice, sureness(answer) if answer.probabilities else answer.confidence
     return max(own_probabilities(answer).items(), key=itemgetter(1), default=("", 0.0))
 
 
@@ -97,7 +106,7 @@ def trigger_probability(answer: Answer, option: str) -> float:
         return own_probabilities(answer).get(option, 0.0)
     if option == NONE:
         return none
-    return 0.0 if none > sureness(answer) else own_probabilities(answer)[option] * (1 - none)
+    return 0.0 if is_turned_away(answer) else own_probabilities(answer)[option] * (1 - none)
 
 
 class Failure(msgspec.Struct, frozen=True):

@@ -5,7 +5,6 @@ A student takes less time than handing an event to the engine's thread would. So
 
 import copy
 from collections.abc import Collection, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from riparian.engine.scoring.answers import AnswerForm
 from riparian.engine.scoring.similarity.reading import state_text
 from riparian.engine.student.margins import margins
 from riparian.engine.student.network import Network, softmax_rows
-from riparian.engine.student.pieces import PieceReader, features_of
+from riparian.engine.student.pieces import PieceReader, Pieces
 from riparian.engine.student.prompt import StudentPrompt
 from riparian.engine.student.student_file import Student
 from riparian.kernels.protocol import Floats
@@ -31,7 +30,6 @@ class Opinions(NamedTuple):
     none: dict[str, NDArray[np.float64]]  # by each question that has a none check
     margins: NDArray[np.float64]  # the least of the questions'
     novelties: Floats
-    tokens: NDArray[np.int64]
 
 
 class StudentStage:
@@ -64,26 +62,29 @@ class StudentStage:
         if not (self.answers_alone or however_unsure):
             is_taken = (opinions.margins >= self.terms.least_margin) & (opinions.novelties <= self.terms.most_novelty)
         if self._task.overflow == "error":
-            is_taken[list(truncated)] = False
+            is_taken &= ~truncated
         rows = np.flatnonzero(is_taken)
-        answered = [
-            Answered(answers, Usage(tokens, tokens), row in truncated, by_student=True)
-            for row, answers, tokens in zip(
-                rows.tolist(), self.answers_of(opinions, rows), opinions.tokens[rows].tolist(), strict=True
+        tokens = pieces.counts[rows].tolist()
+        usages = map(Usage, tokens, tokens)
+        answered: list[Answered | None] = [
+            Answered(answers, usage, is_truncated, by_student=True)
+            for answers, usage, is_truncated in zip(
+                self.answers_of(opinions, rows), usages, truncated[rows].tolist(), strict=True
             )
         ]
+        if len(answered) == len(texts):
+            return answered
         by_text = dict(zip(map(distinct.__getitem__, rows.tolist()), answered, strict=True))
         return list(map(by_text.get, texts))
 
-    def opinions(self, pieces: Sequence[bytes]) -> Opinions:
-        features = features_of(pieces)
-        logits, novelties = self.network.run(features)
-        opinions = Opinions({}, {}, np.ones(len(pieces)), novelties, features.counts)
+    def opinions(self, pieces: Pieces) -> Opinions:
+        logits, novelties = self.network.run(pieces)
+        opinions = Opinions({}, {}, np.ones(len(logits)), novelties)
         start = 0
         for name, question in self._task.questions.items():
             end = start + len(question.options)
             own = opinions.own[name] = softmax_rows(logits[:, start:end])
-            none = np.zeros(len(pieces))
+            none = np.zeros(len(logits))
             if name in self.terms.none_checked:
                 none = opinions.none[name] = softmax_rows(np.column_stack([logits[:, end], none]))[:, 0]
                 end += 1
@@ -95,9 +96,7 @@ class StudentStage:
     def answers_of(self, opinions: Opinions, rows: NDArray[np.intp]) -> list[dict[str, Answer]]:
         answers: list[dict[str, Answer]] = [{} for _ in range(len(rows))]
         for name, form in self._forms.items():
-            nones = opinions.none[name][rows].tolist() if name in opinions.none else repeat(None)
-            for of_text, answer in zip(
-                answers, map(form.answer, opinions.own[name][rows].tolist(), nones), strict=True
-            ):
+            none = opinions.none[name][rows] if name in opinions.none else None
+            for of_text, answer in zip(answers, form.answers(opinions.own[name][rows], none), strict=True):
                 of_text[name] = answer
         return answers

@@ -42,8 +42,9 @@ class AnswerTally:
     total_sureness: float = 0.0
 
     def add(self, answer: Answer, weight: int = 1) -> None:
-        self.weights[likeliest(answer)[0]] += weight
-        self.total_sureness += weight * sureness(answer)
+        option, probability = likeliest(answer)
+        self.weights[option] += weight
+        self.total_sureness += weight * (sureness(answer) if option == NONE else probability)
 
     def __iadd__(self, other: "AnswerTally") -> Self:
         self.weights.update(other.weights)

@@ -1,8 +1,12 @@
 """Turns any scorer's scores into answers. The prior, the fitted scale and bias, and actions are applied here alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import repeat
 from math import fsum
+
+import numpy as np
+from numpy.typing import NDArray
 
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored, Scorer, Scores
@@ -73,6 +77,27 @@ class AnswerForm:
         self._levels = [str(level) for level in range(count)]
         self._legend = dict(zip(self._levels, self._names, strict=True))
         self._even_spread = fsum(abs(level - (count - 1) / 2) for level in range(count)) / count
+
+    def answers(self, probabilities: NDArray[np.float64], none: NDArray[np.float64] | None) -> Iterable[Answer]:
+        """Returns what `answer` gives for each row. A choice's are worked out for all the rows at once."""
+        nones = repeat(None) if none is None else none.tolist()
+        question, count = self._question, len(self._names)
+        if not isinstance(question, Choice) or count == 1 or not self._none_lowers_confidence:
+            return map(self.answer, probabilities.tolist(), nones)
+        sureness = probabilities.max(axis=1) * (1 if none is None else 1 - none)
+        actions: Iterable[Action | None] = repeat(None)
+        if question.actions is not None:
+            actions = map(action_for, repeat(question.actions), sureness.tolist(), repeat(0) if none is None else nones)
+        return map(
+            ChoiceAnswer,
+            map(self._names.__getitem__, probabilities.argmax(axis=1).tolist()),
+            ((count * sureness - 1) / (count - 1)).clip(0.0, 1.0).tolist(),
+            map(dict, map(zip, repeat(self._names), probabilities.tolist())),
+            actions,
+            nones,
+            repeat(False),
+            repeat(self._is_of_student),
+        )
 
     def answer(self, probabilities: list[float], none_probability: float | None = None) -> Answer:
         question = self._question

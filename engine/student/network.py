@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from riparian.engine.devices.backends import open_backend
 from riparian.engine.devices.settings import Settings
-from riparian.engine.student.pieces import PAIR_BITS, Features, sums_by_text
+from riparian.engine.student.pieces import PAIR_BITS, Pieces, sums_by_text
 from riparian.kernels.protocol import Floats
 from riparian.kernels.student import _native
 
@@ -54,19 +54,20 @@ class Network:
         self._ops = open_backend(Settings(device="cpu", isa=isa, threads=1), "float32")
         self._hidden = self._ops.load_linear(weights.hidden, weights.hidden_bias)
         self._output = self._ops.load_linear(weights.output, weights.output_bias)
+        self._is_portable = isa == "portable"
         self._ops_lock = threading.Lock()
 
-    def run(self, features: Features) -> tuple[Floats, Floats]:
+    def run(self, pieces: Pieces) -> tuple[Floats, Floats]:
         """Returns a row of logits for each text, and each text's novelty."""
         weights, ops = self._weights, self._ops
-        pair_rows = self._pair_rows[features.pairs]
-        rows = np.column_stack([self._piece_rows[features.pieces], pair_rows])
-        vectors = np.empty((len(features.counts), WIDTH), np.float32)
-        _native.unit_sums(weights.table, weights.scales, rows, 2 * np.cumsum(features.counts), vectors)
+        pair_rows = self._pair_rows.take(pieces.pairs())
+        rows = np.column_stack([self._piece_rows.take(pieces.ids), pair_rows])
+        vectors = np.empty((len(pieces.counts), WIDTH), np.float32)
+        _native.unit_sums(weights.table, weights.scales, rows, 2 * np.cumsum(pieces.counts), vectors, self._is_portable)
         with self._ops_lock:
             hidden = np.maximum(ops.read(ops.linear(ops.write(vectors), self._hidden)), 0)
             logits = ops.read(ops.linear(ops.write(hidden), self._output))
-        return logits, novelties(weights.rarities[features.pieces], pair_rows < 0, features.counts)
+        return logits, novelties(weights.rarities.take(pieces.ids), pair_rows < 0, pieces.counts)
 
 
 def softmax_rows(logits: Floats) -> NDArray[np.float64]:

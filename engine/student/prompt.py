@@ -27,7 +27,7 @@ class StudentPrompt(EventPrompt):
         if pixels is not None:
             raise EventError("image_unsupported", TEXT_ONLY)
         text = state_text(state, self._reader.longest_text)
-        _, truncated = self._reader.read([text])
+        _, (truncated,) = self._reader.read([text])
         if truncated and self.task.overflow == "error":
             raise overflow_error(f"over {self.room} tokens", self.room)
         return Segment(text[: self._reader.longest_text]), bool(truncated)

@@ -1,1 +1,1 @@
-"""The C of a student: sums of a table's rows, and a softmax of each row of a matrix."""
+"""The C of a student: a cache of words, sums of a table's rows, and a softmax."""

@@ -21,7 +21,7 @@ from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.answers import AnswerForm
 from riparian.engine.student import student_file
 from riparian.engine.student.margins import effect, trigger_cuts
-from riparian.engine.student.pieces import PieceReader
+from riparian.engine.student.pieces import PieceReader, Pieces
 from riparian.engine.student.student_file import Student, Terms
 from riparian.learning.distil.first_rows import first_rows
 from riparian.learning.distil.lessons import Lessons, TaughtInput
@@ -163,7 +163,7 @@ class Distiller:
         lessons, cuts = self._lessons, stage.terms.trigger_cuts
         forms = {name: AnswerForm(question) for name, question in self._task.questions.items()}
         of_teacher = [lessons.by_pieces[text].answers(forms) for text in texts]
-        opinions = stage.opinions(texts)
+        opinions = stage.opinions(Pieces.joined(texts))
         of_student = stage.answers_of(opinions, np.arange(len(texts)))
         disagrees = np.array([effect(a, cuts) != effect(b, cuts) for a, b in zip(of_student, of_teacher, strict=True)])
 
@@ -204,5 +204,5 @@ def _rate(stage: StudentStage, texts: Sequence[bytes]) -> float:
     began = time.perf_counter()
     for start in range(0, len(texts), MOST_RECORDS):
         batch = texts[start : start + MOST_RECORDS]
-        stage.answers_of(stage.opinions(batch), np.arange(len(batch)))
+        stage.answers_of(stage.opinions(Pieces.joined(batch)), np.arange(len(batch)))
     return len(texts) / (time.perf_counter() - began)

@@ -84,15 +84,15 @@ class Lessons:
 
     def _add(self, name: str, items: list[tuple[Record, RecordedAnswers]]) -> None:
         batch, _, masked = self._events.read([record for record, _ in items])
-        for row, (record, answers) in enumerate(items):
+        pieces, _ = self._pieces.read([state_text(state, self._pieces.longest_text) for state in masked])
+        for row, ((record, answers), text) in enumerate(zip(items, pieces.by_text(), strict=True)):
             location = f"{name}: {record.location}"
             outcome = batch.unjudged.get(row)
             if outcome is None and batch.events[row].image is not None:
                 raise RiparianError(f"{location} is a frame, and a student reads only text. Distil on events of text.")
             if outcome is None:
                 self.events += 1
-                (pieces,), _ = self._pieces.read([state_text(masked[row], self._pieces.longest_text)])
-                lesson = self.by_pieces.setdefault(pieces, Lesson(location, masked[row]))
+                lesson = self.by_pieces.setdefault(text, Lesson(location, masked[row]))
                 if answers is not None:
                     lesson.learn(self._task, answers)
             elif isinstance(outcome, Failure) and outcome.code != "empty":

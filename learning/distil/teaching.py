@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from riparian.engine.student.network import WIDTH, Weights, novelties, piece_rarities
-from riparian.engine.student.pieces import PAIR_BITS, features_of
+from riparian.engine.student.pieces import PAIR_BITS, Pieces
 from riparian.kernels.protocol import Floats
 from riparian.learning.distil.first_rows import pieces_to_keep
 from riparian.learning.distil.lessons import Lesson
@@ -16,7 +16,7 @@ from riparian.learning.distil.training import Target, none_target, options_targe
 
 _FEWEST_TEXTS_OF_PAIR = 2
 _MOST_PAIRS = 65_536
-_NOVEL_SHARE = 0.02  # of texts like the taught ones, which are handed on as novel
+_NOVEL_SHARE = 0.01  # of texts like the taught ones, which are handed on as novel
 _NOVELTY_LIMITS = (0.1, 0.5)
 
 
@@ -33,18 +33,17 @@ def teach(
     seed: int,
 ) -> Taught:
     """`texts` are the lessons' pieces, and `first_rows` returns the rows with which some pieces begin."""
-    features = features_of(texts)
-    text_of_piece = np.repeat(np.arange(len(texts)), features.counts)
-    piece_counts = _texts_with_each(features.pieces, text_of_piece, vocabulary)
-    pair_counts = _texts_with_each(features.pairs, text_of_piece, 1 << PAIR_BITS)
+    taught = Pieces.joined(texts)
+    all_pairs = taught.pairs()
+    text_of_piece = np.repeat(np.arange(len(texts)), taught.counts)
+    piece_counts = _texts_with_each(taught.ids, text_of_piece, vocabulary)
+    pair_counts = _texts_with_each(all_pairs, text_of_piece, 1 << PAIR_BITS)
     pieces = pieces_to_keep(piece_counts)
     commonest = np.argsort(-pair_counts, kind="stable")[:_MOST_PAIRS]
     pairs = np.sort(commonest[pair_counts[commonest] >= _FEWEST_TEXTS_OF_PAIR]).astype(np.int32)
 
-    has_pair = np.isin(features.pairs, pairs)
-    rows = np.append(
-        np.searchsorted(pieces, features.pieces), len(pieces) + np.searchsorted(pairs, features.pairs[has_pair])
-    )
+    has_pair = np.isin(all_pairs, pairs)
+    rows = np.append(np.searchsorted(pieces, taught.ids), len(pieces) + np.searchsorted(pairs, all_pairs[has_pair]))
     bags = sparse.csr_array(
         (np.ones(len(rows), np.float32), (np.append(text_of_piece, text_of_piece[has_pair]), rows)),
         shape=(len(texts), len(pieces) + len(pairs)),
@@ -55,8 +54,8 @@ def teach(
     rounded = np.rint(table / scales[:, None]).astype(np.int8)
 
     # Each text's novelty is measured as if it hadn't been taught, which shows how novel the next ones will be.
-    is_pair_unseen = ~has_pair | (pair_counts[features.pairs] <= _FEWEST_TEXTS_OF_PAIR)
-    left_out = novelties(piece_rarities(piece_counts[features.pieces] - 1), is_pair_unseen, features.counts)
+    is_pair_unseen = ~has_pair | (pair_counts[all_pairs] <= _FEWEST_TEXTS_OF_PAIR)
+    left_out = novelties(piece_rarities(piece_counts[taught.ids] - 1), is_pair_unseen, taught.counts)
     most_novelty = float(np.clip(np.quantile(left_out, 1 - _NOVEL_SHARE), *_NOVELTY_LIMITS))
     return Taught(Weights(pieces, pairs, rounded, scales, piece_rarities(piece_counts), *layers), most_novelty)
 

@@ -15,12 +15,11 @@ from riparian.learning import progress
 
 TEMPERATURE = 2
 _BATCH = 64
-_PASSES = 16
+_PASSES = 12
 _FEWEST_STEPS = 1000  # Few events take more passes.
 _WARM_UP_STEPS = 20
-_LAYER_RATE = 4e-3
+_LAYER_RATE = 6e-3
 _TABLE_RATE = 0.02
-_DROPOUT = 0.2  # of the hidden layer
 _GAIN = math.sqrt(WIDTH)  # It gives a unit vector's elements a variance of 1.
 
 
@@ -73,7 +72,6 @@ class _Trainer:
     def __init__(self, table: Floats, logits: int, random: np.random.Generator) -> None:
         self._table = table
         self._row_squares = np.zeros(len(table), np.float32)
-        self._random = random
         self.layers = [
             random.standard_normal((WIDTH, HIDDEN), np.float32) * math.sqrt(2 / WIDTH),
             np.zeros(HIDDEN, np.float32),
@@ -92,12 +90,11 @@ class _Trainer:
         sums = bags @ self._table[rows]
         lengths = np.linalg.norm(sums, axis=1, keepdims=True) + 1e-6
         units = sums / lengths
-        is_kept = self._random.random((len(units), HIDDEN), np.float32) >= _DROPOUT
-        hidden = np.maximum(_GAIN * units @ first + first_bias, 0) * is_kept / (1 - _DROPOUT)
+        hidden = np.maximum(_GAIN * units @ first + first_bias, 0)
 
         # Each of these is the gradient of the cross-entropy with respect to what it is named for.
         of_logits = _errors(hidden @ second + second_bias, targets) / len(units)
-        of_hidden = of_logits @ second.T * (hidden > 0) / (1 - _DROPOUT)
+        of_hidden = of_logits @ second.T * (hidden > 0)
         of_units = _GAIN * of_hidden @ first.T
         of_sums = (of_units - units * (of_units * units).sum(1, keepdims=True)) / lengths
         of_rows = bags.T @ of_sums

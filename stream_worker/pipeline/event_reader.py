@@ -13,6 +13,8 @@ from riparian.stream_worker.pipeline.batch import EventBatch
 from riparian.stream_worker.pipeline.input_warnings import InputWarnings
 from riparian.stream_worker.pipeline.refusals import Refusals, UnfitTable
 
+_PLAIN_FIELDS = frozenset(["id", "key", "time", "state"])
+
 
 class ReadEvents(NamedTuple):
     batch: EventBatch
@@ -67,7 +69,7 @@ class EventReader:
         mapping = self.mapping
         rows = batch.judged_rows()
         if not self._keeps_state:  # Then only the default mapping of an object's fields can go wrong.
-            rows = [row for row in rows if isinstance(decoded.contents[row], dict)] if mapping.state is None else []
+            rows = [row for row in rows if _has_other_fields(decoded.contents[row])] if mapping.state is None else []
         checks_fields = mapping.state is None and not mapping.reads_text
         for row in rows:
             record, event, content, time = (
@@ -103,3 +105,7 @@ class EventReader:
                 except Exception as error:
                     batch.fail(row, error)
             return states
+
+
+def _has_other_fields(content: Any) -> bool:
+    return isinstance(content, dict) and not content.keys() <= _PLAIN_FIELDS

@@ -127,7 +127,10 @@ class Intake:
     def _ask_student(self, batch: EventBatch, masked: list[Any]) -> list[Answered | None]:
         if self._student is None:
             return []
-        of_student = self._student.answer(masked)
+        try:
+            of_student = self._student.answer(masked)
+        except Exception:  # One event is to blame, and the others' answers mustn't depend on it.
+            of_student = [_answer_alone(self._student, state) for state in masked]
         for row, (event, answered) in enumerate(zip(batch.events, of_student, strict=True)):
             # These take the usual way, which refuses them.
             if answered and (event.image is not None or (answered.truncated and has_html_document(masked[row]))):
@@ -287,6 +290,13 @@ class Intake:
             for row in batch.judged_rows():
                 if state.histories.get(batch.events[row].key) is not None:
                     self._warnings.warn_of_unused_history(batch.records[row])
+
+
+def _answer_alone(student: StudentStage, state: Any) -> Answered | None:
+    try:
+        return student.answer([state])[0]
+    except Exception:  # It goes on to the task's model, which answers it or refuses it.
+        return None
 
 
 def _batch_of_one(record: Record, state: Any, facts: Facts | None) -> EventBatch:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from riparian.cli.display import printable
-from riparian.schemas.decision import likeliest
-from riparian.schemas.questions import NONE
+from riparian.schemas.decision import is_turned_away
 
 if TYPE_CHECKING:
     from riparian.stream_worker.pipeline.job import Job
@@ -64,8 +63,7 @@ class Summary:
             if decision.triggers is not None:
                 self._trigger_changes.update(decision.triggers.items())
         if job.loaded_task.checks_none:
-            for answers, count in job.distinct_answers(rows):
-                self._turned_away += count * any(likeliest(answer)[0] == NONE for answer in answers.values())
+            self._turned_away += sum([any(map(is_turned_away, job.answered[row].answers.values())) for row in rows])
         has_student = job.loaded_task.cascade.student is not None
         if has_student:
             self._by_student = (self._by_student or 0) + sum([job.answered[row].by_student for row in rows])
