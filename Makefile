@@ -23,7 +23,11 @@ EXTRAS := import tomllib; extras = tomllib.load(open("pyproject.toml", "rb"))["p
 
 demo: .venv/installed
 	$(BIN)/riparian run examples/support.toml examples/support.jsonl --format table
-	$(BIN)/python examples/many_tickets.py | $(BIN)/riparian run examples/support.toml - -o /dev/null
+	@mkdir -p build/demo
+	$(BIN)/python examples/many_tickets.py 4000 100000 > build/demo/earlier.txt
+	$(BIN)/python examples/many_tickets.py 30000 200000 > build/demo/later.txt
+	$(BIN)/riparian distil examples/support.toml build/demo/earlier.txt -o build/demo/fast.toml --force
+	$(BIN)/riparian run build/demo/fast.toml build/demo/later.txt -o /dev/null
 
 # auditwheel tags the wheel with the oldest glibc that it can run on. The kernels need no other library.
 wheel: | $(BIN)/python

@@ -45,6 +45,9 @@ BENCHMARKS = {
     "encoder-intents": Benchmark("quality.encoders.intents", "encoders.md", "encoders on bank intents", False),
     "none-check": Benchmark("quality.none_check.measure", "off-topic.md", "off-topic messages among bank intents"),
     "escalation": Benchmark("quality.encoders.escalation", "encoders.md", "escalation on text messages"),
+    "student-speed": Benchmark("speed.students.measure", "students.md", "a student beside its teacher"),
+    "students": Benchmark("quality.students.measure", "students.md", "what students lose and hand on", False),
+    "student-of-language-model": Benchmark("quality.students.of_language_model", "students.md", "on spam"),
     "six-intents": Benchmark("quality.language_models.six", "quality.md", "SmolLM2 before and after a fit"),
     "threshold": Benchmark("quality.language_models.threshold", "quality.md", "a fitted threshold's precision", False),
     "all-intents": Benchmark("quality.language_models.intents", "quality.md", "SmolLM2 on 77 intents"),
@@ -71,7 +74,7 @@ def _overview() -> str:
     lines = [f"usage: run.py [NAME...] [FLAG...]\n\n{__doc__}\n"]
     for name, benchmark in BENCHMARKS.items():
         page = f"docs/{benchmark.page}" if benchmark.page else "(only prints)"
-        lines.append(f"  {name:23}{page:21}{benchmark.about}")
+        lines.append(f"  {name:27}{page:21}{benchmark.about}")
     lines.append(f"\nThe default is: {' '.join(DEFAULT_NAMES)}.\n`run.py NAME --help` lists a benchmark's flags.")
     return "\n".join(lines)
 

@@ -27,7 +27,7 @@ if TRITON != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # golden digests are the CPU's
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton, as transformers may
 
-SLOW_FIXTURES = {"brokers", "java", "browser", "hybrid_model"}  # Kafka, Chromium and transformers
+SLOW_FIXTURES = {"brokers", "java", "browser", "hybrid_model", "taught"}  # Kafka, Chromium, transformers and training
 LONGEST_FILES = {"test_chaos.py", "test_cluster.py", "test_compile.py", "test_install.py", "test_architectures.py"}
 
 
@@ -101,6 +101,13 @@ def encoder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def frame_encoder(tmp_path_factory):
     return siglip.write_siglip(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory, encoder):
+    from support.students import write_students
+
+    return write_students(tmp_path_factory.mktemp("taught"), encoder)
 
 
 @pytest.fixture(scope="module")

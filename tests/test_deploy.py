@@ -33,11 +33,12 @@ def decided_job(judge, records):
     return job
 
 
-def test_every_metric_that_is_named_exists_and_every_one_is_documented(model):
+def test_every_metric_that_is_named_exists_and_every_one_is_documented(model, taught):
     task = make_task(model, facts={"all": {"op": "count"}}, triggers={"review": {"question": "upset", "above": 1e-9}})
     metrics, judge = Metrics(Runner(Settings())), Judge(task)
-    metrics.show_tasks([judge._loaded_task])
-    metrics.observe_answers(decided_job(judge, [record_of_value("x", 1)]))
+    distilled = Judge(Task.load(taught / "alone.toml"))
+    metrics.show_tasks([judge._loaded_task, distilled._loaded_task])
+    metrics.observe_answers(decided_job(distilled, [record_of_value("x", 1)] * 200))
     metrics.lag.labels("topic", 0, "live")
     metrics.stalled.labels("topic", 0)
     metrics.http_calls.labels("route", 200)

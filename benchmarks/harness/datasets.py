@@ -17,6 +17,7 @@ Labelled = list[tuple[str, str]]  # text and label
 BANKING = "banking77-train.csv"  # with the columns text and category
 HOME = "hwu64.csv.gz"  # requests to a home assistant, with the columns split, text and intent
 SPAM = "sms-spam.tsv.gz"  # the SMS Spam Collection, with the columns label and text
+REVIEWS = "sst2-train.tsv.gz"  # SST-2's sentences, each with 1 or 0, and no header
 CARDS = "cards.csv.gz"  # the Fraud Detection Handbook's payments: txn, time, customer, terminal, amount and fraud
 ALERTS = "BGL_2k.log"  # from Loghub
 LOGS = "logs"  # a NAME.csv.gz for each of Loghub's samples, with the columns template and line
@@ -113,6 +114,19 @@ def intents(folder: Path | None, names: dict[str, str] | None = None) -> Labelle
 def home_requests(folder: Path | None, part: str | None = None) -> Labelled:
     """Returns HWU64's requests. `part` selects its "train" or "test" split."""
     return [(row["text"], row["intent"]) for row in read_csv(find(folder, HOME)) if part in (None, row["split"])]
+
+
+def text_messages(folder: Path | None) -> Labelled:
+    """Returns the SMS Spam Collection, labelled "spam" and "personal"."""
+    with gzip.open(find(folder, SPAM), "rt", encoding="utf-8") as file:
+        rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        return [(row["text"].strip(), "spam" if row["label"] == "spam" else "personal") for row in rows]
+
+
+def reviews(folder: Path | None) -> Labelled:
+    with gzip.open(find(folder, REVIEWS), "rt", encoding="utf-8") as file:
+        rows = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        return [(text, "positive" if label == "1" else "negative") for text, label in rows]
 
 
 def draw(messages: Labelled, each: int, seed: int) -> tuple[Labelled, Labelled]:

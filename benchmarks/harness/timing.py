@@ -45,6 +45,13 @@ def run_file(
     return Run(int(count.replace(",", "")), float(rate.replace(",", "")), int(done.stdout) / 1024)
 
 
+def seconds_and_megabytes(command: Sequence[object]) -> tuple[float, float]:
+    """Runs a command, and returns its time from start to end and its peak memory."""
+    began = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-c", _WITH_PEAK, *map(str, command)], text=True)
+    return time.perf_counter() - began, int(output.split()[-1]) / 1024
+
+
 def run_rate(task: Path, events: Path | str, *flags: str) -> float:
     return run_file(task, events, *flags).rate
 

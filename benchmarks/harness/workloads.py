@@ -35,6 +35,16 @@ INTENT = {
         "close": "closing the account",
     },
 }
+SPAM = {
+    "type": "choice",
+    "instructions": "Is this text message spam or a personal message?",
+    "criteria": {"spam": "an unsolicited advert, prize or offer", "personal": "a personal message"},
+}
+SENTIMENT = {
+    "type": "choice",
+    "instructions": "Is this sentence of a film review positive or negative?",
+    "criteria": {"positive": "a good film", "negative": "a bad film"},
+}
 UPSET = {"type": "noul", "instructions": "Is the customer upset?", "cue": "Upset:"}
 URGENCY = {
     "type": "score",

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from harness import datasets, report
 from harness.datasets import Labelled
-from harness.workloads import INTENT, MINILM, SMOLLM, write_task
-from quality.trials import fitted, tf_idf_model
+from harness.workloads import INTENT, MINILM, SMOLLM, write_events, write_task
+from quality.trials import distilled, fitted, tf_idf_model
 from riparian import Judge, Settings, Task
 from riparian.kernels.cpu.backend import CpuOps
 
@@ -31,16 +31,22 @@ class Point(NamedTuple):
     rate: float
 
 
-def _riparian(train: Labelled, scratch: Path) -> Iterator[tuple[str, Predict]]:
-    question = INTENT | {"criteria": {label: label.replace("_", " ") for _, label in train}}
-    for name, model, keys in (("MiniLM", MINILM, {}), ("SmolLM2-135M", SMOLLM, {"layout": "questions-first"})):
-        task = write_task(scratch, model, "int8", keys | {"questions": {"q": question}})
-        judge = Judge(Task.load(fitted(task, train)), Settings(result_seconds=0))
+def _predictor(task: Path) -> Predict:
+    judge = Judge(Task.load(task), Settings(result_seconds=0))
+    return lambda texts: [one.answers["q"].choice for one in judge.decide({"state": text} for text in texts)]
 
-        def predict(texts: list[str], judge: Judge = judge) -> list[str]:
-            return [one.answers["q"].choice for one in judge.decide({"state": text} for text in texts)]
 
-        yield f"Riparian, {name}", predict
+def _riparian(train: Labelled, stream: Labelled, scratch: Path) -> Iterator[tuple[str, Predict]]:
+    """The students are taught on `stream`, without its labels."""
+    keys = {"questions": {"q": INTENT | {"criteria": {label: label.replace("_", " ") for _, label in train}}}}
+    keys["output"] = {"probabilities": False}
+    teacher = fitted(write_task(scratch, MINILM, "int8", keys), train)
+    events = write_events(scratch / "stream.jsonl", ({"state": text} for text, _ in stream))
+    yield "Riparian, a student alone", _predictor(distilled(teacher, events, 0))
+    yield "Riparian, a student, then MiniLM", _predictor(distilled(teacher, events, 0.98))
+    yield "Riparian, MiniLM", _predictor(teacher)
+    language_model = write_task(scratch, SMOLLM, "int8", keys | {"layout": "questions-first"})
+    yield "Riparian, SmolLM2-135M", _predictor(fitted(language_model, train))
 
 
 def _runtimes(train: Labelled, threads: int) -> Iterator[tuple[str, Predict]]:
@@ -108,7 +114,9 @@ def chart(points: Sequence[Point]) -> str:
 
 def measure(options: argparse.Namespace, scratch: Path) -> str:
     train, test = datasets.split(datasets.intents(options.data), 10, 20)
-    contestants = dict(_riparian(train, scratch)) | dict(_runtimes(train, CpuOps().threads))
+    tested = {text for text, _ in test}
+    stream = [message for message in datasets.intents(options.data) if message[0] not in tested]
+    contestants = dict(_riparian(train, stream, scratch)) | dict(_runtimes(train, CpuOps().threads))
     contestants["TF-IDF of words"] = tf_idf_model(train).predict
     contestants["TF-IDF of words and characters"] = tf_idf_model(train, with_characters=True).predict
     points = _points(contestants, test)

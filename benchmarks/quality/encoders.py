@@ -1,8 +1,6 @@
 """The accuracy of encoders and of escalation on public data."""
 
 import argparse
-import csv
-import gzip
 import random
 from collections import defaultdict
 from pathlib import Path
@@ -10,7 +8,7 @@ from statistics import mean
 
 from harness import datasets, report
 from harness.datasets import Labelled
-from harness.workloads import INTENT, MINILM, SMOLLM_360M, write_task
+from harness.workloads import INTENT, MINILM, SMOLLM_360M, SPAM, write_task
 from quality.trials import Trial, fitted
 from riparian.learning.statistics import calibration_error
 
@@ -20,11 +18,6 @@ _ENCODERS = [
     ("intfloat/e5-small-v2", "int8", "query: "),
     ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "int8", None),
 ]
-_SPAM = {
-    "type": "choice",
-    "instructions": "Is this text message spam or a personal message?",
-    "criteria": {"spam": "an unsolicited advert, prize or offer", "personal": "a personal message"},
-}
 _DRAWS = 5
 
 
@@ -59,12 +52,11 @@ def intents(options: argparse.Namespace, scratch: Path) -> str:
     return f"{report.table(headings, rows)}\n\n{len(six_test):,} and {len(all_test):,} test events."
 
 
-def _spam_draw(path: Path, seed: int) -> tuple[Labelled, Labelled]:
+def _spam_draw(folder: Path | None, seed: int) -> tuple[Labelled, Labelled]:
     """Returns 16 messages of each kind to fit on, and 200 others of each to test on."""
     texts = defaultdict(set)
-    with gzip.open(path, "rt", encoding="utf-8") as file:
-        for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
-            texts["spam" if row["label"] == "spam" else "personal"].add(row["text"].strip())
+    for text, label in datasets.text_messages(folder):
+        texts[label].add(text)
     pick = random.Random(seed)
     drawn = {label: pick.sample(sorted(some), 216) for label, some in texts.items()}
     train = [(text, label) for label, some in drawn.items() for text in some[:16]]
@@ -74,7 +66,7 @@ def _spam_draw(path: Path, seed: int) -> tuple[Labelled, Labelled]:
 
 
 def escalation(options: argparse.Namespace, scratch: Path) -> str:
-    common = {"questions": {"q": _SPAM}, "overflow": "truncate"}
+    common = {"questions": {"q": SPAM}, "overflow": "truncate"}
     layout = {"layout": "questions-first"}
     second = {"escalate": {"model": {"path": SMOLLM_360M, "precision": "int8"}} | layout}
     contestants = {
@@ -85,7 +77,7 @@ def escalation(options: argparse.Namespace, scratch: Path) -> str:
     accuracies, shares, seconds = defaultdict(list), defaultdict(list), defaultdict(float)
     events = 0
     for seed in range(_DRAWS):
-        train, test = _spam_draw(datasets.find(options.data, datasets.SPAM), seed)
+        train, test = _spam_draw(options.data, seed)
         events += len(test)
         for name, (model, keys, flags) in contestants.items():
             trial = Trial(fitted(write_task(scratch, model, "int8", keys), train, *flags), test)

@@ -1,6 +1,8 @@
 """Fits a task on labelled texts and tests it, with TF-IDF as the baseline."""
 
 import json
+import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 from harness.datasets import Labelled
+from harness.timing import RIPARIAN
+from harness.workloads import write_events
 from riparian import Judge, Task
 from riparian.cli.commands import app
 from riparian.learning.statistics import calibration_error
@@ -56,7 +60,24 @@ class Trial:
 def fitted(task: Path, train: Labelled, *flags: str) -> Path:
     events, new = task.with_name("train.jsonl"), task.with_name("fitted.toml")
     events.write_text("".join(json.dumps({"state": text, "labels": {"q": label}}) + "\n" for text, label in train))
-    # The command runs in this process, since its imports take longer than most fits.
-    arguments = ["fit", str(task), str(events), "-o", str(new), "--force", "--forget", *flags]
-    app(arguments, standalone_mode=False)
+    _command("fit", task, events, "-o", new, "--force", "--forget", *flags)
     return new
+
+
+def recorded(task: Path, messages: Labelled) -> Path:
+    """Returns a recording of the task's answers to the messages, without their labels."""
+    events = write_events(task.with_name("stream.jsonl"), ({"state": text} for text, _ in messages))
+    recording = task.with_name("stream.rec")
+    subprocess.run([*RIPARIAN, "run", task, events, "-o", os.devnull, "--record", recording, "--force"], check=True)
+    return recording
+
+
+def distilled(task: Path, events: Path, agreement: float) -> Path:
+    new = task.with_name(f"fast-{agreement}.toml")
+    _command("distil", task, events, "-o", new, "--force", "--agreement", agreement)
+    return new
+
+
+def _command(*arguments: object) -> None:
+    """Runs a command in this process, since its imports take longer than most fits."""
+    app(list(map(str, arguments)), standalone_mode=False)
