@@ -6,8 +6,6 @@ from typing import Any
 import msgspec
 import tomlkit
 
-_WRITTEN_WHOLE = ("actions", "below")  # These small tables stand on one line.
-
 
 def without_defaults(value: Any) -> Any:
     """Returns a value as plain tables and lists, with only the keys that a file would have to give."""
@@ -32,12 +30,12 @@ def update(document: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> Non
     for key, value in new.items():
         if old.get(key) == value:
             continue
-        if isinstance(value, dict) and key in _WRITTEN_WHOLE and not any(isinstance(v, dict) for v in value.values()):
+        if isinstance(value, dict) and isinstance(old.get(key), dict) and key in document:
+            update(document[key], old[key], value)
+        elif isinstance(value, dict):
             document.pop(key, None)
             table = tomlkit.inline_table()
             table.update(value)
             document[key] = table
-        elif isinstance(value, dict) and isinstance(old.get(key), dict) and key in document:
-            update(document[key], old[key], value)
         else:
             document[key] = value

@@ -22,6 +22,10 @@ from riparian.kernels.protocol import Floats
 from riparian.schemas.decision import Answer, Usage
 from riparian.schemas.task import Task
 
+# A student has learnt nothing about a text whose words are nearly all new, so such a text fits no option.
+_FOREIGN_NOVELTY = 0.9
+_FOREIGN_NONE = 0.99
+
 
 class Opinions(NamedTuple):
     """What a student makes of some texts, before it is asked whether it is sure."""
@@ -37,7 +41,7 @@ class StudentStage:
         self.terms = student.terms
         self.answers_alone = student.answers_alone
         self.reader = PieceReader(student.tokenizer, self.terms.room)
-        self.prompt = StudentPrompt(task, self.reader, self.terms.room)
+        self.prompt = StudentPrompt(task, self.reader, self.terms)
         self.network = Network(student.weights, isa)
         self._task = task
         self._forms = {name: AnswerForm(question, is_of_student=True) for name, question in task.questions.items()}
@@ -58,9 +62,9 @@ class StudentStage:
         pieces, truncated = self.reader.read(distinct)
         opinions = self.opinions(pieces)
 
-        is_taken = np.ones(len(distinct), np.bool_)
+        is_taken = ~pieces.are_unreadable(self.terms.unknown_piece)
         if not (self.answers_alone or however_unsure):
-            is_taken = (opinions.margins >= self.terms.least_margin) & (opinions.novelties <= self.terms.most_novelty)
+            is_taken &= (opinions.margins >= self.terms.least_margin) & (opinions.novelties <= self.terms.most_novelty)
         if self._task.overflow == "error":
             is_taken &= ~truncated
         rows = np.flatnonzero(is_taken)
@@ -86,7 +90,8 @@ class StudentStage:
             own = opinions.own[name] = softmax_rows(logits[:, start:end])
             none = np.zeros(len(logits))
             if name in self.terms.none_checked:
-                none = opinions.none[name] = softmax_rows(np.column_stack([logits[:, end], none]))[:, 0]
+                none = softmax_rows(np.column_stack([logits[:, end], none]))[:, 0]
+                none = opinions.none[name] = np.maximum(none, _FOREIGN_NONE * (novelties > _FOREIGN_NOVELTY))
                 end += 1
             own_margins = margins(name, question, own, none, self.terms.trigger_cuts)
             np.minimum(opinions.margins, own_margins, out=opinions.margins)

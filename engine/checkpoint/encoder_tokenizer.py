@@ -26,8 +26,6 @@ class EncoderTokenizer(Tokenizer):
     The name of a special token in a text stays text. With `lowercases`, a text is first put in lower case.
     """
 
-    unknown_token: int | None  # It is None for a vocabulary of bytes, which can spell any text.
-
     def __init__(self, checkpoint: Checkpoint, lowercases: bool = False) -> None:
         self._lowercases = lowercases
         super().__init__(checkpoint)

@@ -64,6 +64,7 @@ class Tokenizer:
     # An encoder's tokenizer puts these around each whole text, such as [CLS] and [SEP].
     opening: TokenIds = ()
     closing: TokenIds = ()
+    unknown_token: int | None = None  # It is None for a vocabulary of bytes, which can spell any text.
     _tokens_per_cut = 8  # Cutting a text in two adds fewer tokens than this to its count.
 
     def __init__(self, checkpoint: Checkpoint) -> None:

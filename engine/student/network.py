@@ -12,7 +12,7 @@ from riparian.engine.student.pieces import PAIR_BITS, Pieces, sums_by_text
 from riparian.kernels.protocol import Floats
 from riparian.kernels.student import _native
 
-WIDTH = 128  # of the table. kernels/student/module.c has the same number.
+WIDTH = 128  # of the table. kernels/student/arithmetic.c has the same number.
 HIDDEN = 256
 
 UNSEEN_PIECE_RARITY = 200

@@ -28,6 +28,11 @@ class Pieces(NamedTuple):
     def by_text(self) -> list[bytes]:
         return [own.tobytes() for own in np.split(self.ids, np.cumsum(self.counts))[:-1]]
 
+    def are_unreadable(self, unknown_piece: int | None) -> NDArray[np.bool_]:
+        """Returns whether each text has no piece, or more unknown ones than others."""
+        unknown = sums_by_text((self.ids == unknown_piece).astype(np.int64), self.counts)
+        return np.asarray((self.counts == 0) | (2 * unknown > self.counts))
+
     def pairs(self) -> NDArray[np.int32]:
         """Returns a hash of each piece with the one before it, or with the start of its text."""
         ids = self.ids.astype(np.uint64)

@@ -4,9 +4,12 @@ from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.prompt import TEXT_ONLY, EventPrompt, overflow_error
 from riparian.engine.scoring.similarity.reading import state_text
 from riparian.engine.student.pieces import PieceReader
+from riparian.engine.student.student_file import Terms
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
 from riparian.schemas.task import Task
+
+_UNREADABLE = "most of the text is unknown to the student, such as emoji or another script"
 
 
 class StudentPrompt(EventPrompt):
@@ -14,9 +17,10 @@ class StudentPrompt(EventPrompt):
 
     sees_frames = False
 
-    def __init__(self, task: Task, reader: PieceReader, room: int) -> None:
+    def __init__(self, task: Task, reader: PieceReader, terms: Terms) -> None:
         self.task = task
-        self.room = room
+        self.room = terms.room
+        self._unknown_piece = terms.unknown_piece
         self._reader = reader
 
     @property
@@ -27,7 +31,9 @@ class StudentPrompt(EventPrompt):
         if pixels is not None:
             raise EventError("image_unsupported", TEXT_ONLY)
         text = state_text(state, self._reader.longest_text)
-        _, (truncated,) = self._reader.read([text])
+        pieces, (truncated,) = self._reader.read([text])
+        if pieces.are_unreadable(self._unknown_piece).any():
+            raise EventError("unreadable", _UNREADABLE)
         if truncated and self.task.overflow == "error":
             raise overflow_error(f"over {self.room} tokens", self.room)
         return Segment(text[: self._reader.longest_text]), bool(truncated)

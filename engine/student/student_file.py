@@ -5,6 +5,7 @@ keeps only how common each piece was, and hashes of the pairs of pieces that wer
 """
 
 import hashlib
+import logging
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,14 +18,17 @@ from safetensors.numpy import load, save
 
 from riparian.engine.fitted.checksum import BLANK_CHECKSUM, check_checksum, with_checksum
 from riparian.engine.fitted.metadata import DAMAGE, read_metadata
-from riparian.engine.scoring.fingerprint import json_digest, mask_version, task_digest
+from riparian.engine.scoring.fingerprint import fingerprint_parts, json_digest, mask_version, task_digest
 from riparian.engine.scoring.prompt import ModelFiles
-from riparian.engine.student.margins import TriggerCut
+from riparian.engine.student.margins import TriggerCut, trigger_cuts
 from riparian.engine.student.network import Weights
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Input, Task
 
+log = logging.getLogger(__name__)
+
 VERSION = 1
+_MODEL_PARTS = ("weights", "config", "tokenizer", "prompt", "reading")
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,7 +36,9 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     schema: int = VERSION
     teacher: str  # as `teacher_digest` gives it
-    teacher_weights: list[str]  # the digest of each of the teacher's models
+    teacher_models: str  # as `models_digest` gives it
+    teacher_names: list[str]  # the last part of each model's path
+    unknown_piece: int | None  # the one that the tokenizer gives to what it can't spell
     room: int  # the most pieces that it reads of a text
     none_checked: list[str]  # the questions that have a none logit after their options' logits
     trigger_cuts: list[TriggerCut]  # the task's, when it was distilled
@@ -61,6 +67,16 @@ def teacher_digest(task: Task, fitted: bytes | None) -> str:
     return json_digest([task_digest(answering), mask_version(task), fit])
 
 
+def models_digest(models: Sequence[ModelFiles]) -> str:
+    """Returns a digest of the models' parts of a fingerprint. Like a fit, a student holds in another precision."""
+    parts = fingerprint_parts(models[0].prompt.task, models, [""] * len(models), fitted=None)
+    return json_digest({name: part for name, part in parts.items() if name.rpartition(".")[2] in _MODEL_PARTS})
+
+
+def model_names(task: Task) -> list[str]:
+    return [Path(stage.model.path).name for stage in task.stages()]
+
+
 def read_student(task: Task) -> bytes | None:
     try:
         return None if task.student is None else Path(task.student).read_bytes()
@@ -86,12 +102,18 @@ def decode(data: bytes, task: Task, fitted: bytes | None) -> Student:
     except DAMAGE as error:
         raise RiparianError(f"{subject} is damaged, or not from `riparian distil` ({error})") from None
     if terms.teacher != teacher_digest(task, fitted):
-        raise _other_teacher(task, "other questions, or another fit, mask, window or wording")
-    return Student(terms, Weights(**tensors), tokenizer)
+        raise _other_teacher(task, "other questions or actions, or another fit, mask, window or wording")
+    student = Student(terms, Weights(**tensors), tokenizer)
+    again = "Run `riparian distil` again."
+    if student.answers_alone and terms.teacher_names != model_names(task):
+        log.warning("%s answers alone, so it goes on as %s taught it. %s", subject, terms.teacher_names[0], again)
+    if not student.answers_alone and not set(trigger_cuts(task)) <= set(terms.trigger_cuts):
+        log.warning("%s was distilled for other triggers, so its promise doesn't cover these. %s", subject, again)
+    return student
 
 
 def check_teacher(student: Student, models: Sequence[ModelFiles]) -> None:
-    if student.terms.teacher_weights != [model.checkpoint.digest for model in models]:
+    if student.terms.teacher_models != models_digest(models):
         raise _other_teacher(models[0].prompt.task, "another model")
 
 

@@ -28,6 +28,7 @@ from riparian.learning.distil.lessons import Lessons, TaughtInput
 from riparian.learning.distil.recorded import recorded_lessons
 from riparian.learning.distil.teaching import none_checked, teach
 from riparian.learning.distil.threshold import fewest_tested, least_margin
+from riparian.learning.distil.training import FOR_ACCURACY, FOR_AGREEMENT
 from riparian.replay.recording.file import Recording
 from riparian.schemas.decision import likeliest
 from riparian.schemas.errors import RiparianError
@@ -123,12 +124,15 @@ class Distiller:
 
         taught_lessons = [lessons.by_pieces[text] for text in taught]
         rows_of = partial(first_rows, self.teacher.models[0], self._engines)
+        recipe = FOR_AGREEMENT if self._agreement else FOR_ACCURACY
         vocabulary = self._prompt.tokenizer.largest_token + 1
-        weights, most_novelty = teach(taught, taught_lessons, vocabulary, rows_of, self._seed)
+        weights, most_novelty = teach(taught, taught_lessons, vocabulary, rows_of, recipe, self._seed)
         has_none = zip(self._task.questions, none_checked(taught_lessons), strict=True)
         terms = Terms(
             teacher=student_file.teacher_digest(self._task, self.teacher.learnt.fitted),
-            teacher_weights=[model.checkpoint.digest for model in self.teacher.models],
+            teacher_models=student_file.models_digest(self.teacher.models),
+            teacher_names=student_file.model_names(self._task),
+            unknown_piece=self._prompt.tokenizer.unknown_token,
             room=self._prompt.room,
             none_checked=[name for name, is_checked in has_none if is_checked],
             trigger_cuts=trigger_cuts(self._task),

@@ -12,9 +12,8 @@ from riparian.engine.student.pieces import PAIR_BITS, Pieces
 from riparian.kernels.protocol import Floats
 from riparian.learning.distil.first_rows import pieces_to_keep
 from riparian.learning.distil.lessons import Lesson
-from riparian.learning.distil.training import Target, none_target, options_target, train
+from riparian.learning.distil.training import Recipe, Target, none_target, options_target, train
 
-_FEWEST_TEXTS_OF_PAIR = 2
 _MOST_PAIRS = 65_536
 _NOVEL_SHARE = 0.01  # of texts like the taught ones, which are handed on as novel
 _NOVELTY_LIMITS = (0.1, 0.5)
@@ -30,6 +29,7 @@ def teach(
     lessons: Sequence[Lesson],
     vocabulary: int,
     first_rows: Callable[[NDArray[np.int32]], Floats],
+    recipe: Recipe,
     seed: int,
 ) -> Taught:
     """`texts` are the lessons' pieces, and `first_rows` returns the rows with which some pieces begin."""
@@ -40,7 +40,7 @@ def teach(
     pair_counts = _texts_with_each(all_pairs, text_of_piece, 1 << PAIR_BITS)
     pieces = pieces_to_keep(piece_counts)
     commonest = np.argsort(-pair_counts, kind="stable")[:_MOST_PAIRS]
-    pairs = np.sort(commonest[pair_counts[commonest] >= _FEWEST_TEXTS_OF_PAIR]).astype(np.int32)
+    pairs = np.sort(commonest[pair_counts[commonest] >= recipe.fewest_texts_of_pair]).astype(np.int32)
 
     has_pair = np.isin(all_pairs, pairs)
     rows = np.append(np.searchsorted(pieces, taught.ids), len(pieces) + np.searchsorted(pairs, all_pairs[has_pair]))
@@ -49,12 +49,12 @@ def teach(
         shape=(len(texts), len(pieces) + len(pairs)),
     )
     table = np.vstack([first_rows(pieces), np.zeros((len(pairs), WIDTH), np.float32)])
-    table, *layers = train(bags, table, _targets(lessons), seed)
+    table, *layers = train(bags, table, _targets(lessons, recipe.temperature), recipe, seed)
     scales = (np.abs(table).max(1) / 127).clip(1e-12).astype(np.float32)
     rounded = np.rint(table / scales[:, None]).astype(np.int8)
 
     # Each text's novelty is measured as if it hadn't been taught, which shows how novel the next ones will be.
-    is_pair_unseen = ~has_pair | (pair_counts[all_pairs] <= _FEWEST_TEXTS_OF_PAIR)
+    is_pair_unseen = ~has_pair | (pair_counts[all_pairs] <= recipe.fewest_texts_of_pair)
     left_out = novelties(piece_rarities(piece_counts[taught.ids] - 1), is_pair_unseen, taught.counts)
     most_novelty = float(np.clip(np.quantile(left_out, 1 - _NOVEL_SHARE), *_NOVELTY_LIMITS))
     return Taught(Weights(pieces, pairs, rounded, scales, piece_rarities(piece_counts), *layers), most_novelty)
@@ -69,10 +69,10 @@ def none_checked(lessons: Sequence[Lesson]) -> list[bool]:
     return [any(lesson.none[index] is not None for lesson in lessons) for index in range(len(lessons[0].none))]
 
 
-def _targets(lessons: Sequence[Lesson]) -> list[Target]:
+def _targets(lessons: Sequence[Lesson], temperature: float) -> list[Target]:
     targets = []
     for index, has_none in enumerate(none_checked(lessons)):
-        targets.append(options_target(np.array([lesson.own[index] for lesson in lessons])))
+        targets.append(options_target(np.array([lesson.own[index] for lesson in lessons]), temperature))
         if has_none:
-            targets.append(none_target(np.array([lesson.none[index] or 0.0 for lesson in lessons])))
+            targets.append(none_target(np.array([lesson.none[index] or 0.0 for lesson in lessons]), temperature))
     return targets

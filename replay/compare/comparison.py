@@ -13,7 +13,8 @@ from riparian.replay.compare.origins import described, differences
 from riparian.replay.compare.report import ChangeReport, ComparisonReport, Origin, QuestionReport, SideReport
 from riparian.replay.compare.sides import SideEntry
 from riparian.replay.recording.entries import RanTask
-from riparian.schemas.decision import Decision, likeliest, probabilities_of
+from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, likeliest, own_probabilities, probabilities_of
+from riparian.schemas.questions import NONE
 from riparian.stream_worker.events.excerpts import excerpt_of
 
 _EXAMPLES = 5
@@ -114,6 +115,8 @@ class Comparison:
         assert a.answers is not None and b.answers is not None
         answers = a.answers[question], b.answers[question]
         (ours, theirs), (first, second) = map(probabilities_of, answers), (likeliest(one)[0] for one in answers)
+        if isinstance(answers[0], ChoiceAnswer) and not all(map(own_probabilities, answers)):
+            ours, theirs = map(_what_is_left, answers)
         drift = max(abs(ours.get(option, 0) - theirs.get(option, 0)) for option in ours | theirs)
         report.compared += 1
         report.flipped += first != second
@@ -126,6 +129,13 @@ class Comparison:
             self.disagreements.add(Disagreement("flipped", row, a, b, question, drift))
         elif drift:
             self.disagreements.add(Disagreement("drifted", row, a, b, question, drift))
+
+
+def _what_is_left(answer: Answer) -> dict[str, float]:
+    """Returns the figures that a choice has even if its decision leaves the probabilities out."""
+    if not isinstance(answer, ChoiceAnswer):
+        return {}
+    return {answer.choice: answer.confidence, NONE: answer.none_probability or 0}
 
 
 def _tally_triggers(report: ComparisonReport, a: Decision, b: Decision) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 from aiokafka import TopicPartition
+from aiokafka.errors import MessageSizeTooLargeError
 
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.recording import KeptTask
@@ -49,5 +50,15 @@ async def store_tasks(cluster: Cluster, output_topic: str, tasks: Sequence[KeptT
         async with clients.producer(cluster) as producer:
             for task in new_tasks:
                 key = f"{task.fingerprint}/{task.edition}".encode()
-                await producer.send_and_wait(topic, msgspec.msgpack.encode(task), key)
+                value = msgspec.msgpack.encode(task)
+                try:
+                    await producer.send_and_wait(topic, value, key)
+                except MessageSizeTooLargeError:  # A student takes some megabytes.
+                    log.warning(
+                        "%s has no room for the %.1f MB of task %s. Raise its max.message.bytes, or keep the task's "
+                        "files for `riparian record`.",
+                        topic,
+                        len(value) / 1e6,
+                        task.fingerprint,
+                    )
     return earlier

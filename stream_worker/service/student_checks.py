@@ -61,7 +61,7 @@ class StudentChecks:
             chosen = (row for row in own if zlib.crc32(job.decisions[row].id.encode()) % _ONE_IN == 0)
             if (row := next(chosen, None)) is not None:
                 with contextlib.suppress(EventError):  # The teacher can't read it, so there is nothing to compare.
-                    self._begin(loaded_task, job.batch.events[row].state, job.decisions[row])
+                    self._begin(loaded_task, job.batch.events[row].state, job.whole_decision(row))
 
     def _begin(self, loaded_task: LoadedTask, state: object, decision: Decision) -> None:
         record = Record(value=b"", source=decision.source, id=decision.id)
@@ -77,7 +77,7 @@ class StudentChecks:
         loaded_task, student = check.loaded_task, check.loaded_task.cascade.student
         now = time.monotonic()
         self._rests_until[loaded_task] = now + _REST * min(now - began, check.decisions[0].latency.compute_ms / 1000)
-        if student is not None and decision.answers and (teachers := check.decisions[0].answers):
+        if student is not None and decision.answers and (teachers := check.whole_decision(0).answers):
             cuts = student.terms.trigger_cuts
             outcome = "agreed" if effect(decision.answers, cuts) == effect(teachers, cuts) else "differed"
             self._checks.labels(loaded_task.task.name, loaded_task.task.version, outcome).inc()

@@ -18,10 +18,10 @@ function optionsOf(answer) {
   }
   const nameOf = (key) => (answer.type === "score" ? answer.legend[key] : key);
   const none = answer.none_probability;
-  const options = entriesOf(answer.probabilities).map(([key, probability]) => ({
-    name: nameOf(key),
-    probability: probability * (1 - (none ?? 0)),
-  }));
+  // A task's decisions may leave the probabilities out.
+  const options = answer.probabilities
+    ? entriesOf(answer.probabilities).map(([key, own]) => ({ name: nameOf(key), probability: own * (1 - (none ?? 0)) }))
+    : [{ name: answer.choice, probability: answer.confidence }];
   return none === undefined ? options : [...options, { name: "(none)", probability: none }];
 }
 

@@ -53,7 +53,9 @@ def test_a_student_alone_needs_no_model_and_refuses_what_its_teacher_would(taugh
     task = Task.load(taught / "alone.toml")
     judge = Judge(replace(task, model=replace(task.model, path="/nowhere")))
     assert judge.fingerprint == Judge(task).fingerprint
-    short, foreign, long = judge.decide([NEW[0], FOREIGN, "card " * 500])
+    short, foreign, long, *unknown = judge.decide([NEW[0], FOREIGN, "card " * 500, "😀😀", "\u200b"])
+    assert [one.error.code for one in unknown] == ["unreadable"] * 2
+    assert foreign.answers["intent"].none_probability >= 0.99
     assert is_students(short.answers) and is_students(foreign.answers)
     assert long.error.code == "overflow"
 
@@ -104,6 +106,16 @@ def test_a_student_is_refused_once_its_teacher_has_changed(taught, tmp_path, nam
         Judge(Task.load(path))
 
 
+def test_an_edit_that_its_student_knows_nothing_of_gets_a_warning(taught, caplog):
+    fast, alone = (Task.load(taught / f"{name}.toml") for name in ("fast", "alone"))
+    Judge(fast), Judge(alone)
+    assert not caplog.text
+    Judge(replace(fast, triggers={"upset": replace(fast.triggers["upset"], above=0.1)}))
+    assert "its promise doesn't cover these" in caplog.text
+    Judge(replace(alone, model=replace(alone.model, path="other/model")))
+    assert "answers alone, so it goes on as" in caplog.text
+
+
 def test_its_file_is_in_the_fingerprint_has_a_checksum_and_holds_no_text(taught, tmp_path):
     fingerprints = {Judge(Task.load(taught / f"{name}.toml")).fingerprint for name in ("teacher", "fast", "alone")}
     assert len(fingerprints) == 3
@@ -131,7 +143,7 @@ def test_a_language_model_teaches_too_and_so_does_a_task_that_escalates(encoder,
         said = command(
             "distil", path, taught / "stream.jsonl", "-o", tmp_path / "fast.toml", "--agreement", 0.5, "--force"
         )
-        assert "at least 0.5 of events" in said
+        assert "at least 0.5 of different events" in said
         pairs = list(zip(answers(tmp_path / "fast.toml", NEW[:100]), answers(path, NEW[:100]), strict=True))
         assert sum(is_students(own) for own, _ in pairs) > 30
         assert sum(effect(own, []) == effect(teachers, []) for own, teachers in pairs) >= 50
