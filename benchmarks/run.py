@@ -48,6 +48,7 @@ BENCHMARKS = {
     "student-speed": Benchmark("speed.students.measure", "students.md", "a student beside its teacher"),
     "students": Benchmark("quality.students.measure", "students.md", "what students lose and hand on", False),
     "student-of-language-model": Benchmark("quality.students.of_language_model", "students.md", "on spam"),
+    "picking": Benchmark("quality.picking.measure", "labelling.md", "picked labels beside random ones"),
     "six-intents": Benchmark("quality.language_models.six", "quality.md", "SmolLM2 before and after a fit"),
     "threshold": Benchmark("quality.language_models.threshold", "quality.md", "a fitted threshold's precision", False),
     "all-intents": Benchmark("quality.language_models.intents", "quality.md", "SmolLM2 on 77 intents"),

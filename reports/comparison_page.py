@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from riparian.replay.compare.comparison import Comparison
 from riparian.replay.compare.disagreements import Disagreement, DisagreementKind
 from riparian.replay.compare.report import ComparisonReport
-from riparian.reports.comparison_views import tables
+from riparian.reports.comparison_views import conclusions, tables
 from riparian.reports.page import COLOURS, ChartLine, Highlight, Page, Picture
 from riparian.reports.tables import ReportTable, Verdict
-from riparian.reports.thumbnails import thumbnail
 from riparian.schemas.decision import Decision, likeliest, probabilities_of
 from riparian.stream_worker.events.excerpts import excerpt_of
+from riparian.stream_worker.events.images import thumbnail
 
 _KEYS = 6
 _QUESTIONS = 6
@@ -35,6 +35,8 @@ _MEASURES = {
 def comparison_page(title: str, verdict: Verdict, comparison: Comparison, report: ComparisonReport) -> Page:
     page = Page(f"Riparian: {title}")
     page.verdict(verdict)
+    for conclusion in conclusions(report):
+        page.text(conclusion)
     for table in tables(report):
         page.table(table)
     if any(origin.model is None for origin in report.a.origins + report.b.origins):

@@ -1,5 +1,7 @@
 """A comparison as tables, which a terminal and a page both show."""
 
+from collections.abc import Iterator
+
 from riparian.replay.compare.report import ComparisonReport
 from riparian.reports.tables import ReportTable, Verdict, confusion_table, number
 
@@ -42,7 +44,31 @@ def tables(report: ComparisonReport) -> list[ReportTable]:
         ReportTable("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
         *([_trigger_table(report)] if report.triggers else []),
         *(confusion_table(name, ("A", "B"), one.confusion) for name, one in report.questions.items() if one.flipped),
+        *([_accuracy_table(report)] if report.accuracy else []),
     ]
+
+
+def conclusions(report: ComparisonReport) -> Iterator[str]:
+    """Yields, for each question that has labels, which side is better."""
+    for name, one in report.accuracy.items():
+        finding = f"{one.better} is better" if one.better else "the labels can't tell which is better"
+        left_out = f"; {one.picked:,} labels that weren't drawn at random are left out" if one.picked else ""
+        yield f"{name}: {finding}. B fixed {one.fixed:,} and broke {one.broken:,} (p = {one.p_value:.2g}){left_out}"
+
+
+def _accuracy_table(report: ComparisonReport) -> ReportTable:
+    rows = [
+        [
+            name,
+            f"{one.labelled:,}",
+            *(number(right / one.labelled) for right in (one.right_in_a, one.right_in_b)),
+            "{:+.3f} ({:+.3f} to {:+.3f})".format(one.gain, *one.gain_interval),
+            _with_examples(one.fixed, one.fixed_ids),
+            _with_examples(one.broken, one.broken_ids),
+        ]
+        for name, one in report.accuracy.items()
+    ]
+    return ReportTable("Accuracy", ["question", "labels", "A", "B", "B less A (95%)", "fixed", "broken"], rows)
 
 
 def _origins_table(report: ComparisonReport) -> ReportTable:

@@ -1,6 +1,6 @@
 """Shows how well each fitted question did on held-out examples, as tables and remarks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from riparian.learning import statistics
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.evaluate.metrics import none_metrics, option_metrics
 from riparian.learning.fit.cross_validation import FEWEST_FOR_FORWARD, QuestionLabels
+from riparian.learning.fit.doubts import DoubtfulLabel
 from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
 from riparian.learning.fit.question_fit import QuestionFit
@@ -19,6 +20,7 @@ from riparian.schemas.questions import NONE
 _TELLING_MISTAKES = 5
 _TELLING_EXAMPLES = 10
 _NAMED_OPTIONS = 5
+_SHOWN_DOUBTS = 15
 _MODELS = ("first model: ", "second model: ")
 
 
@@ -34,6 +36,18 @@ def tables(question: str, fit: QuestionFit, is_model_labelled: bool) -> Iterator
     title = f"{question}, {method}, model-labelled" if is_model_labelled else f"{question}, {method}"
     yield ReportTable(title, ["read-out", "events", "accuracy", "log loss", "calibration error", ""], rows)
     yield options_table(question, option_metrics(fit.options, probabilities, truth))
+
+
+def doubts(question: str, doubtful: Sequence[DoubtfulLabel]) -> Iterator[ReportTable]:
+    if doubtful:
+        rows = [
+            [one.example.id, one.label, f"{one.probability:.2f} {one.answer}", one.example.text] for one in doubtful
+        ]
+        count = f"{len(rows)}" if len(rows) <= _SHOWN_DOUBTS else f"{_SHOWN_DOUBTS} of {len(rows):,}"
+        headings = ["id", "label", "answer", "event"]
+        yield ReportTable(
+            f"{question}: labels that look wrong: {count}", headings, rows[:_SHOWN_DOUBTS], lists_events=True
+        )
 
 
 def _candidates(fit: QuestionFit) -> Iterator[tuple[str, Candidate, str]]:
@@ -113,6 +127,10 @@ def _named(names: list[str]) -> str:
 
 
 def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
+    if not labels.is_tested_fairly:
+        yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
+    elif labels.picked:
+        yield f"{len(labels.picked):,} labels were picked for what they are, so the figures rest on the others"
     if labels.copies:
         remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
         if labels.disagreeing:

@@ -24,7 +24,8 @@ def table(report: Report, agreement: float) -> ReportTable:
 
 def remarks(report: Report, agreement: float) -> Iterator[str]:
     if agreement:
-        yield f"with {CONFIDENCE:.0%} confidence, at least {agreement:g} of different events like these get the teacher's answer"
+        promise = f"at least {agreement:g} of different events like these get the teacher's answer"
+        yield f"with {CONFIDENCE:.0%} confidence, {promise}"
         if report.answered < _LEAST_USEFUL_SHARE:
             yield "the student hands most events on, so it saves little. Give more events, or a lower --agreement."
     else:

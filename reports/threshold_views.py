@@ -65,6 +65,8 @@ def _new_actions(fit: QuestionFit, bounded: BoundedThreshold | None, target: flo
                 f'always answering "{fit.options[counts.argmax()]}" has that precision too. '
                 "To hold the rare answers to a precision, give the task a trigger and use --trigger."
             )
+    elif not fit.labels.is_tested_fairly:
+        yield "no precision is promised without labels that were drawn at random, so no actions are set"
     elif not statistics.beats_majority(probabilities, truth):
         yield "no precision is promised for answers that don't beat the commonest one, so no actions are set"
     else:

@@ -4,6 +4,9 @@ from typing import Any
 
 import msgspec
 
+# This field says why `pick` or `label` chose an event. It goes with the labels, so no model sees it.
+PICKED = "riparian.picked"
+
 
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
     """One thing to judge. `state` is text or any JSON; `time` is ISO 8601 text, or epoch seconds or milliseconds.

@@ -116,6 +116,11 @@ def write_task(folder: Path, model: str, precision: str, keys: dict[str, Any]) -
     return folder / "task.toml"
 
 
+def intents_by_name(messages: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Returns a choice among the messages' labels, each described by its name."""
+    return INTENT | {"criteria": {label: label.replace("_", " ") for label in sorted({label for _, label in messages})}}
+
+
 def model_folder(model: str) -> Path:
     return Checkpoint(ModelSpec(path=model)).weight_files[0].parent
 

@@ -5,13 +5,13 @@ import random
 import time
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from harness import datasets, report
 from harness.datasets import Labelled
-from harness.workloads import INTENT, MINILM, SENTIMENT, SMOLLM_360M, SPAM, write_task
+from harness.workloads import MINILM, SENTIMENT, SMOLLM_360M, SPAM, intents_by_name, write_task
 from quality.trials import distilled, fitted, recorded, tf_idf
 from riparian import Answer, Judge, Settings, Task
 from riparian.engine.student.margins import effect
@@ -52,10 +52,6 @@ def _held_out(messages: Labelled) -> tuple[Labelled, Labelled]:
     return distinct[_TESTED:], distinct[:_TESTED]
 
 
-def _by_names(messages: Labelled) -> dict[str, Any]:
-    return INTENT | {"criteria": {label: label.replace("_", " ") for label in sorted({label for _, label in messages})}}
-
-
 def _three_ways(teacher: Path, stream: Labelled, test: Labelled) -> tuple[_Result, _Result, _Result]:
     """Returns the results of the teacher, of its student alone, and of the student that hands on."""
     recording = recorded(teacher, stream)
@@ -93,10 +89,10 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
     bank = _held_out(datasets.intents(options.data))
     home = datasets.home_requests(options.data, "train"), datasets.home_requests(options.data, "test")
     work = [
-        ("Banking77", _by_names(bank[0]), bank, 10),
-        ("Banking77", _by_names(bank[0]), bank, None),
-        ("HWU64", _by_names(home[0]), home, 10),
-        ("HWU64", _by_names(home[0]), home, None),
+        ("Banking77", intents_by_name(bank[0]), bank, 10),
+        ("Banking77", intents_by_name(bank[0]), bank, None),
+        ("HWU64", intents_by_name(home[0]), home, 10),
+        ("HWU64", intents_by_name(home[0]), home, None),
         ("SST-2", SENTIMENT, _held_out(datasets.reviews(options.data)), 500),
         ("Spam", SPAM, _held_out(datasets.text_messages(options.data)), 100),
     ]

@@ -87,7 +87,8 @@ class AnswerForm:
         sureness = probabilities.max(axis=1) * (1 if none is None else 1 - none)
         actions: Iterable[Action | None] = repeat(None)
         if question.actions is not None:
-            actions = map(action_for, repeat(question.actions), sureness.tolist(), repeat(0) if none is None else nones)
+            known_nones = repeat(0.0) if none is None else none.tolist()
+            actions = map(action_for, repeat(question.actions), sureness.tolist(), known_nones)
         return map(
             ChoiceAnswer,
             map(self._names.__getitem__, probabilities.argmax(axis=1).tolist()),

@@ -33,7 +33,7 @@ from riparian.replay.recording.file import Recording
 from riparian.schemas.decision import likeliest
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.recording import TaskEntry
-from riparian.schemas.task import Task
+from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch_size import MOST_RECORDS
 
@@ -82,7 +82,7 @@ class Distiller:
         check_teachable(self.teacher.models, self._fitted)
         check_unfitted(self.teacher.models, self._fitted)
         self._engines = engines
-        self._agreement = agreement
+        self._agreement = float(agreement)
         self._seed = seed
         self._prompt = self.teacher.models[0].prompt
         self._tokenizer = self._prompt.tokenizer.as_json()
@@ -90,9 +90,10 @@ class Distiller:
         self._cascade: Cascade | None = None
         self._names: list[str] = []
 
-    def read(self, name: str, records: Iterable[Record]) -> None:
+    def read(self, name: str, records: Iterable[Record], mapping: Input | None = None) -> None:
+        """`mapping` replaces the task's [input] for these records."""
         self._names.append(name)
-        self._lessons.read(TaughtInput(name, ((record, None) for record in records)))
+        self._lessons.read(TaughtInput(name, ((record, None) for record in records), mapping))
 
     def read_recording(self, recording: Recording) -> None:
         self._names.append(recording.path)

@@ -19,7 +19,7 @@ from riparian.learning.inference import judge, option_probabilities
 from riparian.learning.labels.examples import Example
 from riparian.schemas.decision import Answer, Failure, none_probability_of
 from riparian.schemas.errors import EventError, RiparianError
-from riparian.schemas.task import Task
+from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch_size import MOST_RECORDS
@@ -39,6 +39,7 @@ RecordedAnswers = Mapping[str, Answer] | None  # None unless a recording has the
 class TaughtInput(NamedTuple):
     name: str
     records: Iterable[tuple[Record, RecordedAnswers]]
+    mapping: Input | None = None  # how it is read, if not by the task's [input]
 
 
 @dataclass(slots=True)
@@ -66,24 +67,25 @@ class Lessons:
     def __init__(self, task: Task, reader: PieceReader) -> None:
         self._task = task
         self._pieces = reader
-        self._events = EventReader(task, task.input, sees_frames=False, warnings=InputWarnings(task))
         self.by_pieces: dict[bytes, Lesson] = {}
         self.events = 0
         self.refused = 0
         self.teacher_rate: float | None = None  # in events a second, unless a recording had every answer
 
     def read(self, taught: TaughtInput) -> None:
-        items = _items(taught.records, self._task)
+        mapping = taught.mapping or self._task.input
+        events = EventReader(self._task, mapping, sees_frames=False, warnings=InputWarnings(self._task))
+        items = _items(taught.records, mapping)
         with progress.step(f"reading {taught.name}") as reading:
             while some := list(islice(items, MOST_RECORDS)):
                 try:
-                    self._add(taught.name, some)
+                    self._add(taught.name, events, some)
                 except UnfitTable as error:
                     raise RiparianError(f"{taught.name}: {error}") from None
                 reading.done += len(some)
 
-    def _add(self, name: str, items: list[tuple[Record, RecordedAnswers]]) -> None:
-        batch, _, masked = self._events.read([record for record, _ in items])
+    def _add(self, name: str, events: EventReader, items: list[tuple[Record, RecordedAnswers]]) -> None:
+        batch, _, masked = events.read([record for record, _ in items])
         pieces, _ = self._pieces.read([state_text(state, self._pieces.longest_text) for state in masked])
         for row, ((record, answers), text) in enumerate(zip(items, pieces.by_text(), strict=True)):
             location = f"{name}: {record.location}"
@@ -133,8 +135,10 @@ class Lessons:
             log.error("%s: %s", location, message)
 
 
-def _items(records: Iterable[tuple[Record, RecordedAnswers]], task: Task) -> Iterator[tuple[Record, RecordedAnswers]]:
+def _items(
+    records: Iterable[tuple[Record, RecordedAnswers]], mapping: Input
+) -> Iterator[tuple[Record, RecordedAnswers]]:
     for record, answers in records:
         if not record.is_context:
-            items = items_of(record, task.input)
+            items = items_of(record, mapping)
             yield from ((item, answers if len(items) == 1 else None) for item in items)

@@ -19,6 +19,7 @@ from riparian.learning.evaluate.metrics import (
     threshold_metrics,
 )
 from riparian.learning.inference import Judged, Judgement, judge, option_probabilities
+from riparian.learning.labels.example_reader import LabelledInputs, read_examples, sample_size
 from riparian.learning.labels.examples import Examples, RefusedEvent
 from riparian.learning.labels.reservoir import sample_weights
 from riparian.schemas.decision import Answer, none_probability_of, trigger_probability
@@ -62,6 +63,18 @@ class Evaluation(msgspec.Struct, kw_only=True):
     escalation: EscalatedEvents | None = None
     drift: dict[str, Drift] = {}  # of the labelled and the unlabelled events together
     warnings: list[str]
+
+
+def evaluate_inputs(loaded_task: LoadedTask, labelled: LabelledInputs) -> Evaluation:
+    """A fitted task needs no labels, since its answers can still be compared with those that its fit saw."""
+    prompts = loaded_task.cascade.prompts
+    examples = read_examples(prompts, labelled, sample_size(prompts), needs_labels=not loaded_task.fitted.summaries)
+    fair = [example for example in examples.labelled if not example.is_picked]
+    result = evaluate(loaded_task, examples._replace(labelled=fair) if fair else examples)
+    if picked := len(examples.labelled) - len(fair):
+        consequence = "and are left out" if fair else "so the figures are not those of the stream"
+        result.warnings.append(f"{picked:,} labelled events were picked for what they are, {consequence}")
+    return result
 
 
 def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:

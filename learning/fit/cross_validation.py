@@ -30,24 +30,39 @@ class OffTopic(NamedTuple):
     rows: Sequence[int] = ()
     positions: Sequence[int] = ()  # for each, the number of other distinct examples that came before it
     streams: Sequence[int] = ()
+    is_fair: Sequence[bool] = ()
 
 
 class QuestionLabels(NamedTuple):
     """Holds one question's distinct examples, and the folds that every read-out is tried on.
 
-    The folds test each example once, since trees and blends learn from held-out answers. But only those in `tested`
-    count when read-outs are compared, reported, or used for a confidence bound.
+    The folds test each example once, since trees and blends learn from held-out answers. But only those in
+    `comparable` count when read-outs are compared, and only the fair ones of those in a report or a confidence bound.
     """
 
     rows: list[int]  # These index all the examples. The other fields index these rows.
     truth: Indexes
     folds: Folds
-    tested: Indexes
+    comparable: Indexes
     method: Method = "shuffled"
     copies: int = 0  # the labelled events that were left out as equal to another
     disagreeing: int = 0  # those of them whose label isn't the one that was kept
     streams: Indexes | None = None  # a number for each example's key, if their order is that of a stream
     off_topic: OffTopic = OffTopic()
+    picked: Sequence[int] = ()  # the examples that were chosen for labelling for what they are
+
+    @property
+    def fair(self) -> Indexes:
+        return np.setdiff1d(np.arange(len(self.rows)), self.picked)
+
+    @property
+    def is_tested_fairly(self) -> bool:
+        return not np.isin(self.comparable, self.picked).all()
+
+    @property
+    def tested(self) -> Indexes:
+        """The examples that figures rest on. If all were picked, they are those, and nothing may be promised."""
+        return np.setdiff1d(self.comparable, self.picked) if self.is_tested_fairly else self.comparable
 
 
 class Distinct(NamedTuple):
@@ -124,8 +139,12 @@ def plan(task: Task, question: str, examples: Sequence[Example], distinct: Disti
         rows=np.array(distinct.rows)[is_off_topic].tolist(),
         positions=np.cumsum(~is_off_topic)[is_off_topic].tolist(),
         streams=keys[is_off_topic].tolist(),
+        is_fair=[not examples[row].is_picked for row in np.array(distinct.rows)[is_off_topic]],
     )
-    return QuestionLabels(rows, truth, folds, tested, method, distinct.copies, distinct.disagreeing, streams, off_topic)
+    picked = [index for index, example in enumerate(own) if example.is_picked]
+    return QuestionLabels(
+        rows, truth, folds, tested, method, distinct.copies, distinct.disagreeing, streams, off_topic, picked
+    )
 
 
 def _method(examples: list[Example], truth: Indexes) -> Method:

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,13 +17,13 @@ from riparian.learning.fit import corrections, cross_validation, forgetting
 from riparian.learning.fit.cross_validation import QuestionLabels
 from riparian.learning.fit.methods import boosted_trees
 from riparian.learning.fit.methods.blend import fit_blend
+from riparian.learning.fit.methods.fair_shares import with_fair_shares
 from riparian.learning.fit.question_fit import HeldOutNone, QuestionFit
 from riparian.learning.fit.selection import select_readouts
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
 from riparian.learning.fit.trial import try_out
-from riparian.learning.labels.example_reader import NamedInput, read_examples, sample_size
+from riparian.learning.labels.example_reader import LabelledInputs, read_examples, sample_size
 from riparian.learning.labels.examples import Example, Examples, RefusedEvent
-from riparian.learning.labels.label_file import LabelFile
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.questions import label_names
@@ -36,12 +35,14 @@ _FEWEST = 3  # labels of each of two options
 ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
 
 
+class TooFewLabels(RiparianError):
+    """No question has enough labels."""
+
+
 class Fitter:
     """Fits a read-out for each of a task's questions that has enough labels."""
 
-    def __init__(
-        self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile] = (), may_forget: bool = False
-    ) -> None:
+    def __init__(self, task: Task, labelled: LabelledInputs, may_forget: bool = False) -> None:
         """Reads the labels, and loads no weights yet.
 
         Raises RiparianError if no question has enough, or if examples of the task's present fit are missing.
@@ -53,9 +54,9 @@ class Fitter:
         self.present = fitted_file.provenance(present_file, task)
         as_fitted = with_defaults_of(self.present.defaults, task)
         if as_fitted != task:  # The inputs may have to be read twice.
-            inputs = [NamedInput(name, list(records)) for name, records in inputs]
+            labelled = labelled._replace(inputs=[one._replace(records=list(one.records)) for one in labelled.inputs])
 
-        self._read(as_fitted, inputs, label_files)
+        self._read(as_fitted, labelled)
         if not may_forget:
             forgetting.check_refit(self.present, self.examples, self.labels)
         # This holds what the present fit found for the questions that aren't fitted now.
@@ -63,14 +64,14 @@ class Fitter:
         if self.present.questions - self.labels.keys():
             self._earlier_fit = fitted_file.decode(present_file, self._models, self.labels)
         elif as_fitted != task:  # Nothing is kept that needs the defaults of the present fit.
-            self._read(task, inputs, label_files)
+            self._read(task, labelled)
         check_unfitted(self._models, self._earlier_fit, to_be_fitted=list(self.labels))
 
-    def _read(self, task: Task, inputs: Sequence[NamedInput], label_files: Sequence[LabelFile]) -> None:
+    def _read(self, task: Task, labelled: LabelledInputs) -> None:
         self._task = task
         self._models = open_models(task)
         prompts = [model.prompt for model in self._models]
-        self.examples: Examples = read_examples(prompts, inputs, label_files, sample_size(prompts))
+        self.examples: Examples = read_examples(prompts, labelled, sample_size(prompts))
         self._examples_by_stage = self._keep_what_each_model_reads()
         self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
         self.labels: dict[str, QuestionLabels] = {}  # by question to fit
@@ -81,7 +82,7 @@ class Fitter:
         if not self.labels:
             reasons = "; ".join(f"{question}: {reason}" for question, reason in self.left_out.items())
             advice = f"{ADVICE} Give the inputs of the present fit too." if self.present.questions else ADVICE
-            raise RiparianError(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
+            raise TooFewLabels(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
 
     def _keep_what_each_model_reads(self) -> list[list[Example]]:
         """Refuses each example that a later model can't read, and returns the others as each model sees them."""
@@ -171,7 +172,13 @@ class Fitter:
         facts = fact_columns(values, list(self._task.facts or ()))
         with progress.step(f"fitting trees for {question}"):
             fit.trees = boosted_trees.tree_candidates(facts, fit.models.held_out, labels.truth, labels.folds)
-        fit.chosen_trees = boosted_trees.choose_trees(fit.models, fit.trees, labels.truth, labels.tested)
+        fit.chosen_trees = boosted_trees.choose_trees(fit.models, fit.trees, labels.truth, labels.comparable)
+        if (
+            fit.chosen_trees is not None
+            and (fair := with_fair_shares(fit.chosen_trees, labels)) is not fit.chosen_trees
+        ):
+            fit.trees.append(fair)
+            fit.chosen_trees = fair
 
     def _with_earlier_fit(self, fits: dict[str, QuestionFit]) -> fitted_file.Fitted:
         earlier = self._earlier_fit

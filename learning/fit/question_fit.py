@@ -85,7 +85,8 @@ class QuestionFit:
 
     def published(self, only_tested: bool = True) -> Published:
         labels, off_topic = self.labels, self.labels.off_topic
-        winner = self.winner.on(labels.tested) if only_tested else self.winner
+        wanted = labels.tested if only_tested else labels.fair
+        winner = self.winner.on(wanted)
         real_none, off_none = self.none or (np.zeros(len(labels.rows)), np.zeros(len(off_topic.rows)))
         probabilities = statistics.with_none(winner.held_out, real_none[winner.rows])
         truth = labels.truth[winner.rows]
@@ -95,9 +96,8 @@ class QuestionFit:
 
         # The off-topic examples keep their share: those of a stream's untested start are left out, and they are
         # thinned as much as the others if the winner was tried on a sample.
-        wanted = labels.tested if only_tested else np.arange(len(labels.rows))
-        positions = np.array(off_topic.positions)
-        kept = np.flatnonzero(positions >= wanted[0])[:: max(1, len(wanted) // len(winner.rows))]
+        positions, start = np.array(off_topic.positions), labels.comparable[0] if only_tested else 0
+        kept = np.flatnonzero((positions >= start) & off_topic.is_fair)[:: len(labels.rows) // len(self.winner.rows)]
         before = np.searchsorted(winner.rows, positions[kept])
         return Published(
             np.insert(probabilities, before, statistics.with_none(self.off_topic_answers, off_none)[kept], axis=0),

@@ -23,6 +23,7 @@ from riparian.learning.fit.cross_validation import QuestionLabels, folds_of_off_
 from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
 from riparian.learning.fit.methods.candidate import Candidate, choose
 from riparian.learning.fit.methods.encoder_head import best_encoder_head
+from riparian.learning.fit.methods.fair_shares import with_fair_shares
 from riparian.learning.fit.methods.layer_head import best_head
 from riparian.learning.fit.methods.none_check import NoneFit, Sample, fit_none_check, has_catch_all
 from riparian.learning.inference import BATCH_EVENTS, judge_with_stage, not_finite
@@ -83,7 +84,7 @@ def _try_encoder(
     wanted = sorted(set().union(*(own.rows for own in labels.values())))
     plain = dict(zip(wanted, judge_with_stage(stage, [examples[row] for row in wanted]), strict=True))
     selections = {}
-    for question, (rows, truth, folds, tested, *_) in labels.items():
+    for question, (rows, truth, folds, *_) in labels.items():
         is_described = _is_answerable_unfitted(stage.prompt, question)
         unfitted_rows = scorer.similarity_rows(question).astype(np.float64)
         candidates = []
@@ -98,11 +99,19 @@ def _try_encoder(
         vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
         with progress.step(f"fitting heads for {question}"):
             candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
-        chosen = choose(candidates, truth, tested)
+        chosen = _choose(candidates, labels[question])
         selections[question] = ReadoutSelection(
             candidates, chosen, is_described, has_unfitted_check=question in stage.prompt.none_checked
         )
     return selections
+
+
+def _choose(candidates: list[Candidate], labels: QuestionLabels) -> Candidate:
+    """Returns the best candidate. If the fair examples correct it, that is added to the list."""
+    best = choose(candidates, labels.truth, labels.comparable)
+    if (corrected := with_fair_shares(best, labels)) is not best:
+        candidates.append(corrected)
+    return corrected
 
 
 def _none_fit(scorer: SimilarityScorer, name: str, examples: Sequence[Example], labels: QuestionLabels) -> NoneFit:
@@ -121,7 +130,7 @@ def _none_fit(scorer: SimilarityScorer, name: str, examples: Sequence[Example], 
         is_default = not (covers_everything(question) or has_catch_all(vectors, labels.truth))
     off_topic_folds = folds_of_off_topic(labels)
     with progress.step(f"fitting the none check of {name}"):
-        real = Sample(vectors, labels.folds)
+        real = Sample(vectors, labels.folds, labels.picked)
         return fit_none_check(real, labels.truth, descriptions, Sample(off_topic, off_topic_folds), is_default)
 
 
@@ -139,7 +148,7 @@ def _try_language_model(
     hidden = _hidden_states(stage, examples, labels)
     plain = _sampled_probabilities(stage, examples, labels)
     selections = {}
-    for question, (rows, truth, folds, tested, *_) in labels.items():
+    for question, (rows, truth, folds, *_) in labels.items():
         candidates = []
         if plain[question]:
             sampled = np.array([index for index, row in enumerate(rows) if row in plain[question]])
@@ -150,7 +159,9 @@ def _try_language_model(
         with progress.step(f"fitting heads for {question}"):
             options = len(stage.prompt.task.questions[question].options)
             candidates.append(best_head(by_layer, truth, options, folds))
-        selections[question] = ReadoutSelection(candidates, choose(candidates, truth, tested), reads_descriptions=False)
+        selections[question] = ReadoutSelection(
+            candidates, _choose(candidates, labels[question]), reads_descriptions=False
+        )
     return selections
 
 
@@ -159,6 +170,7 @@ def _sampled_probabilities(
 ) -> dict[str, dict[int, list[float]]]:
     """Judges a sample of each question's examples. Returns their probabilities by question, and then by row."""
     shuffled = random.Random(0).sample(range(len(examples)), len(examples))
+    shuffled.sort(key=lambda row: examples[row].is_picked)  # Figures rest on the fair ones.
     samples: dict[str, list[int]] = {}
     for question, own in labels.items():
         if len(own.rows) > _MOST_LABELS_FOR_PLAIN:

@@ -43,7 +43,8 @@ def try_out(
         for question, fit in fits.items():
             _complete(question, fit, examples, cascade)
     most = sample_size([model.prompt for model in models])
-    return {question: _summary(question, fit, examples, cascade, most) for question, fit in fits.items()}
+    tallies = {question: _tally(question, fit, examples, cascade, most) for question, fit in fits.items()}
+    return {question: tally.summary() for question, tally in tallies.items() if tally.events}
 
 
 def _needs_a_run(task: Task, models: Sequence[ModelFiles], question: str, fit: QuestionFit, examples: Examples) -> bool:
@@ -70,14 +71,14 @@ def _complete(question: str, fit: QuestionFit, examples: Examples, cascade: Casc
 def _other_labelled(fit: QuestionFit, examples: Examples) -> list[Example]:
     """Returns the copies of a question's examples, and the examples that have labels only for other questions."""
     own = {*fit.labels.rows, *fit.labels.off_topic.rows}
-    return [example for row, example in enumerate(examples.labelled) if row not in own]
+    return [example for row, example in enumerate(examples.labelled) if row not in own and not example.is_picked]
 
 
-def _summary(question: str, fit: QuestionFit, examples: Examples, cascade: Cascade | None, most: int) -> Summary:
+def _tally(question: str, fit: QuestionFit, examples: Examples, cascade: Cascade | None, most: int) -> AnswerTally:
     """Sums up the answers to all the events of the inputs, so that it holds for a stream like them.
 
-    The question's examples count with their held-out answers. Of each other kind of event, at most `most` are judged.
-    There is no cascade if there are no such events.
+    The question's fair examples count with their held-out answers. Of each other kind of event, at most `most` are
+    judged. There is no cascade if there are no such events.
     """
     held_out = fit.published(only_tested=False).probabilities
     weight = round(len(fit.labels.rows) / len(fit.winner.rows))  # The winner may have been tried on a sample.
@@ -89,7 +90,7 @@ def _summary(question: str, fit: QuestionFit, examples: Examples, cascade: Casca
         others = _other_labelled(fit, examples)
         _add_sample(tally, question, cascade, _spread(others, most), len(others))
         _add_sample(tally, question, cascade, _spread(examples.sample, most), examples.unlabelled)
-    return tally.summary()
+    return tally
 
 
 def _spread(examples: Sequence[Example], most: int) -> Sequence[Example]:

@@ -16,12 +16,14 @@ from riparian.learning.labels.flat_fields import flattened
 from riparian.learning.labels.identity import EventIdentifier, Identified
 from riparian.learning.labels.join import Join
 from riparian.learning.labels.label_file import LabelFile
-from riparian.learning.labels.label_reader import LabelReader
+from riparian.learning.labels.label_reader import LabelReader, option_index
+from riparian.learning.labels.picked_files import is_unfair
 from riparian.learning.labels.reservoir import Reservoir
 from riparian.schemas.decision import Failure
 from riparian.schemas.errors import RiparianError
-from riparian.schemas.event import Event
+from riparian.schemas.event import PICKED, Event
 from riparian.schemas.facts import FactValues
+from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.decoding import decode
 from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
@@ -40,6 +42,13 @@ _SAMPLED_BY_OTHER_MODELS = 100
 class NamedInput(NamedTuple):
     name: str  # for messages
     records: Iterable[Record]
+    mapping: Input | None = None  # how it is read, if not as the task's other inputs are
+
+
+class LabelledInputs(NamedTuple):
+    inputs: Sequence[NamedInput]
+    label_files: Sequence[LabelFile] = ()  # With any, the events' own labels aren't used.
+    unlisted: str | None = None  # the label of the events that those files don't name
 
 
 class _Admitted(NamedTuple):
@@ -55,18 +64,17 @@ class _Admitted(NamedTuple):
 
 def read_examples(
     prompts: Sequence[EventPrompt],
-    inputs: Sequence[NamedInput],
-    label_files: Sequence[LabelFile] = (),
+    labelled: LabelledInputs,
     sampled: int = 0,
     needs_labels: bool = True,
 ) -> Examples:
     """Reads the inputs as one stream, before any event is judged, so that a wrong label shows at once.
 
     Unlabelled events still enter windows and histories. An event that comes again counts once, with its last label.
-    With `label_files`, the events' own labels aren't used. `prompts` are those of the task's stages. At most `sampled`
+    `prompts` are those of the task's stages. At most `sampled`
     unlabelled events are kept. Raises RiparianError if the task reads a label.
     """
-    return _Reader(prompts, inputs, label_files, sampled).read(needs_labels)
+    return _Reader(prompts, labelled, sampled).read(needs_labels)
 
 
 def sample_size(prompts: Sequence[EventPrompt]) -> int:
@@ -76,18 +84,17 @@ def sample_size(prompts: Sequence[EventPrompt]) -> int:
 
 
 class _Reader:
-    def __init__(
-        self,
-        prompts: Sequence[EventPrompt],
-        inputs: Sequence[NamedInput],
-        label_files: Sequence[LabelFile],
-        sampled: int,
-    ) -> None:
+    def __init__(self, prompts: Sequence[EventPrompt], labelled: LabelledInputs, sampled: int) -> None:
+        inputs, label_files, unlisted = labelled
         self._task = prompts[0].task
-        self._mapping = self._task.input if label_files else labelled_input(self._task)
-        self._intake = Intake(prompts, shares_segments=True).with_mapping(self._mapping)
+        usual = self._task.input if label_files else labelled_input(self._task)
+        self._mappings = [one.mapping or usual for one in inputs]
+        intake = Intake(prompts, shares_segments=True)
+        self._intakes = [intake.with_mapping(mapping) for mapping in self._mappings]
         self._inputs = inputs
-        self._names = [name for name, _ in inputs]
+        self._unlisted = {} if unlisted is None else _unlisted_options(unlisted, self._task, label_files)
+        self._picked: set[Hashable] = set()  # by identity
+        self._names = [one.name for one in inputs]
         self._label_files = label_files
         self._join = Join(label_files, self._names) if label_files else None
         self._state = StreamState()
@@ -102,7 +109,9 @@ class _Reader:
         self._refusals: list[RefusedEvent] = []
 
     def read(self, needs_labels: bool) -> Examples:
-        streams: list[Iterable[Record]] = [each_item(records, self._mapping) for _, records in self._inputs]
+        streams: list[Iterable[Record]] = [
+            each_item(one.records, mapping) for one, mapping in zip(self._inputs, self._mappings, strict=True)
+        ]
         copies: list[set[int]] = [set() for _ in streams]
         if len(streams) > 1 and self._task.looks_back:
             lists = [list(stream) for stream in streams]
@@ -150,26 +159,26 @@ class _Reader:
         copies: list[set[int]] = [set() for _ in inputs]
         homes: dict[Hashable, int] = {}
         for index in sorted(range(len(inputs)), key=lambda index: -len(inputs[index])):
-            identifier = EventIdentifier(self._task, self._mapping)
+            identifier = EventIdentifier(self._task, self._mappings[index])
             for position, record in enumerate(inputs[index]):
-                if (event := self._decode(record)) is not None:
+                if (event := self._decode(record, index)) is not None:
                     identity = identifier.identify(record, event).identity
                     if homes.setdefault(identity, index) != index:
                         copies[index].add(position)
         return copies
 
-    def _decode(self, record: Record) -> Event | None:
+    def _decode(self, record: Record, index: int) -> Event | None:
         """Returns a record's event without adding it to the stream, or None if it has none."""
-        event, error = decode(record, self._mapping, self._intake.prompt.sees_frames)
+        event, error = decode(record, self._mappings[index], self._intakes[index].prompt.sees_frames)
         return event if error is None else None
 
     def _read_input(self, index: int, records: Iterable[Record], copies: Container[int]) -> None:
         name = self._names[index]
         label_reader = LabelReader(self._task.questions, name)
-        identifier = EventIdentifier(self._task, self._mapping)
+        identifier = EventIdentifier(self._task, self._mappings[index])
         has_own_labels = False
         with progress.step(f"reading {name}") as reading:
-            for admitted in self._admit(records, copies, name):
+            for admitted in self._admit(records, copies, index):
                 reading.done += 1
                 record, event = admitted.record, admitted.event
                 if event is None or record.is_context:
@@ -180,20 +189,26 @@ class _Reader:
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
                     is_wanted = is_labelled = self._join.names(identified, index)
+                    is_picked = self._join.is_picked(identified, index)
+                    if self._unlisted and not self._join.is_listed(identified):
+                        self._give(identified.identity, 0, self._unlisted)
+                        is_wanted = is_labelled = True
                 else:
                     options = label_reader.read(written, record.location)
                     if options:
                         self._give(identified.identity, index, options)
-                    is_labelled = bool(options)
+                    is_labelled, is_picked = bool(options), is_unfair(written.get(PICKED))
                     is_wanted = is_labelled or identified.can_repeat
 
+                if is_picked:
+                    self._picked.add(identified.identity)
                 if admitted.window is None or identified.identity in self._rows:
                     self._duplicates += 1
                     continue
                 self._rows[identified.identity] = len(self._examples) if is_wanted else None
                 if is_wanted:
                     self._keep(identified, admitted, index)
-                if not is_labelled:
+                if not (is_labelled or is_picked):
                     self._unlabelled.offer(partial(self._sampled, identified, admitted, index))
         label_reader.finish()
 
@@ -202,21 +217,21 @@ class _Reader:
         if len(self._names) > 1 and self._join is None and not has_own_labels:
             log.warning("%s has no labelled event. %s", name, self._advice)
 
-    def _admit(self, records: Iterable[Record], copies: Container[int], name: str) -> Iterator[_Admitted]:
+    def _admit(self, records: Iterable[Record], copies: Container[int], index: int) -> Iterator[_Admitted]:
         """Adds an input's records to the stream, except those at the positions of `copies`. Yields each, in order."""
-        start = 0
+        name, start = self._names[index], 0
         for some_records in record_batches(records):
             by_position = dict(enumerate(some_records, start))
             start += len(some_records)
             own = [record for position, record in by_position.items() if position not in copies]
             try:
-                batch = self._intake.admit(own, self._state)
+                batch = self._intakes[index].admit(own, self._state)
             except UnfitTable as error:
                 raise RiparianError(f"{name}: {error}") from None
             rows = iter(range(len(batch)))
             for position, record in by_position.items():
                 if position in copies:
-                    yield _Admitted(record, self._decode(record))
+                    yield _Admitted(record, self._decode(record, index))
                 else:
                     yield self._take_row(batch, next(rows), name)
 
@@ -267,5 +282,21 @@ class _Reader:
         for identity, given in self._given.items():
             if (row := self._rows.get(identity)) is not None:
                 self._examples[row].given = given
+                self._examples[row].is_picked = identity in self._picked
                 self._examples[row].labels = {label.question: label.option for label in given}
         return [example for example in self._examples if example.labels]
+
+
+def _unlisted_options(label: str, task: Task, label_files: Sequence[LabelFile]) -> dict[str, int]:
+    """Returns the option that a label means for each question that the files label, and that has such an option."""
+    labelled = {question for file in label_files for labels in file.by_id.values() for question in labels}
+    options, faults = {}, []
+    for name in (name for name in task.questions if name in labelled):
+        try:
+            if (option := option_index(label, task.questions[name])) is not None:
+                options[name] = option
+        except ValueError as error:
+            faults.append(f'for "{name}", {error}')
+    if not options:
+        raise RiparianError(f"--unlisted: {'; '.join(faults) or 'give a label'}")
+    return options

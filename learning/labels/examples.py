@@ -42,6 +42,7 @@ class Example:
     state: object = None  # after its mask
     time_ms: int | None = None
     event_digests: EventDigests | None = None
+    is_picked: bool = False  # It was chosen for labelling for what it is, and so is no fair sample.
     given: tuple[GivenLabel, ...] = ()  # every label that it got, in order
 
     def input_for(self, stage: int, prompt: Prompt) -> StageInput:

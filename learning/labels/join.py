@@ -29,6 +29,13 @@ class Join:
         self._first_id = self._first_id or identified.event.id
         return bool(self._files_of(identified, input_index))
 
+    def is_listed(self, identified: Identified) -> bool:
+        """Returns whether some file has a row for the event, even if that gives it no label."""
+        return any(_id_of(identified) in file.listed for file in self._files)
+
+    def is_picked(self, identified: Identified, input_index: int) -> bool:
+        return any(_id_of(identified) in self._files[file].picked for file in self._files_of(identified, input_index))
+
     def add(self, identified: Identified, input_index: int) -> None:
         for file in self._files_of(identified, input_index):
             self._events[file].setdefault(_id_of(identified), {})[identified.identity] = identified.digests.read

@@ -1,16 +1,18 @@
 """Reads a file of labels by id: a table, JSON Lines, or the decisions of another task."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from riparian.learning.labels.label_reader import LabelReader
+from riparian.learning.labels.picked_files import is_unfair
 from riparian.replay.compare.sides import Side, decision_of
 from riparian.replay.recording.file import is_recording
 from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.errors import EventError, RiparianError
+from riparian.schemas.event import PICKED
 from riparian.schemas.questions import NONE
-from riparian.schemas.task import Input, Task
+from riparian.schemas.task import Input, Question, Task
 from riparian.stream_worker.events.decoding import content_of
 from riparian.stream_worker.events.fields import column_name, lookup, steps_to, without
 from riparian.stream_worker.events.names import name_of, without_float_ending
@@ -27,13 +29,16 @@ class LabelFile(NamedTuple):
     name: str
     by_id: dict[str, dict[str, int]]  # the right option's index, by id and then by question
     is_model_labelled: bool  # some of its labels are another task's answers
+    picked: Collection[str] = ()  # the ids that were picked for what they are, and so are no fair sample
+    listed: Collection[str] = ()  # every id that it has, even without a label
 
 
-class _Row(NamedTuple):
+class LabelRow(NamedTuple):
     id: str
     written: dict[str, Any]  # by column
     location: str
     is_decision: bool = False
+    is_picked: bool = False
 
 
 def joining_id(event_id: str | None) -> str:
@@ -47,20 +52,26 @@ def named_ids(ids: Collection[str]) -> str:
     return shown if len(ids) <= _NAMED_IDS else f"{shown} and {len(ids) - _NAMED_IDS:,} more"
 
 
-def read_label_file(path: str, task: Task) -> LabelFile:
+def read_label_file(path: str, task: Task, may_be_empty: bool = False) -> LabelFile:
+    return label_file_of(path, label_rows(path, task.questions, task.input), task.questions, may_be_empty)
+
+
+def label_file_of(
+    path: str, written: Iterable[LabelRow], questions: dict[str, Question], may_be_empty: bool = False
+) -> LabelFile:
     """Reads all of a file's labels. If an id's rows disagree on a question, it warns and drops that label."""
-    reader = LabelReader(task.questions, path)
-    rows = [(row, reader.read(row.written, row.location)) for row in _rows(path, task)]
+    reader = LabelReader(questions, path)
+    rows = [(row, reader.read(row.written, row.location)) for row in written]
     reader.finish()
 
     options: dict[tuple[str, str], set[int]] = {}
     for row, labels in rows:
         for question, option in labels.items():
             options.setdefault((row.id, question), set()).add(option)
-    if not options:
+    if not options and not may_be_empty:
         raise RiparianError(
             f"{path} has no label for any of the task's questions. It needs a column, or an answer, named "
-            f"{' or '.join(list(task.questions)[:12])}."
+            f"{' or '.join(list(questions)[:12])}."
         )
 
     by_id: dict[str, dict[str, int]] = {}
@@ -77,21 +88,22 @@ def read_label_file(path: str, task: Task) -> LabelFile:
             f"{len(conflicting):,}",
             named_ids(conflicting),
         )
-    return LabelFile(path, by_id, any(row.is_decision for row, _ in rows))
+    picked, listed = {row.id for row, _ in rows if row.is_picked}, {row.id for row, _ in rows}
+    return LabelFile(path, by_id, any(row.is_decision for row, _ in rows), picked, listed)
 
 
-def _rows(path: str, task: Task) -> Iterator[_Row]:
+def label_rows(path: str, questions: Collection[str], mapping: Input) -> Iterator[LabelRow]:
     if is_recording(path):
         for entry in Side(path):
-            yield _answers_as_labels(entry.decision, task, f'the decision for "{entry.decision.id[:60]}"')
+            yield _answers_as_labels(entry.decision, questions, f'the decision for "{entry.decision.id[:60]}"')
         return
     # The columns are passed as labels. The reader then finds a header below a title, and requires none of them.
-    columns = [task.input.id or "id", *task.questions, *task.input.labels.values()]
+    columns = [mapping.id or "id", *questions, *mapping.labels.values()]
     for record in read_records(path, Input(labels={column: column for column in columns})):
         fields = _fields_of(record, path)
         if fields.keys() >= _DECISION_FIELDS:
-            yield _answers_as_labels(decision_of(record, path), task, record.location)
-        elif (row := _table_row(fields, task, path, record.location)) is not None:
+            yield _answers_as_labels(decision_of(record, path), questions, record.location)
+        elif (row := _table_row(fields, questions, mapping, path, record.location)) is not None:
             yield row
 
 
@@ -110,31 +122,35 @@ def _fields_of(record: Record, path: str) -> dict[str, Any]:
     return fields
 
 
-def _answers_as_labels(decision: Decision, task: Task, location: str) -> _Row:
+def _answers_as_labels(decision: Decision, questions: Collection[str], location: str) -> LabelRow:
     """Returns a decision's likeliest options. Where it has no answer, or was too unsure to act, it gives no label."""
-    asked = {column_name(question) for question in task.questions}
+    asked = {column_name(question) for question in questions}
     written = {}
     for question, answer in (decision.answers or {}).items():
         option, _ = likeliest(answer)
         if column_name(question) in asked and (answer.action != "abstain" or option == NONE):
             written[question] = option
-    return _Row(joining_id(decision.id), written, location, is_decision=True)
+    return LabelRow(joining_id(decision.id), written, location, is_decision=True)
 
 
-def _table_row(fields: dict[str, Any], task: Task, path: str, location: str) -> _Row | None:
+def _table_row(
+    fields: dict[str, Any], questions: Collection[str], mapping: Input, path: str, location: str
+) -> LabelRow | None:
     """Returns a row's id and labels, or None if it has neither. Other columns are passed over."""
-    id_paths = list(dict.fromkeys([task.input.id or "id", "id"]))
+    id_paths = list(dict.fromkeys([mapping.id or "id", "id"]))
     id_path = next((one for one in id_paths if steps_to(fields, one) is not None), None)
     if id_path is None:
         names = " or ".join(f'"{one}"' for one in id_paths)
         raise RiparianError(f"{path}: {location} has no {names}, by which its labels are joined to an event")
     event_id = lookup(fields, id_path)
+    if PICKED in fields and "labels" not in fields and isinstance(event_id, str):
+        event_id = event_id.removeprefix("'")  # `pick` keeps a spreadsheet from changing it.
     fields = without(fields, id_path)
     fields |= {column_name(name): value for name, value in fields.items() if column_name(name) not in fields}
 
     written = {}
-    for question in task.questions:
-        for label_path in (task.input.labels.get(question), f"labels.{question}", question):
+    for question in questions:
+        for label_path in (mapping.labels.get(question), f"labels.{question}", question):
             if label_path is not None and steps_to(fields, label_path) is not None:
                 written[question] = lookup(fields, label_path)
                 break
@@ -144,7 +160,7 @@ def _table_row(fields: dict[str, Any], task: Task, path: str, location: str) -> 
     except EventError as error:
         raise RiparianError(f"{path}: {location}: {error.message}") from None
     if id_text:
-        return _Row(id_text, written, location)
+        return LabelRow(id_text, written, location, is_picked=is_unfair(fields.get(PICKED)))
     if any(label not in (None, "") for label in written.values()):
         raise RiparianError(f"{path}: {location} has a label, and its id is empty")
     return None

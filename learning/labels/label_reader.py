@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.event import PICKED
 from riparian.schemas.questions import NONE, label_names
 from riparian.schemas.task import Choice, Noul, Question, Score
 from riparian.stream_worker.events.fields import column_name
@@ -117,7 +118,8 @@ class LabelReader:
         for column, label in written.items():
             name = self._by_column.get(column, self._by_column.get(column_name(column)))
             if name is None:
-                self._unknown_columns.add(column)
+                if column != PICKED:
+                    self._unknown_columns.add(column)
                 continue
             question = self._questions[name]
             try:

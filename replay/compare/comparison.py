@@ -10,7 +10,14 @@ import msgspec
 from riparian.replay.compare.disagreements import Disagreement, Disagreements
 from riparian.replay.compare.gate import Gate
 from riparian.replay.compare.origins import described, differences
-from riparian.replay.compare.report import ChangeReport, ComparisonReport, Origin, QuestionReport, SideReport
+from riparian.replay.compare.report import (
+    AccuracyReport,
+    ChangeReport,
+    ComparisonReport,
+    Origin,
+    QuestionReport,
+    SideReport,
+)
 from riparian.replay.compare.sides import SideEntry
 from riparian.replay.recording.entries import RanTask
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, likeliest, own_probabilities, probabilities_of
@@ -20,8 +27,8 @@ from riparian.stream_worker.events.excerpts import excerpt_of
 _EXAMPLES = 5
 _DECISIONS = msgspec.json.Decoder(Decision)
 _TABLES = """
-    CREATE TABLE a (name PRIMARY KEY, id, key, ms, json, text, image);
-    CREATE TABLE b (name PRIMARY KEY, id, key, ms, json, text, image);
+    CREATE TABLE a (name PRIMARY KEY, id, key, ms, json, text, image, labels);
+    CREATE TABLE b (name PRIMARY KEY, id, key, ms, json, text, image, labels);
 """
 
 
@@ -33,6 +40,7 @@ class Comparison:
         self._given: Counter[str] = Counter()
         self._origins: dict[str, Counter[Origin]] = {"a": Counter(), "b": Counter()}
         self.ran_tasks: dict[str, list[RanTask]] = {"a": [], "b": []}  # A file of decisions has none.
+        self.has_labels = False  # whether a recorded event has some of its own
         self.disagreements = Disagreements()
         self.drifts: defaultdict[str, Counter[float]] = defaultdict(Counter)  # by question, and drift to two digits
 
@@ -42,9 +50,19 @@ class Comparison:
             return
         decision, event = entry.decision, entry.event if self._keeps_events else None
         shown = (excerpt_of(event.state), event.image) if event else (None, None)
+        labels = msgspec.json.encode(entry.event.labels) if entry.event and entry.event.labels else None
+        self.has_labels |= labels is not None
         name = msgspec.json.encode((decision.key, decision.id))
-        row = (name, decision.id, decision.key, decision.latency.total_ms, msgspec.json.encode(decision), *shown)
-        self._db.execute(f"INSERT OR IGNORE INTO {side} VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        row = (
+            name,
+            decision.id,
+            decision.key,
+            decision.latency.total_ms,
+            msgspec.json.encode(decision),
+            *shown,
+            labels,
+        )
+        self._db.execute(f"INSERT OR IGNORE INTO {side} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         self._given[side] += 1
         self._origins[side][Origin(decision.task, decision.task_version, decision.fingerprint)] += 1
 
@@ -80,7 +98,13 @@ class Comparison:
         origins = [described(origin, self.ran_tasks[side] + self.ran_tasks[other]) for origin in self._origins[side]]
         return SideReport(self._names[side], self._given[side], repeated, missing, examples, p50, p99, origins)
 
-    def report(self, gate: Gate) -> ComparisonReport:
+    def labels_of(self, row: int) -> dict[str, Any]:
+        """Returns the labels that a pair's recorded event has itself."""
+        query = "SELECT coalesce(a.labels, b.labels) FROM a JOIN b USING (name) WHERE a.rowid = ?"
+        (labels,) = self._db.execute(query, [row]).fetchone()
+        return {} if labels is None else dict(msgspec.json.decode(labels))
+
+    def report(self, gate: Gate, accuracy: dict[str, AccuracyReport], has_label_files: bool) -> ComparisonReport:
         ours, theirs = self._side("a", "b"), self._side("b", "a")
         report = ComparisonReport(a=ours, b=theirs, matched=0, skipped=0, other_status=0, questions={})
         report.differences = differences(ours.origins, theirs.origins, self.ran_tasks["a"], self.ran_tasks["b"])
@@ -101,7 +125,8 @@ class Comparison:
                 for question in (name for name in a.answers if name in b.answers):
                     self._tally(report.questions.setdefault(question, QuestionReport()), row, question, a, b)
         report.dropped_questions, report.added_questions = sorted(dropped), sorted(added)
-        report.failures = list(gate.failures(report))
+        report.accuracy = accuracy
+        report.failures = list(gate.failures(report, has_label_files))
         return report
 
     def _tally_status(self, report: ComparisonReport, row: int, a: Decision, b: Decision) -> None:

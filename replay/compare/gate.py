@@ -9,23 +9,31 @@ from riparian.schemas.errors import RiparianError
 
 @dataclass(frozen=True)
 class Gate:
-    """Holds a comparison's limits. Without `max_flips` or `max_drift`, answers and triggers must be the same."""
+    """Holds a comparison's limits. Without a limit on the answers, or labels, answers and triggers must be the same."""
 
     max_flips: float | None = None
     max_drift: float | None = None
+    max_loss: float | None = None
     max_missing: float = 0
     max_slowdown: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("max_flips", "max_drift", "max_missing"):
+        for name in ("max_flips", "max_drift", "max_loss", "max_missing"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise RiparianError(f"--{name.replace('_', '-')} is a share from 0 to 1, such as 0.02")
 
-    def failures(self, report: ComparisonReport) -> Iterator[str]:
+    def failures(self, report: ComparisonReport, has_label_files: bool) -> Iterator[str]:
         a, b = report.a, report.b
         if not report.questions:
             yield "no answer is on both sides, so nothing was compared"
-        is_exact = self.max_flips is None and self.max_drift is None
+        is_exact = self.max_flips is None and self.max_drift is None and self.max_loss is None and not has_label_files
+        if self.max_loss is not None and not report.accuracy:
+            yield "--max-loss needs labels: give --labels"
+        for name, accuracy in report.accuracy.items():
+            if self.max_loss is not None and -accuracy.gain > self.max_loss:
+                yield f"{name}: B's accuracy is {-accuracy.gain:.4f} lower, over --max-loss {self.max_loss}"
+            elif self.max_loss is None and has_label_files and accuracy.better == "A":
+                yield f"{name}: A is better"
         if report.dropped_questions:
             yield f"B doesn't ask {', '.join(report.dropped_questions)}"
         if is_exact and report.added_questions:

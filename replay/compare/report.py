@@ -1,5 +1,7 @@
 """What a comparison finds. Its JSON form is the output of `riparian compare --json`."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -9,6 +11,23 @@ class QuestionReport(msgspec.Struct):
     mean_drift: float = 0  # An answer's drift is the largest change in any of its probabilities.
     max_drift: float = 0
     confusion: dict[str, dict[str, int]] = {}  # by A's likeliest option, then B's
+
+
+class AccuracyReport(msgspec.Struct):
+    """Compares both sides' answers to one question with the labels."""
+
+    labelled: int = 0
+    picked: int = 0  # the labels that are left out, since they are no fair sample
+    right_in_a: int = 0
+    right_in_b: int = 0
+    fixed: int = 0  # right in B alone
+    broken: int = 0  # right in A alone
+    fixed_ids: list[str] = []  # the first few
+    broken_ids: list[str] = []
+    gain: float = 0  # B's accuracy less A's
+    gain_interval: tuple[float, float] = (0, 0)  # with 95% confidence, given how many answers changed
+    p_value: float = 1
+    better: Literal["A", "B"] | None = None  # None if the labels can't tell
 
 
 class ChangeReport(msgspec.Struct):
@@ -53,6 +72,7 @@ class ComparisonReport(msgspec.Struct, kw_only=True):
     other_status_ids: list[str] = []  # the first few
     differences: list[str] = []  # how the sides' tasks and models differ, such as "precision"
     questions: dict[str, QuestionReport]
+    accuracy: dict[str, AccuracyReport] = {}  # by each question that has labels
     triggers: dict[str, dict[str, ChangeReport]] = {}  # by trigger, and then by "fired" or "cleared"
     dropped_questions: list[str] = []  # the questions that only A asks
     added_questions: list[str] = []

@@ -42,6 +42,18 @@ def _differences(then: object, now: object, path: str = "") -> Iterator[tuple[st
         yield path, texts[0][:200], texts[1][:200]
 
 
+class ProofReport(msgspec.Struct, kw_only=True):
+    """What a replay finds. Its JSON form is the output of `riparian replay --json`."""
+
+    schema: int = 1
+    summary: str
+    agreed: int
+    differed: int
+    not_compared: int
+    digest: str
+    failures: list[str]
+
+
 @dataclass
 class Proof:
     """Counts the replayed decisions that agree with the recorded ones, and those that differ."""
@@ -63,6 +75,16 @@ class Proof:
         if self.not_compared:
             line += f"; {self.not_compared:,} were skipped or had failed by chance, and are not compared"
         return line
+
+    def report(self, player: Player, recording: Recording) -> ProofReport:
+        return ProofReport(
+            summary=self.summary,
+            agreed=self.agreed,
+            differed=self.differed,
+            not_compared=self.not_compared,
+            digest=self.digest,
+            failures=self.faults(player, recording),
+        )
 
     def faults(self, player: Player, recording: Recording) -> list[str]:
         """Returns lines that say why the whole recording isn't proved. There are none if it is."""

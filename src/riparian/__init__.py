@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from riparian.engine.devices.settings import Settings
+    from riparian.learning.api import distil, evaluate, fit
     from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, ScoreAnswer
     from riparian.schemas.errors import RiparianError
     from riparian.schemas.event import Event
@@ -22,6 +23,9 @@ __all__ = [
     "ScoreAnswer",
     "Settings",
     "Task",
+    "distil",
+    "evaluate",
+    "fit",
 ]
 
 # Each name is imported on first use. So code that only reads decisions loads no engine, and the command can take
@@ -37,6 +41,9 @@ _MODULES = {
     "ScoreAnswer": "schemas.decision",
     "Settings": "engine.devices.settings",
     "Task": "schemas.task",
+    "distil": "learning.api",
+    "evaluate": "learning.api",
+    "fit": "learning.api",
 }
 
 

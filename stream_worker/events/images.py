@@ -1,5 +1,6 @@
 """Decodes image files into pixels, and encodes pixels for a record."""
 
+import base64
 import contextlib
 import io
 import math
@@ -86,3 +87,19 @@ def _within(pixels: Pixels, most_pixels: int) -> Pixels:
     """Returns the image with at most so many pixels, in the same proportions."""
     height, width, _ = pixels.shape
     return shrink(pixels, math.isqrt(most_pixels * height // width), math.isqrt(most_pixels * width // height))
+
+
+def small_jpeg(image: bytes, side: int) -> bytes:
+    """Returns an image at most `side` pixels wide and high. It is encoded anew, so it has none of a user's bytes."""
+    picture = Image.fromarray(read_pixels(io.BytesIO(image)))
+    picture.thumbnail((side, side))
+    picture.save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
+def thumbnail(image: bytes, side: int = 240) -> str | None:
+    """Returns a small picture for a page, as a data URL, or None if the image can't be read."""
+    try:
+        return "data:image/jpeg;base64," + base64.b64encode(small_jpeg(image, side)).decode()
+    except EventError:
+        return None

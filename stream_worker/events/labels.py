@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from riparian.schemas.event import PICKED
 from riparian.schemas.input import with_fallbacks
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.fields import lookup, without
@@ -37,8 +38,8 @@ def split_labels(
 
 
 def label_fields(content: dict[str, Any], mapping: Input) -> list[str]:
-    """Returns the names "labels" and "labels.QUESTION" that a record has, unless the task reads them as its state."""
-    names = [name for name in content if name == "labels" or name.startswith("labels.")]
+    """Returns the names of a record's fields of labels, unless the task reads them as its state."""
+    names = [name for name in content if name in ("labels", PICKED) or name.startswith("labels.")]
     return [
         name
         for name in names

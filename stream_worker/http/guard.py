@@ -33,14 +33,14 @@ _HEADERS = {
 }
 
 
-def _check_origin(request: web.Request, http_settings: HttpSettings) -> None:
+def check_origin(request: web.Request, has_keys: bool, allows_no_keys: bool = False) -> None:
     """Refuses requests that a web page from elsewhere has made through its visitor's browser."""
     origin = request.headers.get("Origin")
     host = request.headers.get("Host", "localhost").lower()
     if origin is not None and origin.lower().partition("://")[2] != host:
         raise Refusal(403, "foreign_origin", "pages from other origins may not use this server")
     # With DNS rebinding, a foreign page has the same origin as this server. Only an API key keeps it out.
-    if not http_settings.has_keys and (origin is not None or not http_settings.allow_no_keys):
+    if not has_keys and (origin is not None or not allows_no_keys):
         with contextlib.suppress(ValueError):
             if is_address(urlsplit(f"//{host}").hostname or ""):
                 return
@@ -85,7 +85,7 @@ def guard(http_settings: HttpSettings, keys: Keys, metrics: Metrics) -> Middlewa
     async def respond(request: web.Request, handler: Handler) -> web.StreamResponse:
         facts = request[FACTS]
         try:
-            _check_origin(request, http_settings)
+            check_origin(request, http_settings.has_keys, http_settings.allow_no_keys)
             if facts["route"].startswith("/v1/"):
                 _check_caller(request, keys)
             return await handler(request)

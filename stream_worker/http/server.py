@@ -6,9 +6,10 @@ import errno
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import msgspec
@@ -67,7 +68,7 @@ def _tls_context(http_settings: HttpSettings) -> ssl.SSLContext | None:
     return context
 
 
-def _check_port(host: str, port: int) -> None:
+def check_port(host: str, port: int) -> None:
     try:
         addresses = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, *_, address = addresses[0]
@@ -82,13 +83,22 @@ async def _static_response(body: bytes, content_type: str, _: web.Request) -> we
     return web.Response(body=body, content_type=content_type, charset="utf-8")
 
 
+def page_routes(page: Iterable[Traversable]) -> list[web.RouteDef]:
+    routes = []
+    for file in page:
+        if content_type := _PAGE_TYPES.get(file.name.rpartition(".")[2]):
+            path = "/" if file.name == "index.html" else f"/{file.name}"
+            routes.append(web.get(path, partial(_static_response, file.read_bytes(), content_type)))
+    return routes
+
+
 class Server:
     def __init__(self, http_settings: HttpSettings) -> None:
         """Tries the port, the API keys and the certificate, so that a fault in them shows before the model loads."""
         self._http_settings = http_settings
         self._keys = Keys(http_settings)
         self._tls = _tls_context(http_settings)
-        _check_port(http_settings.host, http_settings.port or 0)
+        check_port(http_settings.host, http_settings.port or 0)
 
     @contextlib.asynccontextmanager
     async def serving(self, runner: Runner, served: Callable[[], TaskSet], metrics: Metrics) -> AsyncIterator[None]:
@@ -127,11 +137,8 @@ class Server:
             web.get("/v1/stream", partial(streams.stream, gateway)),
             web.get("/v1/live", partial(streams.live, gateway)),
             web.get("/openapi.json", partial(_static_response, document, "application/json")),
+            *page_routes((files(__package__) / "page").iterdir()),
         ]
-        for file in (files(__package__) / "page").iterdir():
-            if content_type := _PAGE_TYPES.get(file.name.rpartition(".")[2]):
-                path = "/" if file.name == "index.html" else f"/{file.name}"
-                routes.append(web.get(path, partial(_static_response, file.read_bytes(), content_type)))
         app.add_routes(routes)
         return app
 

@@ -6,7 +6,7 @@ They name fields and places, and show no value but a number that has two reading
 import logging
 from typing import Any
 
-from riparian.schemas.event import Event
+from riparian.schemas.event import PICKED, Event
 from riparian.schemas.limits import MAX_CARRIED_BYTES
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.fields import column_name, listed
@@ -126,7 +126,7 @@ class InputWarnings:
                 path
                 for path in paths
                 if column_name(path.removeprefix("labels.")) not in self._questions
-                and path not in (mapping.id, *mapping.key_paths, mapping.time, *mapping.labels.values())
+                and path not in (PICKED, mapping.id, *mapping.key_paths, mapping.time, *mapping.labels.values())
             ]
             if strangers:
                 self._warn(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from riparian.schemas.errors import ErrorCode, EventError, RiparianError
-from riparian.schemas.event import Event
+from riparian.schemas.event import PICKED, Event
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.fields import column_name, is_empty, listed, outer_names
 from riparian.stream_worker.events.names import opened_key
@@ -11,7 +11,7 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import DAY_NUMBERS_ADVICE
 from riparian.stream_worker.pipeline.input_warnings import durations_of
 
-_EVENT_FIELDS = frozenset(Event.__struct_fields__)
+_EVENT_FIELDS = frozenset([*Event.__struct_fields__, PICKED])
 
 
 class UnfitTable(RiparianError):

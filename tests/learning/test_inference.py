@@ -4,7 +4,7 @@ import shutil
 
 from riparian import Judge
 from riparian.learning.inference import judge
-from riparian.learning.labels.example_reader import NamedInput, read_examples
+from riparian.learning.labels.example_reader import LabelledInputs, NamedInput, read_examples
 from riparian.stream_worker.events.record import record_of_value
 from support import qwen
 from support.tiny import make_task
@@ -13,7 +13,7 @@ from support.tiny import make_task
 def examples_of(loaded_task, states):
     events = [{"state": state, "labels": {"upset": True}} for state in states]
     records = [record_of_value(event, number) for number, event in enumerate(events, start=1)]
-    return read_examples([loaded_task.stages[0].prompt], [NamedInput("in", records)]).labelled
+    return read_examples([loaded_task.stages[0].prompt], LabelledInputs([NamedInput("in", records)])).labelled
 
 
 def test_a_judged_example_keeps_its_none_probability(hybrid_model, tmp_path):

@@ -4,6 +4,7 @@ This is the subspace method of Watanabe. An event is near an option if much of i
 option's examples. The cut is a low quantile of the held-out nearness, so it needs no off-topic event.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _LEAST_LOST = 0.02
 _USUAL_LABELS = 200
 _STEEPNESS = 6  # in logits for each standard deviation of the real events' nearness
 _LEAST_SPREAD = 0.02
+_FEWEST_FAIR = 50
 
 _FEWEST_OFF_TOPIC = 3
 _OFF_TOPIC_WEIGHTS = (0.25, 0.5, 1.0)
@@ -52,11 +54,12 @@ class NoneFit(NamedTuple):
 class Sample(NamedTuple):
     vectors: Reals
     folds: Folds
+    picked: Sequence[int] = ()  # Many of these are outliers, so the cut is set on the others where they are enough.
 
 
 def fit_none_check(examples: Sample, truth: Indexes, descriptions: Reals, others: Sample, is_default: bool) -> NoneFit:
     """`others` are the off-topic examples. `descriptions` has unit vectors, which stand for options with no label."""
-    (vectors, folds), off_topic = examples, others.vectors
+    (vectors, folds, picked), off_topic = examples, others.vectors
     options = len(descriptions)
 
     def held_out_lengths(train: Indexes, test: Indexes) -> Reals:
@@ -74,8 +77,9 @@ def fit_none_check(examples: Sample, truth: Indexes, descriptions: Reals, others
     # only if the check misses some.
     if len(off_topic) >= _FEWEST_OFF_TOPIC and (off >= _quantile(real, lost)).mean() > _LEAST_LOST:
         away, real, off = _with_off_topic_direction(examples, others, real, off, lost)
-    cut = _cut(real, off, lost)
-    steepness = _steepness(real)
+    fair = np.delete(real, list(picked)) if len(real) - len(picked) >= _FEWEST_FAIR else real
+    cut = _cut(fair, off, lost)
+    steepness = _steepness(fair)
     check = FittedCheck(np.vstack([directions, away]).astype(np.float32), offsets, cut, steepness, is_default)
     return NoneFit(check, expit(steepness * (cut - real)), expit(steepness * (cut - off)))
 

@@ -58,7 +58,7 @@ def choose_thresholds(
 
 
 def _for_act(fit: QuestionFit, target: float) -> BoundedThreshold | None:
-    if not statistics.beats_majority(*fit.tested()):
+    if not (fit.labels.is_tested_fairly and statistics.beats_majority(*fit.tested())):
         return None
     published = fit.published()
     options = published.acted_on[:, : published.options]
@@ -71,7 +71,7 @@ def _for_trigger(fit: QuestionFit, option_name: str, target: TriggerTarget) -> B
     published = fit.published()
     option = fit.label_names.index(option_name)
     scores, is_option = published.acted_on[:, option], published.truth == option
-    if not statistics.beats_chance(scores, is_option):
+    if not (fit.labels.is_tested_fairly and statistics.beats_chance(scores, is_option)):
         return None
     burst = confidence_bounds.burst_size(is_option, published.streams)
     choose = confidence_bounds.for_precision if target.measure == "precision" else confidence_bounds.for_recall

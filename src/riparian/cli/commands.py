@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from riparian.cli import distil, doctor, files, kafka, logs, quality, recordings, serve, worker
+from riparian.cli import distil, doctor, files, kafka, logs, picking, quality, recordings, serve, worker
 from riparian.schemas.errors import EngineBroken, RiparianError
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,8 @@ app = typer.Typer(
 )
 for command in (
     *(files.run, files.prompt, serve.serve, worker.worker, kafka.send, kafka.resend, kafka.watch),
-    *(recordings.record, recordings.replay, recordings.compare, quality.fit, distil.distil, quality.explain),
+    *(recordings.record, recordings.replay, recordings.compare, picking.pick, picking.label),
+    *(quality.fit, distil.distil, quality.explain),
     *(doctor.doctor, doctor.schema),
 ):
     app.command()(command)

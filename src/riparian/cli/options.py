@@ -55,6 +55,14 @@ Fps = Annotated[
 Key = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="The key for events that have none, such as a camera's.")
 ]
+LabelFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--labels",
+        metavar="FILE",
+        help="Labels by id: a table, JSON Lines, or another task's decisions. A later one corrects an earlier one.",
+    ),
+]
 Topic = Annotated[str, typer.Option("--topic", metavar="TOPIC")]
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page too.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]

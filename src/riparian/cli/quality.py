@@ -3,9 +3,8 @@
 import logging
 import os
 from collections.abc import Collection
-from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -19,6 +18,7 @@ from riparian.cli.options import (
     Html,
     InputFile,
     Key,
+    LabelFiles,
     TaskFile,
     with_engine_flags,
 )
@@ -37,10 +37,6 @@ from riparian.schemas.new_files import STANDARD_OUTPUT, write_private_file
 from riparian.schemas.task import Task
 from riparian.schemas.task_saving import file_beside
 
-if TYPE_CHECKING:
-    from riparian.learning.labels.example_reader import NamedInput
-    from riparian.learning.labels.label_file import LabelFile
-
 log = logging.getLogger(__name__)
 
 InputFiles = Annotated[
@@ -49,13 +45,8 @@ InputFiles = Annotated[
         metavar="INPUT...", help="Labelled events, in any form that `run` takes, read in order.", show_default=False
     ),
 ]
-LabelFiles = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--labels",
-        metavar="FILE",
-        help="Labels by id: a table, JSON Lines, or another task's decisions. A later one corrects an earlier one.",
-    ),
+Unlisted = Annotated[
+    str | None, typer.Option(metavar="LABEL", help="The label of the events that --labels doesn't name.")
 ]
 
 
@@ -64,6 +55,7 @@ def evaluate(
     task_file: TaskFile,
     input_files: InputFiles,
     label_paths: LabelFiles = None,
+    unlisted: Unlisted = None,
     as_json: AsJson = False,
     html: Html = None,
     force: Force = False,
@@ -73,9 +65,9 @@ def evaluate(
     settings: Settings,
 ) -> None:
     """Measure a task's answers on labelled events, and compare any events with those that it was fitted on."""
+    from riparian.cli.labelled import open_labelled
     from riparian.engine.runtime.pool import EnginePool
     from riparian.learning.evaluate import evaluation
-    from riparian.learning.labels.example_reader import read_examples, sample_size
     from riparian.reports import evaluation_views as views
     from riparian.reports.evaluation_page import evaluation_page
     from riparian.stream_worker.pipeline.loaded_task import LoadedTask
@@ -85,11 +77,8 @@ def evaluate(
         [html, STANDARD_OUTPUT], [task_file], files_of_inputs(*input_files, *label_paths or ()), files_of_task(task)
     )
     check_may_overwrite(force, html)
-    inputs, label_files = _open_labelled(task, input_files, label_paths or [], fps, key)
-    loaded_task = LoadedTask(task, EnginePool(settings))
-    prompts = loaded_task.cascade.prompts
-    examples = read_examples(prompts, inputs, label_files, sample_size(prompts), not loaded_task.fitted.summaries)
-    result = evaluation.evaluate(loaded_task, examples)
+    labelled = open_labelled(task, input_files, label_paths or [], fps, key, unlisted)
+    result = evaluation.evaluate_inputs(LoadedTask(task, EnginePool(settings)), labelled)
     if html:
         write_private_file(html, str(evaluation_page(result)).encode())
     with open_output() as file:
@@ -112,6 +101,7 @@ def fit(
     input_files: InputFiles,
     output: Annotated[str, typer.Option("-o", "--output", metavar="NEW_TASK", help="Its fitted file goes beside it.")],
     label_paths: LabelFiles = None,
+    unlisted: Unlisted = None,
     target_precision: Annotated[
         float | None,
         typer.Option(
@@ -137,12 +127,12 @@ def fit(
     settings: Settings,
 ) -> None:
     """Learn from labelled events, and write a task that answers better at no more cost."""
+    from riparian.cli.labelled import open_labelled
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.learning.fit.fitted_task import fitted_task
-    from riparian.learning.fit.fitter import ADVICE, Fitter
+    from riparian.learning.fit.doubts import doubtful_labels
+    from riparian.learning.fit.fitter import ADVICE
+    from riparian.learning.fit.fitting import Fitting
     from riparian.learning.fit.forgetting import check_overwriting
-    from riparian.learning.fit.migrations import check_kept_thresholds
-    from riparian.learning.fit.thresholds.choice import choose_thresholds
     from riparian.learning.fit.thresholds.targets import TargetFlags
     from riparian.reports import fit_views, threshold_views
 
@@ -161,17 +151,15 @@ def fit(
     )
     check_may_overwrite(force, str(new_task), str(fitted_path))
 
-    fitter = Fitter(task, *_open_labelled(task, input_files, label_paths or [], fps, key), may_forget=forget)
+    fitting = Fitting(task, open_labelled(task, input_files, label_paths or [], fps, key, unlisted), flags, forget)
+    fitter, targets = fitting.fitter, fitting.targets
     for question, why in fitter.left_out.items():
         log.error("%s stays as it was: %s. %s", question, why, ADVICE)
-    targets = flags.targets(task, fitter.labels)
-    check_kept_thresholds(task, fitter.labels, targets, fitter.present)
     guards_output = not forget and not (task.fitted and Path(task.fitted).resolve() == fitted_path.resolve())
     if guards_output and not (targets.triggers or targets.actions):  # With a target, nothing may get written.
         check_overwriting(fitted_path, task, fitter.examples)
 
-    fitted, question_fits = fitter.fit(EnginePool(settings), targets.escalate_share)
-    thresholds = choose_thresholds(task, question_fits, targets, fitter.present.questions)
+    fitted_task, fitted, question_fits, thresholds = fitting.run(EnginePool(settings))
     if targets.escalate_share is not None:
         _warn_of_unfitted_escalation(task, {*question_fits, *fitter.present.questions}, new_task)
 
@@ -179,12 +167,13 @@ def fit(
     if not writes_nothing:
         if guards_output:
             check_overwriting(fitted_path, task, fitter.examples)
-        fitted_task(task, targets, thresholds).save_with(output, {"fitted": fitted}, source=(task_file, task))
+        fitted_task.save_with(output, {"fitted": fitted}, source=(task_file, task))
         if task.student is not None:
             log.warning("%s has no student, since the old fit taught that. Run `riparian distil` again.", new_task)
     with open_output() as file:
         for name, question_fit in question_fits.items():
             print_tables(file, fit_views.tables(name, question_fit, fitter.examples.is_model_labelled))
+            print_tables(file, fit_views.doubts(name, doubtful_labels(question_fit, fitter.examples.labelled)))
         if fitter.examples.duplicates:
             print(f"{fitter.examples.duplicates:,} duplicates were skipped: a resent event counts once", file=file)
         for name, question_fit in question_fits.items():
@@ -197,24 +186,6 @@ def fit(
         else:
             print(f"wrote {new_task} and {fitted_path}", file=file)
     raise typer.Exit(1 if fitter.left_out or fitter.examples.refusals or not thresholds.are_all_met else 0)
-
-
-def _open_labelled(
-    task: Task, input_files: list[str], label_paths: list[str], fps: Fraction | None, key: str | None
-) -> "tuple[list[NamedInput], list[LabelFile]]":
-    """Opens each INPUT, and reads the files of --labels. With those, an INPUT is read just as `run` reads it."""
-    from riparian.cli.inputs import open_input
-    from riparian.learning.labels.example_reader import NamedInput
-    from riparian.learning.labels.examples import labelled_input
-    from riparian.learning.labels.label_file import read_label_file
-
-    if [*input_files, *label_paths].count("-") > 1:
-        raise RiparianError("standard input can be only one INPUT, or one file of --labels")
-    mapping = task.input if label_paths else labelled_input(task)
-    inputs = [
-        NamedInput(path, open_input(path, mapping, fps, key, fact_fields=task.fact_fields)) for path in input_files
-    ]
-    return inputs, [read_label_file(path, task) for path in label_paths]
 
 
 def _warn_of_unfitted_escalation(task: Task, fitted_questions: Collection[str], new_task: Path) -> None:

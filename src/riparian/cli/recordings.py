@@ -14,6 +14,7 @@ from riparian.cli.options import (
     AsJson,
     Force,
     Html,
+    LabelFiles,
     with_cluster_flags,
     with_engine_flags,
     with_flags,
@@ -36,13 +37,14 @@ from riparian.replay.recording.file import Recording, Writer
 from riparian.reports.tables import ReportTable, Verdict
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
-from riparian.schemas.task import ModelSpec, Task
+from riparian.schemas.task import Input, ModelSpec, Task
 from riparian.stream_worker.kafka.cluster import Cluster
 
 if TYPE_CHECKING:
     from riparian.replay.compare.comparison import Comparison
     from riparian.replay.recording.played import Played
     from riparian.replay.recording.player import ReplayOptions
+    from riparian.replay.recording.proof import ProofReport
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ with_gate_flags = with_flags(
     Gate,
     max_flips=("SHARE", "Of a question's answers, how many may have another likeliest option."),
     max_drift=("N", "The most that a question's probabilities may move, on average."),
+    max_loss=("SHARE", "The most that B's accuracy on the labels may be under A's."),
     max_missing=("SHARE", "Of events, how many may be missing, repeated or of another status."),
     max_slowdown=("FACTOR", "The most that B's p99 latency may be, over A's."),
 )
@@ -115,11 +118,22 @@ def _write_page(path: str, title: str, verdict: Verdict, comparison: "Comparison
     write_private_file(path, str(comparison_page(title, verdict, comparison, report)).encode())
 
 
-def _show(comparison: "Comparison", gate: Gate, html: str | None, as_json: bool, cut_off: list[str]) -> bool:
+def _report(comparison: "Comparison", gate: Gate, label_paths: list[str] | None) -> ComparisonReport:
+    accuracy = {}
+    if label_paths or comparison.has_labels:
+        from riparian.learning.evaluate.paired import accuracies
+
+        ran = [*comparison.ran_tasks["b"], *comparison.ran_tasks["a"]]
+        accuracy = accuracies(comparison, label_paths or [], ran[0].task.input if ran else Input())
+    return comparison.report(gate, accuracy, has_label_files=bool(label_paths))
+
+
+def _show(
+    comparison: "Comparison", report: ComparisonReport, html: str | None, as_json: bool, cut_off: list[str]
+) -> bool:
     """Reports a comparison, and returns whether it passes the gate."""
     from riparian.reports import comparison_views
 
-    report = comparison.report(gate)
     report.failures += [f"{path} is cut off, and was read as far as it goes" for path in cut_off]
     if html:
         _write_page(html, "a comparison", comparison_views.verdict(report), comparison, report)
@@ -128,6 +142,8 @@ def _show(comparison: "Comparison", gate: Gate, html: str | None, as_json: bool,
             write_json(file, report)
         else:
             print_tables(file, comparison_views.tables(report))
+            for conclusion in comparison_views.conclusions(report):
+                print(printable(conclusion), file=file)
             print(*[f"FAILED: {printable(failure)}" for failure in report.failures] or ["passed"], sep="\n", file=file)
     return not report.failures
 
@@ -136,17 +152,18 @@ def _show(comparison: "Comparison", gate: Gate, html: str | None, as_json: bool,
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A file of decisions, or a recording.", show_default=False)],
     b: Annotated[str, typer.Argument(metavar="B", help="Another.", show_default=False)],
+    label_paths: LabelFiles = None,
     html: Html = None,
     as_json: AsJson = False,
     force: Force = False,
     *,
     gate: Gate,
 ) -> None:
-    """Compare two sets of decisions. Without --max-flips or --max-drift, any difference exits with 1."""
+    """Compare two sets of decisions. Without --labels or a limit on the answers, any difference exits with 1."""
     from riparian.replay.compare.comparison import Comparison
     from riparian.replay.compare.sides import Side
 
-    check_outputs([html, STANDARD_OUTPUT], [a, b])
+    check_outputs([html, STANDARD_OUTPUT], [a, b, *(label_paths or ())])
     check_may_overwrite(force, html)
     sides, comparison = {"a": Side(a), "b": Side(b)}, Comparison((a, b), keeps_events=bool(html))
     for name, side in sides.items():
@@ -154,7 +171,7 @@ def compare(
             comparison.add(name, entry)
         comparison.ran_tasks[name] = side.ran_tasks
     cut_off = [side.path for side in sides.values() if side.is_cut_off]
-    raise typer.Exit(int(not _show(comparison, gate, html, as_json, cut_off)))
+    raise typer.Exit(int(not _show(comparison, _report(comparison, gate, label_paths), html, as_json, cut_off)))
 
 
 @with_gate_flags
@@ -172,7 +189,9 @@ def replay(
     ] = None,
     only_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="One decision, and its window.")] = None,
     output: Annotated[str | None, typer.Option("-o", "--output", metavar="FILE", help="The new decisions.")] = None,
+    label_paths: LabelFiles = None,
     html: Html = None,
+    as_json: AsJson = False,
     force: Force = False,
     *,
     settings: Settings,
@@ -186,6 +205,12 @@ def replay(
 
     if vary and (task_file or output or html):
         raise RiparianError("--vary can't be combined with --task, --output or --html")
+    if (label_paths or gate.max_loss is not None) and not task_file:
+        raise RiparianError("--labels and --max-loss say whether another task is better, so name one with --task")
+    if as_json and (only_id is not None or output in ("-", STANDARD_OUTPUT)):
+        raise RiparianError(
+            "--json prints one report, so it can't be combined with --id, or with decisions on standard output"
+        )
     recording = Recording(path)
     options = ReplayOptions(
         task=Task.load(task_file) if task_file else None, model=model, escalate_model=escalate_model, only_id=only_id
@@ -193,14 +218,14 @@ def replay(
     decisions_file = None if output in ("-", STANDARD_OUTPUT) else output
     check_outputs(
         [decisions_file, html, STANDARD_OUTPUT],
-        [path, task_file],
+        [path, task_file, *(label_paths or ())],
         files_of_task(options.task),
         files_of_recorded_tasks(recording),
         *(files_of_model(ModelSpec(path=moved)) for moved in (model, escalate_model) if moved),
     )
     check_may_overwrite(force, decisions_file, html)
     if vary:
-        raise typer.Exit(int(not _vary(recording, settings, options, seed)))
+        raise typer.Exit(int(not _vary(recording, settings, options, seed, as_json)))
     player = Player(recording, settings, options)
     proof = Proof()
     found = False
@@ -225,12 +250,19 @@ def replay(
     if comparison is not None:
         comparison.ran_tasks = {"a": player.recorded_tasks(), "b": player.replayed_tasks()}
         if task_file:
-            passes = _show(comparison, gate, html, as_json=False, cut_off=[path] if recording.is_cut_off else [])
+            passes = _show(
+                comparison,
+                _report(comparison, gate, label_paths),
+                html,
+                as_json,
+                [path] if recording.is_cut_off else [],
+            )
             raise typer.Exit(0 if passes else 1)
-    verdict = Verdict(proof.summary, proof.faults(player, recording))
+    report = proof.report(player, recording)
     if comparison is not None and html:
-        _write_page(html, "a replay", verdict, comparison, comparison.report(gate))
-    raise typer.Exit(0 if _conclude(verdict) else 1)
+        verdict = Verdict(report.summary, report.failures)
+        _write_page(html, "a replay", verdict, comparison, _report(comparison, gate, label_paths))
+    raise typer.Exit(0 if _conclude(report, as_json) else 1)
 
 
 def _print_window(played: "Played") -> None:
@@ -244,14 +276,17 @@ def _print_window(played: "Played") -> None:
         write_json(file, played.decision)
 
 
-def _conclude(verdict: Verdict) -> bool:
+def _conclude(report: "ProofReport", as_json: bool) -> bool:
     """Prints the verdict on a replay, and returns whether the whole recording was proved."""
     with open_output() as file:
-        print(*map(printable, (verdict.summary, *verdict.faults)), sep="\n", file=file)
-    return not verdict.faults
+        if as_json:
+            write_json(file, report)
+        else:
+            print(*map(printable, (report.summary, *report.failures)), sep="\n", file=file)
+    return not report.failures
 
 
-def _vary(recording: Recording, settings: Settings, options: "ReplayOptions", seed: int) -> bool:
+def _vary(recording: Recording, settings: Settings, options: "ReplayOptions", seed: int, as_json: bool) -> bool:
     """Prints a row for each variation, and returns whether all of them proved the recording."""
     from riparian.replay.recording.variations import replay_varied
 
@@ -264,7 +299,8 @@ def _vary(recording: Recording, settings: Settings, options: "ReplayOptions", se
         digest = run.proof.digest if run.is_whole else "(a part)"
         rows.append([*cells, str(run.proof.agreed), str(run.proof.differed), digest])
     headings = ["batch tokens", "order", "threads", "cache MB", "isa", "agree", "differ", "digest"]
-    with open_output() as file:
-        print_tables(file, [ReportTable(f"{recording.path}, seed {seed}", headings, rows)])
+    if not as_json:
+        with open_output() as file:
+            print_tables(file, [ReportTable(f"{recording.path}, seed {seed}", headings, rows)])
     reported = next((run for run in runs if run.proof.differed), runs[0])
-    return _conclude(Verdict(reported.proof.summary, reported.proof.faults(reported.player, recording)))
+    return _conclude(reported.proof.report(reported.player, recording), as_json)

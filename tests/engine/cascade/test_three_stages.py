@@ -16,7 +16,7 @@ from riparian.learning.evaluate.evaluation import evaluate
 from riparian.learning.evaluate.explanation import explain
 from riparian.learning.fit.fitter import Fitter
 from riparian.learning.inference import judge, option_probabilities
-from riparian.learning.labels.example_reader import NamedInput, read_examples
+from riparian.learning.labels.example_reader import LabelledInputs, NamedInput, read_examples
 from riparian.schemas.task import Escalate, ModelSpec
 from riparian.stream_worker.events.record import record_of_value
 from support.tiny import DESCRIBED, make_task, write_llama
@@ -103,7 +103,9 @@ def test_eval_measures_the_same_answers(worked_out):
     labels = [options[index] for index in expected.argmax(axis=1)]
     events = [{"state": text, "labels": {"intent": label}} for text, label in zip(TEXTS, labels, strict=True)]
     loaded_task = Judge(task)._loaded_task
-    examples = read_examples([stage.prompt for stage in loaded_task.stages], [NamedInput("in", records_of(events))])
+    examples = read_examples(
+        [stage.prompt for stage in loaded_task.stages], LabelledInputs([NamedInput("in", records_of(events))])
+    )
 
     judgements = judge(loaded_task.cascade, examples.labelled).judgements
     np.testing.assert_allclose([option_probabilities(one.final["intent"]) for one in judgements], expected, rtol=1e-9)
@@ -162,4 +164,4 @@ def test_a_fitted_file_keeps_what_was_learnt_for_each_stage(models):
 
 def test_fit_refuses_a_third_stage(models):
     with pytest.raises(RiparianError, match="has 3 models, and `fit` can weigh only two"):
-        Fitter(task_of(models), [])
+        Fitter(task_of(models), LabelledInputs([]))

@@ -109,7 +109,7 @@ def test_a_blend_weighs_each_model_by_its_worth_and_fit_says_when_escalating_doe
     second = stage_with_skill(truth, 3, 1) if second_is_useful else stage_with_skill(1 - truth, 1, 1)
     blend_fit = fit_blend(first, second, truth, folds_of(truth))
     assert (blend_fit.blend.second > 0.5) == second_is_useful
-    labels = QuestionLabels(list(range(600)), truth, folds_of(truth), tested=np.arange(600))
+    labels = QuestionLabels(list(range(600)), truth, folds_of(truth), comparable=np.arange(600))
     assert ("doesn't pay" in worth_of_escalating(blend_fit, 0.8, labels)) == doesnt_pay
 
 

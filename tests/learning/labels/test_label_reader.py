@@ -4,7 +4,7 @@ import pytest
 
 from riparian import RiparianError
 from riparian.engine.scoring.kinds import open_models
-from riparian.learning.labels.example_reader import NamedInput, read_examples
+from riparian.learning.labels.example_reader import LabelledInputs, NamedInput, read_examples
 from riparian.learning.labels.label_reader import option_index
 from riparian.schemas.task import Noul
 from riparian.stream_worker.events.record import record_of_value
@@ -18,7 +18,7 @@ WORDS = ["low", "mid", "high"]
 def levels_meant(model, levels, labels):
     task = tiny.make_task(model, questions={"q": {"type": "score", "instructions": "?", "criteria": levels}})
     records = [record_of_value({"state": "a", "labels": {"q": label}}, item) for item, label in enumerate(labels, 1)]
-    examples = read_examples([open_models(task)[0].prompt], [NamedInput("labels.jsonl", records)])
+    examples = read_examples([open_models(task)[0].prompt], LabelledInputs([NamedInput("labels.jsonl", records)]))
     return [levels[example.labels["q"]] for example in examples.labelled]
 
 
