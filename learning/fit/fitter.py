@@ -32,6 +32,7 @@ from riparian.schemas.task import Task
 log = logging.getLogger(__name__)
 
 _FEWEST = 3  # labels of each of two options
+_FEWEST_PAIRS = 5  # With this many options that have two labels, none needs a third.
 ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
 
 
@@ -119,7 +120,8 @@ class Fitter:
             self.left_out[question] = f'all {len(distinct.rows) + distinct.copies} labels are "{option}"'
             return
         labels = None
-        if sum(counts[option] >= _FEWEST for option in options) >= 2:
+        pairs = sum(counts[option] >= 2 for option in options)
+        if pairs >= _FEWEST_PAIRS or sum(counts[option] >= _FEWEST for option in options) >= 2:
             labels = cross_validation.plan(self._task, question, self.examples.labelled, distinct)
         if labels is not None:
             self.labels[question] = labels
