@@ -143,7 +143,8 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         seconds, megabytes = fresh.submit(_pick_among_many, scratch / "fit.toml", texts).result()
     times, fitting = _page_milliseconds(options, scratch)
-    table = report.table(["Labels", "Picked", "Random"], [_bank(options, scratch), _skewed(options, scratch)])
+    with one_blas_thread():
+        table = report.table(["Labels", "Picked", "Random"], [_bank(options, scratch), _skewed(options, scratch)])
     return (
         f"{table}\n\nWith 77 options, picking among {_POOL:,} encoded events took {seconds:.1f} s, and at most "
         f"{megabytes:,.0f} MB. The page's server answered {_KEY_PRESSES} labels, {fitting:.0%} of them during a fit, "

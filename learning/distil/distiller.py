@@ -29,6 +29,7 @@ from riparian.learning.distil.recorded import recorded_lessons
 from riparian.learning.distil.teaching import none_checked, teach
 from riparian.learning.distil.threshold import fewest_tested, least_margin
 from riparian.learning.distil.training import FOR_ACCURACY, FOR_AGREEMENT
+from riparian.learning.threads import one_blas_thread
 from riparian.replay.recording.file import Recording
 from riparian.schemas.decision import likeliest
 from riparian.schemas.errors import RiparianError
@@ -127,7 +128,8 @@ class Distiller:
         rows_of = partial(first_rows, self.teacher.models[0], self._engines)
         recipe = FOR_AGREEMENT if self._agreement else FOR_ACCURACY
         vocabulary = self._prompt.tokenizer.largest_token + 1
-        weights, most_novelty = teach(taught, taught_lessons, vocabulary, rows_of, recipe, self._seed)
+        with one_blas_thread():
+            weights, most_novelty = teach(taught, taught_lessons, vocabulary, rows_of, recipe, self._seed)
         has_none = zip(self._task.questions, none_checked(taught_lessons), strict=True)
         terms = Terms(
             teacher=student_file.teacher_digest(self._task, self.teacher.learnt.fitted),

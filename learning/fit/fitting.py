@@ -10,6 +10,7 @@ from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.fit.thresholds.choice import Thresholds, choose_thresholds
 from riparian.learning.fit.thresholds.targets import TargetFlags
 from riparian.learning.labels.example_reader import LabelledInputs
+from riparian.learning.threads import one_blas_thread
 from riparian.schemas.task import Task
 
 
@@ -29,6 +30,7 @@ class Fitting:
         check_kept_thresholds(task, self.fitter.labels, self.targets, self.fitter.present)
 
     def run(self, engines: EnginePool) -> NewFit:
-        fitted, questions = self.fitter.fit(engines, self.targets.escalate_share)
+        with one_blas_thread():
+            fitted, questions = self.fitter.fit(engines, self.targets.escalate_share)
         thresholds = choose_thresholds(self._task, questions, self.targets, self.fitter.present.questions)
         return NewFit(fitted_task(self._task, self.targets, thresholds), fitted, questions, thresholds)
