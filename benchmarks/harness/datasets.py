@@ -19,6 +19,7 @@ HOME = "hwu64.csv.gz"  # requests to a home assistant, with the columns split, t
 SPAM = "sms-spam.tsv.gz"  # the SMS Spam Collection, with the columns label and text
 REVIEWS = "sst2-train.tsv.gz"  # SST-2's sentences, each with 1 or 0, and no header
 CARDS = "cards.csv.gz"  # the Fraud Detection Handbook's payments: txn, time, customer, terminal, amount and fraud
+OTHER_CARDS = "cards-b.csv.gz"  # other customers of the same simulation
 ALERTS = "BGL_2k.log"  # from Loghub
 LOGS = "logs"  # a NAME.csv.gz for each of Loghub's samples, with the columns template and line
 
@@ -63,8 +64,8 @@ def log_lines(folder: Path | None) -> list[str]:
     return [row["line"] for log in logs(folder).values() for row in log]
 
 
-def card_payments(folder: Path | None) -> list[dict[str, Any]]:
-    payments: list[dict[str, Any]] = read_csv(find(folder, CARDS))
+def card_payments(folder: Path | None, name: str = CARDS) -> list[dict[str, Any]]:
+    payments: list[dict[str, Any]] = read_csv(find(folder, name))
     for payment in payments:
         payment["labels"] = {"q": payment.pop("fraud")}
     return payments

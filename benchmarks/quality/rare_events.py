@@ -56,21 +56,22 @@ def fit_and_run(scratch: Path, model: str, keys: dict[str, Any], train: list[Eve
 
 
 def cards(options: argparse.Namespace, scratch: Path) -> str:
-    rows = datasets.card_payments(options.data)
+    rows = [_cards_row(options, scratch, name) for name in (datasets.CARDS, datasets.OTHER_CARDS)]
+    headings = ["Customers", "Tested on", "The amount alone", "Fitted", "Events/s", "Seconds to fit"]
+    return report.table(headings, rows)
+
+
+def _cards_row(options: argparse.Namespace, scratch: Path, name: str) -> list[str]:
+    rows = datasets.card_payments(options.data, name)
     train = [row for row in rows if row["time"] < datasets.CARDS_TEST_START]
     test = rows[len(train) :]
     result = fit_and_run(scratch, MINILM, CARDS, train, test)
     labels = np.array([row["labels"]["q"] for row in test])
     is_fraud = labels[labels != ""] == "1"
     amounts = np.array([float(row["amount"]) for row in test])
-    fitted, amount_alone = (average_precision_score(is_fraud, by[labels != ""]) for by in (result.yes, amounts))
-    return report.table(
-        [f"{is_fraud.sum()} frauds in {len(is_fraud):,} payments", "Average precision", "Events/s", "Seconds to fit"],
-        [
-            ["The amount alone", f"{amount_alone:.3f}", "", ""],
-            [f"Fitted on {len(train):,}", f"{fitted:.3f}", f"{result.rate:,.0f}", f"{result.fit_seconds:.0f}"],
-        ],
-    )
+    precisions = [f"{average_precision_score(is_fraud, by[labels != '']):.3f}" for by in (amounts, result.yes)]
+    tested = f"{is_fraud.sum()} frauds in {len(is_fraud):,}"
+    return [f"`{name}`", tested, *precisions, f"{result.rate:,.0f}", f"{result.fit_seconds:.0f}"]
 
 
 def made_up_payments(count: int) -> list[Event]:

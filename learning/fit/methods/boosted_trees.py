@@ -19,10 +19,11 @@ MOST_OPTIONS = 8  # Each option needs trees of its own, so the cost grows with t
 
 # Shallow trees and a penalty keep a rare option's few examples from being overfitted.
 _ROUNDS = 150
-_PENALTY = 1.0
+_PENALTY = 10.0
 _LEAF_EXAMPLES = 20
 _SLACK = 1.02  # Trees on the facts alone need no model run, so they win within this factor of the least log loss.
 _BLOCK_ROWS = 4096  # Applying trees takes memory for each row and tree.
+_MOST_CUTS = 254  # scikit-learn's trees see a feature as 255 bins.
 _BRANCHES = 2**TREE_DEPTH - 1
 
 
@@ -68,9 +69,12 @@ def fit_trees(features: Reals, truth: Indexes, options: int, reads_model: bool) 
     labelled = np.flatnonzero(counts)
     start = np.log(np.maximum(counts, 0.5) / max(1, counts.max()))
     if len(labelled) < 2:
-        return _as_arrays([], start, reads_model)
+        return _as_arrays([], [], start, reads_model)
 
     features = np.where(np.isnan(features).all(axis=0), 0.0, features)  # scikit-learn can't bin an empty column
+    cuts = [_cuts(column, truth) for column in features.T]
+    bins = np.column_stack([np.searchsorted(own, column) for own, column in zip(cuts, features.T, strict=True)])
+    bins = np.where(np.isnan(features), np.nan, bins)
     booster = HistGradientBoostingClassifier(
         max_iter=_ROUNDS,
         max_depth=TREE_DEPTH,
@@ -78,7 +82,7 @@ def fit_trees(features: Reals, truth: Indexes, options: int, reads_model: bool) 
         min_samples_leaf=int(np.clip(len(truth) // _LEAF_EXAMPLES, 2, _LEAF_EXAMPLES)),
         early_stopping=False,
         random_state=0,
-    ).fit(features, truth)
+    ).fit(bins, truth)
 
     # With two options, scikit-learn has trees only for the odds of the second.
     boosted = labelled[1:] if len(labelled) == 2 else labelled
@@ -90,15 +94,33 @@ def fit_trees(features: Reals, truth: Indexes, options: int, reads_model: bool) 
         for one_round in booster._predictors
         for option, predictor in zip(boosted, one_round, strict=True)
     ]
-    trees = _as_arrays(nodes, start, reads_model)
+    trees = _as_arrays(nodes, cuts, start, reads_model)
 
-    sample = features[:_BLOCK_ROWS]
-    if not np.allclose(softmax(tree_logits(trees, sample)[:, labelled], axis=1), booster.predict_proba(sample)):
+    own = softmax(tree_logits(trees, features[:_BLOCK_ROWS])[:, labelled], axis=1)
+    if not np.allclose(own, booster.predict_proba(bins[:_BLOCK_ROWS])):
         raise RiparianError("this version of scikit-learn keeps its trees in a form that `riparian fit` can't read")
     return trees
 
 
-def _as_arrays(all_nodes: list[tuple[int, Any]], start: Reals, reads_model: bool) -> Trees:
+def _cuts(column: Reals, truth: Indexes) -> Reals:
+    """Returns the values at which a tree may split a feature. They lie half-way between two that it has.
+
+    Each option gets as many, at its own quantiles. Those of all events together would put a rare option's whole range,
+    such as the largest amounts, into one or two bins.
+    """
+    is_known = ~np.isnan(column)
+    values = np.unique(column[is_known])
+    between = np.arange(len(values) - 1)
+    if len(between) > _MOST_CUTS:
+        options = np.unique(truth[is_known])
+        shares = np.linspace(0, 1, _MOST_CUTS // len(options))
+        ends = [np.quantile(column[is_known & (truth == option)], shares, method="lower") for option in options]
+        between = np.intersect1d(between, np.searchsorted(values, np.concatenate(ends)) - 1)
+    lower, upper = values[between], values[between + 1]
+    return np.asarray(np.minimum(lower / 2 + upper / 2, np.nextafter(upper, -np.inf)))
+
+
+def _as_arrays(all_nodes: list[tuple[int, Any]], cuts: list[Reals], start: Reals, reads_model: bool) -> Trees:
     """Converts scikit-learn's trees, each with its option, to complete trees. A shallow leaf is copied downwards."""
     count = len(all_nodes)
     features = np.zeros((count, _BRANCHES), np.int64)
@@ -113,7 +135,8 @@ def _as_arrays(all_nodes: list[tuple[int, Any]], start: Reals, reads_model: bool
                 in_level_order += [node, node]
             else:
                 features[tree, branch] = node["feature_idx"]
-                thresholds[tree, branch] = node["num_threshold"]
+                own = np.append(cuts[node["feature_idx"]], np.inf)  # The last parts the known values from the missing.
+                thresholds[tree, branch] = own[int(min(node["num_threshold"], len(own) - 1))]
                 missing_left[tree, branch] = node["missing_go_to_left"]
                 in_level_order += [nodes[node["left"]], nodes[node["right"]]]
         leaves[tree] = [node["value"] for node in in_level_order[_BRANCHES:]]
