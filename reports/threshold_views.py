@@ -122,8 +122,8 @@ def _watched(trigger: Trigger, fit: QuestionFit) -> tuple[Reals, Flags]:
 
 
 def _on_above(subject: str, trigger: Trigger, fit: QuestionFit) -> str:
-    found = metrics.threshold_metrics(trigger.above, *_watched(trigger, fit))
+    found = metrics.threshold_metrics(trigger.threshold, *_watched(trigger, fit))
     return (
-        f"{subject} above = {trigger.above:g}, which was set before this fit. {found.events:,} held-out "
+        f"{subject} above = {trigger.threshold:g}, which was set before this fit. {found.events:,} held-out "
         f"events are above that, with a precision of {number(found.precision)} and a recall of {number(found.recall)}."
     )

@@ -150,6 +150,18 @@ class FrameFacts(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     repeat_of: int | None = None
 
 
+class Reason(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A fact or a field that made a trigger fire. Without it, the trigger's probability would be lower by `effect`.
+
+    A hard rule's fact has no effect, and nor has a text that is all that the task reads.
+    """
+
+    trigger: str
+    kind: Literal["fact", "field"]
+    name: str
+    effect: float | None = None
+
+
 class Usage(msgspec.Struct, omit_defaults=True):
     """The work that a decision took. `computed_tokens` leaves out the input tokens that were reused."""
 
@@ -172,7 +184,8 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The result for one record. It has `answers` only if its `status` is `ok`.
 
     `time` is the event's. `triggers` has those that it fired or cleared, and `fields` what the task carries over.
-    `facts_cut_short` names the facts that needed more than the key's history holds.
+    `facts_cut_short` names the facts that needed more than the key's history holds. With a mask, `kind` is a digest of
+    the masked state. `snapshot` is a JPEG, which only a trigger's own message has.
     """
 
     schema: Literal[1]
@@ -186,7 +199,9 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     task_version: int
     fingerprint: str
     answers: dict[str, Answer] | None = None
+    kind: str | None = None
     triggers: dict[str, Change] | None = None
+    reasons: list[Reason] | None = None
     fields: dict[str, Any] | None = None
     facts: FactValues | None = None
     facts_cut_short: list[str] | None = None
@@ -196,3 +211,4 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     source: Source
     usage: Usage
     latency: Latency
+    snapshot: bytes | None = None

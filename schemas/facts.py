@@ -35,6 +35,7 @@ class Fact(TomlTable, frozen=True, kw_only=True):
 
     `count`, `sum`, `mean`, `min`, `max` and `distinct` include this event, and those at most `within` before it.
     `since_last` (in seconds), `is_new` and `ratio_to_median` compare it with the earlier ones. `value` is its field.
+    Without a field, `is_new` compares the event's state, after the mask.
     """
 
     op: Op
@@ -44,7 +45,7 @@ class Fact(TomlTable, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.op in _WITHOUT_FIELD and self.field is not None:
             raise ValueError(f"{self.op} takes no field")
-        if self.op not in _WITHOUT_FIELD and self.field is None:
+        if self.op not in (*_WITHOUT_FIELD, "is_new") and self.field is None:
             raise ValueError(f"{self.op} needs a field")
         if self.within is not None:
             if self.op not in _WITH_WITHIN:
@@ -59,6 +60,10 @@ class Fact(TomlTable, frozen=True, kw_only=True):
     def covers_all_events(self) -> bool:
         """Whether it sums up a key's events however old they are."""
         return self.op in _WITH_WITHIN and self.within is None
+
+    @property
+    def reads_kind(self) -> bool:
+        return self.op == "is_new" and self.field is None
 
     @property
     def needs_time(self) -> bool:

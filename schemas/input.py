@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from riparian.schemas.patterns import check_pattern, compiled
-from riparian.schemas.table import Name, TomlTable
+from riparian.schemas.table import Name, Share, TomlTable
 from riparian.schemas.zones import zone_of
 
 # This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
@@ -21,6 +21,7 @@ MAIL_MASK_VERSION = "mail-1"
 _NUMBER_FORMATS = ("spreadsheet", "seconds")
 
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
+Crop: TypeAlias = tuple[Share, Share, Share, Share]
 
 
 class Mask(TomlTable, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Input(TomlTable, frozen=True, kw_only=True):
     A path may name fallbacks, as in "message | log".
     `decoder` names a plugin that reads each record's bytes first. `starts` matches the first line of each event in a
     text file, and the named groups of `pattern` become a text's fields. `each` is a list whose items are the events.
+    `crop` is the part of a frame that is judged: its left, top, width and height, as shares of the frame's.
     """
 
     format: Literal["auto", "json", "text", "csv", "tsv", "container"] = "auto"
@@ -69,6 +71,7 @@ class Input(TomlTable, frozen=True, kw_only=True):
     decimal: Literal[".", ","] | None = None
     mask: Literal["log", "mail"] | Mask | None = None
     skip_empty: bool = False
+    crop: Crop | None = None
 
     def __post_init__(self) -> None:
         if self.format == "container" and self.encoding is not None:
@@ -89,6 +92,12 @@ class Input(TomlTable, frozen=True, kw_only=True):
         self._check_text_keys()
         self._check_time_format()
         self._check_timezone()
+        self._check_crop()
+
+    def _check_crop(self) -> None:
+        left, top, width, height = self.crop or (0, 0, 1, 1)
+        if min(width, height) == 0 or round(max(left + width, top + height), 9) > 1:
+            raise ValueError("crop is a left, a top, a width and a height within the frame, as in [0.5, 0, 0.5, 1]")
 
     def _check_each(self) -> None:
         """Refuses a path that reads other items, which a dead letter or a recording of one item would lack."""

@@ -136,7 +136,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for name, trigger in (self.triggers or {}).items():
             try:
-                trigger.check_against(self.questions)
+                trigger.check_against(self.questions, self.facts or {})
             except ValueError as error:
                 raise ValueError(f"triggers.{name}: {error}") from None
         for name, fact in (self.facts or {}).items():
@@ -189,6 +189,11 @@ class Task(TomlTable, frozen=True, kw_only=True):
         if self.history is not None and self.history.max_keys is not None:
             return self.history.max_keys
         return DEFAULT_MAX_KEYS if self.window is None else self.window.max_keys
+
+    @property
+    def question_triggers(self) -> dict[str, Trigger]:
+        """The triggers that watch an answer, and not a fact."""
+        return {name: trigger for name, trigger in (self.triggers or {}).items() if trigger.question is not None}
 
     @property
     def hides_probabilities(self) -> bool:

@@ -128,6 +128,16 @@ async def worker(
     brokers: str, task: Path, *flags: object, has_bulk_lane: bool = False, riparian: Sequence[str] = RIPARIAN
 ) -> AsyncIterator[Client]:
     """Starts a worker, and yields a client of its live lane. The bulk topic is the live one with `.bulk` added."""
+    async with bare_worker(brokers, task, *flags, has_bulk_lane=has_bulk_lane, riparian=riparian) as (events, decisions):
+        async with connect(brokers, events, decisions) as client:
+            yield client
+
+
+@contextlib.asynccontextmanager
+async def bare_worker(
+    brokers: str, task: Path, *flags: object, has_bulk_lane: bool = False, riparian: Sequence[str] = RIPARIAN
+) -> AsyncIterator[tuple[str, str]]:
+    """Starts a worker, and yields its input and its output topic. Its log is beside the task."""
     events, decisions = (f"{name}-{uuid.uuid4().hex}" for name in ("events", "decisions"))
     routes = [{"input": events, "output": decisions, "task": task.name}]
     if has_bulk_lane:
@@ -138,5 +148,4 @@ async def worker(
     (config := task.with_name("worker.toml")).write_text(tomlkit.dumps({"group": events, "routes": routes}))
     command = [*riparian, "worker", "--config", config, "--brokers", brokers, "--metrics-port", 0, *flags]
     with running(command, task.with_suffix(".log"), "ready"):
-        async with connect(brokers, events, decisions) as client:
-            yield client
+        yield events, decisions

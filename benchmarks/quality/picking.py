@@ -134,7 +134,10 @@ def _page_milliseconds(options: argparse.Namespace, scratch: Path) -> tuple[list
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> str:
-    # This comes first, since a new process begins with its parent's peak memory.
+    return report.table(["Labels", "Picked", "Random"], [_bank(options, scratch), _skewed(options, scratch)])
+
+
+def speed(options: argparse.Namespace, scratch: Path) -> str:
     messages = datasets.intents(options.data)
     riparian.fit(Task.load(_task(scratch, messages)), _events(datasets.draw(messages, 4, 0)[0])).save(
         scratch / "fit.toml"
@@ -143,10 +146,8 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         seconds, megabytes = fresh.submit(_pick_among_many, scratch / "fit.toml", texts).result()
     times, fitting = _page_milliseconds(options, scratch)
-    with one_blas_thread():
-        table = report.table(["Labels", "Picked", "Random"], [_bank(options, scratch), _skewed(options, scratch)])
     return (
-        f"{table}\n\nWith 77 options, picking among {_POOL:,} encoded events took {seconds:.1f} s, and at most "
+        f"With 77 options, picking among {_POOL:,} encoded events took {seconds:.1f} s, and at most "
         f"{megabytes:,.0f} MB. The page's server answered {_KEY_PRESSES} labels, {fitting:.0%} of them during a fit, "
         f"in {np.median(times):.0f} ms at the median and {max(times):.0f} ms at most."
     )

@@ -32,7 +32,7 @@ class ServedCascade(NamedTuple):
         task = replace(
             self.task.for_answers().with_escalations([]),
             questions=questions,
-            input=Input(mask=self.task.input.mask),
+            input=Input(mask=self.task.input.mask, crop=self.task.input.crop),
             none_check=none_check,
         ).with_escalations(self._escalations_for(questions))
         student = self._student_for(questions, none_check)

@@ -239,6 +239,8 @@ def _prompt_digest(prompt: Prompt, question: str) -> str:
     mask = prompt.task.input.masking
     if mask is not None:  # A head that has learnt from masked texts can't read those of another mask.
         parts = [parts, mask]
+    if prompt.task.input.crop is not None:
+        parts = [parts, prompt.task.input.crop]
     if prompt.reads_facts and prompt.task.facts:
         parts = [parts, _facts_digest(prompt.task)]
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()

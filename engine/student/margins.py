@@ -21,8 +21,8 @@ class TriggerCut(NamedTuple):
 
 def trigger_cuts(task: Task) -> list[TriggerCut]:
     return [
-        TriggerCut(trigger.question, trigger.watched_option, probability)
-        for trigger in (task.triggers or {}).values()
+        TriggerCut(trigger.watched, trigger.watched_option, probability)
+        for trigger in task.question_triggers.values()
         for probability in (trigger.above, trigger.clear_below)
         if probability is not None
     ]

@@ -1,6 +1,7 @@
 """Makes up ten minutes of three containers' logs, in the form in which Fluent Bit sends them.
 
-`orders` loses its database for over two minutes, and `uploads` fills its disk. `accounts` has two harmless time-outs.
+`orders` loses its database for over two minutes, and `uploads` fills its disk. `accounts` has two harmless time-outs,
+and a crash.
 """
 
 import json
@@ -27,6 +28,7 @@ def lines_of(container: str, pick: random.Random) -> Iterator[tuple[float, str]]
     if container == "accounts":
         for second in (65, 455):
             yield second, "connection to 10.0.8.2:6379 timed out, retrying"
+        yield 520, "panic: runtime error: invalid memory address or nil pointer dereference"
 
 
 if __name__ == "__main__":

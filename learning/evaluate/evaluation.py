@@ -103,7 +103,7 @@ def evaluate(loaded_task: LoadedTask, examples: Examples) -> Evaluation:
             if trigger.question == name:
                 option = label_names(question).index(trigger.watched_option)
                 scores = np.array([trigger_probability(one.final[name], trigger.watched_option) for one in judgements])
-                figures.triggers[trigger_name] = threshold_metrics(trigger.above, scores, truth == option)
+                figures.triggers[trigger_name] = threshold_metrics(trigger.threshold, scores, truth == option)
         figures.order_flips = flips.get(name)
         figures.warnings = _warnings(figures, truth, statistics.beats_majority(probabilities, truth))
         figures.warnings += _escalation_warnings(loaded_task, name, figures)

@@ -10,9 +10,6 @@ import msgspec
 from riparian.engine.cascade.answered import Answered
 from riparian.engine.cascade.cascade import Cascade, Evidence, StageInput
 from riparian.engine.cascade.student_stage import StudentStage
-from riparian.engine.checkpoint.tokenizer import Segment
-from riparian.engine.models.frames import frame_of
-from riparian.engine.scoring.decoder_prompt import DecoderPrompt
 from riparian.engine.scoring.prompt import Prompt
 from riparian.learning.labels.batches import record_batches
 from riparian.schemas.decision import Answer, Failure, likeliest, probabilities_of
@@ -23,7 +20,8 @@ from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.state.masked_event import Original, Tokenised, later_input, with_facts
+from riparian.stream_worker.pipeline.omissions import NewestEvent, WithoutPart
+from riparian.stream_worker.state.masked_event import later_input
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
 
@@ -48,12 +46,6 @@ class Explanation(msgspec.Struct, kw_only=True, omit_defaults=True):
     error: Failure | None = None
     answers: dict[str, Answer] | None = None
     without: list[Omission] = []
-
-
-class _Part(NamedTuple):
-    kind: OmissionKind
-    name: str
-    shown: str
 
 
 class _SeenEvent(NamedTuple):
@@ -112,10 +104,10 @@ def _explain_window(
     cascade: Cascade, window: WindowSnapshot, facts: FactValues, recent: list[_SeenEvent]
 ) -> tuple[dict[str, Answer], list[Omission]]:
     """Returns a window's answers, and how each part moves them. Raises EventError if it has no answers."""
-    newest = _NewestEvent(window, facts)
+    newest = NewestEvent(window, facts)
     parts = list(newest.without_parts(0, cascade.stages[0].prompt))
     omissions = [Omission(*part, {}) for part in parts]
-    variants: list[Evidence] = [_WithoutPart(newest, part) for part in parts]
+    variants: list[Evidence] = [WithoutPart(newest, part) for part in parts]
     for index, seen in enumerate(recent[-len(window.events) : -1]):
         omissions.append(Omission("event", seen.id, seen.shown, {}))
         variants.append(_WithoutEvent(window, index))
@@ -147,38 +139,6 @@ def _changes(given: Answered, variant: Answered) -> dict[str, float]:
     return changes
 
 
-class _NewestEvent:
-    """The event that is explained. It is tokenised without each of its parts when a stage first needs that."""
-
-    def __init__(self, window: WindowSnapshot, facts: FactValues) -> None:
-        self.window = window
-        self._facts = facts
-        self._by_stage: dict[int, dict[_Part, Segment]] = {}
-
-    def without_parts(self, stage: int, prompt: Prompt) -> dict[_Part, Segment]:
-        if stage not in self._by_stage:
-            whole = self.window.input_for(stage, prompt).events[-1]
-            self._by_stage[stage] = dict(_without_parts(prompt, self.window.state, self._facts, whole))
-        return self._by_stage[stage]
-
-
-class _WithoutPart(NamedTuple):
-    """A window whose newest event lacks one field or fact."""
-
-    newest: _NewestEvent
-    part: _Part
-
-    def input_for(self, stage: int, prompt: Prompt) -> StageInput:
-        window = self.newest.window
-        segment = self.newest.without_parts(stage, prompt).get(self.part)
-        if segment is None:  # This model isn't shown the part.
-            return window.input_for(stage, prompt)
-        if stage == 0:
-            return StageInput([*window.events[:-1], segment])
-        variant = Original(None, {stage: Tokenised(segment, truncated=False)})
-        return later_input([*window.originals[:-1], variant], stage, prompt)
-
-
 class _WithoutEvent(NamedTuple):
     """A window that lacks one of its earlier events."""
 
@@ -190,49 +150,3 @@ class _WithoutEvent(NamedTuple):
         if stage == 0:
             return StageInput(events[:position] + events[position + 1 :])
         return later_input(originals[:position] + originals[position + 1 :], stage, prompt)
-
-
-def _within_reach(prompt: Prompt, state: dict[str, Any]) -> dict[str, Any]:
-    """Drops the fields that truncation would hide from the model, even if any one other field were left out."""
-    fields = list(state.items())
-
-    def end_of_overflow(start: int) -> int:
-        """Returns the end of a run of fields that is too long by itself, or else the end of the state."""
-        count = 1
-        while start + count < len(fields) and not prompt.event(dict(fields[start : start + count]))[1]:
-            count *= 2
-        return start + count
-
-    if not prompt.event(state)[1]:
-        return state
-    # Two overflowing runs are kept, so one stays whole whichever field is left out. The last fields stay too, because
-    # the tokens at a text's end affect where it is cut.
-    return dict(fields[: end_of_overflow(end_of_overflow(0))] + fields[-2:])
-
-
-def _without_parts(prompt: Prompt, state: Any, facts: FactValues, segment: Segment) -> Iterator[tuple[_Part, Segment]]:
-    """Yields an event's segment without each of its parts. Its frame comes first, and stays as it was shown."""
-    prompt = prompt.taking_unreadable()
-    reachable: Any = _within_reach(prompt, state) if isinstance(state, dict) else state
-    frame = None
-    if isinstance(prompt, DecoderPrompt) and prompt.frames and (shown_frame := frame_of(segment)):
-        frame = Segment("", segment.tokens[: prompt.frames.length_of(shown_frame)])
-
-    def showing(own_state: object, own_facts: FactValues) -> Segment:
-        text, _ = prompt.event(with_facts(prompt, own_state, own_facts))
-        return text if frame is None else frame + Segment("", text.tokens[: prompt.room - len(frame.tokens)])
-
-    if frame is not None and state is not None:
-        yield _Part("field", "image", "(the frame)"), Segment("", segment.tokens[len(frame.tokens) :])
-        yield _Part("field", "state", excerpt_of(state)), showing(None, facts) if facts else frame
-    if isinstance(state, dict):
-        unchanged = showing(reachable, facts)
-        for name in state:
-            variant = unchanged
-            if name in reachable:
-                variant = showing({field: value for field, value in reachable.items() if field != name}, facts)
-            part = _Part("field", name, excerpt_of(state[name]))
-            yield part, unchanged if variant is unchanged or variant.tokens == unchanged.tokens else variant
-    for name, value in facts.items():
-        part = _Part("fact", name, msgspec.json.encode(value).decode())
-        yield part, showing(reachable, facts | {name: None}) if prompt.reads_facts else segment

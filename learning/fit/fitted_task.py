@@ -33,7 +33,7 @@ def fitted_task(task: Task, targets: Targets, thresholds: Thresholds) -> Task:
         trigger, (measure, share) = triggers[name], targets.triggers[name]
         triggers[name] = replace(
             trigger,
-            above=trigger.above if bounded is None else bounded.threshold,
+            above=trigger.threshold if bounded is None else bounded.threshold,
             clear_below=thresholds.clear_below.get(name, trigger.clear_below),
             precision=share if measure == "precision" else None,
             recall=share if measure == "recall" else None,

@@ -51,6 +51,7 @@ def _chosen_without_target(task: Task, questions: list[str], targets: Targets) -
         below = task.escalation_thresholds().get(name, 0)
         if targets.escalate_share is None and round(below, 2) != below:
             yield f'below = {below} of "{name}" needs --escalate-share, or `share` in [escalate]'
-    for name, trigger in (task.triggers or {}).items():
-        if trigger.question in questions and name not in targets.triggers and round(trigger.above, 2) != trigger.above:
-            yield f"above = {trigger.above} needs --trigger {name} and a target, or `precision` or `recall` beside it"
+    for name, trigger in task.question_triggers.items():
+        above = trigger.threshold
+        if trigger.question in questions and name not in targets.triggers and round(above, 2) != above:
+            yield f"above = {above} needs --trigger {name} and a target, or `precision` or `recall` beside it"

@@ -141,7 +141,7 @@ class Desk:
             "key": event.key,
             "text": state if isinstance(state, str) else None,
             "fields": _fields_of(state),
-            "frame": None if event.image is None else thumbnail(event.image, _FRAME_SIDE),
+            "frame": None if event.image is None else thumbnail(event.image, _FRAME_SIDE, self._picker.task.input.crop),
             "facts": list((example.facts or {}).items()),
             "earlier": earlier,
         }

@@ -248,10 +248,9 @@ def _needs_answers_for_triggers(played: Played) -> bool:
 
 
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:
-    options = {name: probabilities_of(answer) for name, answer in (decision.answers or {}).items()}
-    return all(
-        trigger.watched_option in options.get(trigger.question, ()) for trigger in (task.triggers or {}).values()
-    )
+    watchable = {(name, option) for name, one in (decision.answers or {}).items() for option in probabilities_of(one)}
+    watchable |= {(name, "") for name in decision.facts or ()}
+    return all((trigger.watched, trigger.watched_option) in watchable for trigger in (task.triggers or {}).values())
 
 
 def _as_it_was_admitted(recorded_event: _Recorded) -> None:

@@ -29,6 +29,8 @@ def compared_fields(decision: Decision) -> dict[str, Any]:
     }
     if decision.triggers or decision.fields:
         parts |= {"triggers": decision.triggers, "fields": decision.fields}
+    if decision.reasons:
+        parts["reasons"] = decision.reasons
     if decision.facts:
         parts |= {"facts": decision.facts, "facts_cut_short": decision.facts_cut_short}
     return parts

@@ -7,19 +7,24 @@ from collections.abc import Callable
 from functools import partial
 
 from riparian.engine.devices.settings import Settings
-from riparian.schemas.errors import RiparianError
+from riparian.schemas.decision import Decision
+from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.routes import Routes
 from riparian.schemas.task import Task
+from riparian.stream_worker.events.record import Record
+from riparian.stream_worker.http.keys import Caller
 from riparian.stream_worker.http.server import Server
 from riparian.stream_worker.http.settings import HttpSettings
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.connections import raise_descriptor_limit
+from riparian.stream_worker.kafka.posting.poster import KafkaPoster
 from riparian.stream_worker.kafka.ranges import Bounds
 from riparian.stream_worker.kafka.worker.backfill import backfill_group
 from riparian.stream_worker.kafka.worker.member import serve
 from riparian.stream_worker.kafka.worker.partition import Member
 from riparian.stream_worker.kafka.worker.start import Start
+from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.core import running_core
 from riparian.stream_worker.service.loading import load_in_background
 from riparian.stream_worker.service.reloading import Reloader
@@ -75,8 +80,20 @@ class KafkaService:
             log.info("group %s, %s", member.group, "exactly-once" if member.is_exactly_once else "at-least-once")
             async with contextlib.AsyncExitStack() as stack:
                 if self._server is not None:
-                    await stack.enter_async_context(self._server.serving(runner, lambda: reloader.served, metrics))
+                    poster = KafkaPoster(member.cluster, lambda: reloader.routing)
+                    stack.push_async_callback(poster.close)
+                    post = partial(self._post, poster)
+                    await stack.enter_async_context(
+                        self._server.serving(runner, lambda: reloader.served, metrics, post)
+                    )
                 await serve(member, runner, reloader, metrics, monitor, stop_event())
+
+    async def _post(
+        self, poster: KafkaPoster, loaded_task: LoadedTask, record: Record, caller: Caller
+    ) -> list[Decision]:
+        if self._member.backfill is not None:
+            raise EventError("no_route", "a backfill takes no new events")
+        return await poster.post(loaded_task, record, caller.name)
 
 
 def _check_routes(routes: Routes) -> None:

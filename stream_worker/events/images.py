@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from riparian.kernels.resize import Pixels, shrink
 from riparian.schemas.errors import EventError
+from riparian.schemas.input import Crop
 from riparian.schemas.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 
 RECORD_FORMATS = ("JPEG", "PNG", "WEBP")
@@ -55,6 +56,19 @@ def read_pixels(file: BinaryIO, formats: Sequence[str] = RECORD_FORMATS) -> Pixe
         raise EventError("invalid_image", f"the image is damaged or cut off ({error})") from None
 
 
+def cropped(pixels: Pixels, crop: Crop | None) -> Pixels:
+    """Returns the part of a frame that a task judges, which has at least one pixel."""
+    if crop is None:
+        return pixels
+    left, top, width, height = crop
+    return np.ascontiguousarray(pixels[_span(top, height, pixels.shape[0]), _span(left, width, pixels.shape[1])])
+
+
+def _span(start: float, share: float, size: int) -> slice:
+    first = min(size - 1, round(start * size))
+    return slice(first, max(first + 1, round((start + share) * size)))
+
+
 def _rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I"):  # This is 16-bit grey, which Pillow would clip and not scale.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
@@ -89,17 +103,17 @@ def _within(pixels: Pixels, most_pixels: int) -> Pixels:
     return shrink(pixels, math.isqrt(most_pixels * height // width), math.isqrt(most_pixels * width // height))
 
 
-def small_jpeg(image: bytes, side: int) -> bytes:
+def small_jpeg(image: bytes, side: int, crop: Crop | None = None) -> bytes:
     """Returns an image at most `side` pixels wide and high. It is encoded anew, so it has none of a user's bytes."""
-    picture = Image.fromarray(read_pixels(io.BytesIO(image)))
+    picture = Image.fromarray(cropped(read_pixels(io.BytesIO(image)), crop))
     picture.thumbnail((side, side))
     picture.save(file := io.BytesIO(), "JPEG", quality=80)
     return file.getvalue()
 
 
-def thumbnail(image: bytes, side: int = 240) -> str | None:
+def thumbnail(image: bytes, side: int = 240, crop: Crop | None = None) -> str | None:
     """Returns a small picture for a page, as a data URL, or None if the image can't be read."""
     try:
-        return "data:image/jpeg;base64," + base64.b64encode(small_jpeg(image, side)).decode()
+        return "data:image/jpeg;base64," + base64.b64encode(small_jpeg(image, side, crop)).decode()
     except EventError:
         return None

@@ -1,5 +1,6 @@
 """Turns a request's bytes into a call: it reads them within a limit, decompresses them, and parses them."""
 
+import asyncio
 import codecs
 import io
 import re
@@ -16,6 +17,7 @@ from riparian.schemas.limits import MAX_IMAGES, MAX_JSON_DEPTH
 from riparian.schemas.systemone import AskedQuestion, Asset, Call
 from riparian.stream_worker.events.json_text import is_too_deep, parse_json
 from riparian.stream_worker.http.refusal import Refusal
+from riparian.stream_worker.http.settings import HttpSettings
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -49,7 +51,16 @@ async def read_body(request: web.Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
+async def body_within_time(request: web.Request, settings: HttpSettings) -> bytes:
+    try:
+        async with asyncio.timeout(settings.timeout):
+            return await read_body(request, settings.max_body_bytes)
+    except TimeoutError:
+        raise Refusal(408, "timeout", f"the body didn't arrive within {settings.timeout:g} s") from None
+
+
+def decompressed(body: bytes, headers: Mapping[str, str], limit: int) -> bytes:
+    encoding = headers.get("Content-Encoding", "").strip().lower()
     if encoding in ("", "identity"):
         return body
     if encoding not in ("zstd", "gzip"):
@@ -132,7 +143,7 @@ def _check_entries(content: dict[str, object], field: str, kind: Any) -> None:
 
 def parse_call(body: bytes, headers: Mapping[str, str], limit: int) -> ParsedBody:
     """Parses a JSON or multipart body, which may decompress to at most `limit` bytes. Raises Refusal."""
-    body = _decompressed(body, headers.get("Content-Encoding", "").strip().lower(), limit)
+    body = decompressed(body, headers, limit)
     content_type, options = multipart.parse_options_header(headers.get("Content-Type", ""))
     if content_type != "multipart/form-data":
         return _parsed(body, {})

@@ -21,7 +21,7 @@ from riparian.schemas.systemone import (
     Tokens,
 )
 from riparian.stream_worker.events.record import Record
-from riparian.stream_worker.http.bodies import parse_call, read_body
+from riparian.stream_worker.http.bodies import body_within_time, parse_call
 from riparian.stream_worker.http.call_facts import facts_of_call
 from riparian.stream_worker.http.call_warnings import warnings_about
 from riparian.stream_worker.http.catalogue import served_tasks, task_file
@@ -61,7 +61,7 @@ class Calls:
             raise Refusal(403, "forbidden", message)
         gateway = self._gateway
         with gateway.slot("calls"):
-            body = await self._body(request)
+            body = await body_within_time(request, gateway.http_settings)
             text = await gateway.intake(partial(self._task_file, request, body))
         return web.Response(text=text, content_type="application/toml")
 
@@ -71,14 +71,6 @@ class Calls:
         asked = self._question_cache.loaded_task(served, call).task
         return task_file(served.task, replace(asked, questions=as_worded(asked.questions, call)))
 
-    async def _body(self, request: web.Request) -> bytes:
-        settings = self._gateway.http_settings
-        try:
-            async with asyncio.timeout(settings.timeout):
-                return await read_body(request, settings.max_body_bytes)
-        except TimeoutError:
-            raise Refusal(408, "timeout", f"the body didn't arrive within {settings.timeout:g} s") from None
-
     async def decide(self, request: web.Request) -> web.Response:
         gateway = self._gateway
         caller = request[CALLER]
@@ -86,7 +78,7 @@ class Calls:
         seconds = gateway.http_settings.timeout
         deadline = asyncio.get_running_loop().time() + seconds
         with gateway.slot("calls"):
-            body = await self._body(request)
+            body = await body_within_time(request, gateway.http_settings)
             try:
                 async with asyncio.timeout_at(deadline):
                     record = Record(value=b"", source=Source(), id=facts["request"])

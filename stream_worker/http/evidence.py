@@ -15,7 +15,7 @@ from riparian.schemas.limits import MAX_IMAGES
 from riparian.schemas.systemone import Call, Outcomes
 from riparian.stream_worker.events.fields import is_empty
 from riparian.stream_worker.events.image_field import NO_IMAGE, image_of_text
-from riparian.stream_worker.events.images import read_pixels
+from riparian.stream_worker.events.images import cropped, read_pixels
 from riparian.stream_worker.http.refusal import Refusal
 
 Masking: TypeAlias = Callable[[object], object]  # It applies a task's mask to a state, and adds its facts.
@@ -29,11 +29,11 @@ class _Image(NamedTuple):
     data: bytes | None
     field_path: tuple[str, str | int]  # the path to it in the body
 
-    def pixels(self) -> Pixels:
+    def pixels(self, prompt: EventPrompt) -> Pixels:
         try:
             if self.data is None:
                 raise EventError("invalid_image", NO_IMAGE)
-            return read_pixels(io.BytesIO(self.data))
+            return cropped(read_pixels(io.BytesIO(self.data)), prompt.task.input.crop)
         except EventError as error:
             raise Refusal(
                 413 if error.code == "too_large" else 422, error.code, error.message, *self.field_path
@@ -96,7 +96,7 @@ def evidence(prompt: EventPrompt, call: Call, parts: dict[str, bytes], masked: M
         if len(images) > 1:
             raise Refusal(422, "unsupported", "the model takes one image in each call", images[1].field_path[0])
         has_text = not is_empty(state) and state != images[0].mark
-        return prompt.event(state if has_text else None, images[0].pixels())
+        return prompt.event(state if has_text else None, images[0].pixels(prompt))
     except EventError as error:
         raise Refusal(422, error.code, error.message, "state") from None
 
@@ -115,7 +115,7 @@ def _with_images(prompt: DecoderPrompt, state: object, images: list[_Image], mas
     if len(images) == 1 and _as_written(first_mark, state) not in text.removeprefix(first_mark):
         # One leading image is what an event has, so it takes the same path.
         rest = state.removeprefix(first_mark).strip() if isinstance(state, str) else state
-        return prompt.event(masked(None if is_empty(rest) else rest), images[0].pixels())
+        return prompt.event(masked(None if is_empty(rest) else rest), images[0].pixels(prompt))
 
     state = _masked_around_marks(None if is_empty(state) else state, [image.mark for image in images], masked)
     before, text, after = ("", "", "\n") if state is None else prompt.word_state(state, False)
@@ -177,7 +177,7 @@ def _joined(prompt: DecoderPrompt, texts: list[str], images: list[_Image]) -> Se
     if len(whole) <= prompt.tokenizer.longest_text(prompt.room) and not prompt.tokenizer.abridge(whole, prompt.room):
         segment = prompt.tokenizer.text(texts[0])
         for image, text in zip(images, texts[1:], strict=True):
-            segment += prompt.frames.segment(image.pixels()) + prompt.tokenizer.text(text)
+            segment += prompt.frames.segment(image.pixels(prompt)) + prompt.tokenizer.text(text)
         if len(segment.tokens) <= prompt.room:
             return segment
     raise EventError(

@@ -4,7 +4,7 @@ from riparian.schemas.task import Task
 from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
-_ADVICE = "and a call has none. Send the events in order to the WebSocket /v1/stream, or through Kafka"
+_ADVICE = "and a call has none. Post the events to /v1/events, or send them in order to the WebSocket /v1/stream"
 
 
 def fitted_to_windows(loaded_task: LoadedTask) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from riparian.schemas.decision import Decision
 from riparian.schemas.systemone import Call, Problems, Reply, ServedTasks
 
 _FAILURES_OF_ANY_CALL = {
@@ -23,6 +24,11 @@ _FAILURES_OF_A_BODY = {
     500: "The model failed on this call",
     504: "There was no answer in time",
 }
+_FAILURES_OF_A_POST = {
+    422: "No route gives the record to the task",
+    503: "Kafka failed. The event may still be decided",
+    504: "There was no decision in time. The event may still be decided",
+}
 _ABOUT = (
     "A probability for every allowed answer. There are also two WebSockets: /v1/stream takes an event in each message "
     "and returns their decisions in order, and /v1/live shows a key's own decisions, or to an admin all."
@@ -34,8 +40,8 @@ def _json_response(description: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def document(has_keys: bool) -> dict[str, Any]:
-    (call, reply, tasks, problems), schemas = msgspec.json.schema_components(
-        [Call, Reply, ServedTasks, Problems], ref_template="#/components/schemas/{name}"
+    (call, reply, tasks, problems, decision), schemas = msgspec.json.schema_components(
+        [Call, Reply, ServedTasks, Problems, Decision], ref_template="#/components/schemas/{name}"
     )
 
     def responses(success: dict[str, Any], failures: dict[int, str]) -> dict[str, Any]:
@@ -71,12 +77,21 @@ def document(has_keys: bool) -> dict[str, Any]:
         "requestBody": decide["requestBody"],
         "responses": responses(reply, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY) | {"200": toml},
     }
+    decisions = {"anyOf": [decision, {"type": "array", "items": decision}]}
+    events = {
+        "summary": "Add a record to the task's stream, and get its decision, or with [input] each a list of them",
+        "operationId": "events",
+        "parameters": [{"name": name, "in": "query", "schema": {"type": "string"}} for name in ("model", "key")],
+        "requestBody": {"required": True, "content": {"application/json": {"schema": {}}, "*/*": {"schema": {}}}},
+        "responses": responses(decisions, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY | _FAILURES_OF_A_POST),
+    }
     return {
         "openapi": "3.1.0",
         "info": {"title": "Riparian", "version": version("riparian"), "description": _ABOUT},
         "paths": {
             "/v1/systemone": {"post": decide | {"operationId": "systemone"}},
             "/v1/decide": {"post": decide | {"operationId": "decide"}},
+            "/v1/events": {"post": events},
             "/v1/models": {"get": models},
             "/v1/task": {"post": task_file},
         },

@@ -22,7 +22,9 @@ from riparian.stream_worker.http.calls import Calls
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import add_headers, guard
 from riparian.stream_worker.http.keys import Keys
+from riparian.stream_worker.http.posting import Poster, post_event
 from riparian.stream_worker.http.refusal import overloaded
+from riparian.stream_worker.http.server_stream import ServerStream
 from riparian.stream_worker.http.settings import HttpSettings
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.runner import Runner
@@ -101,11 +103,16 @@ class Server:
         check_port(http_settings.host, http_settings.port or 0)
 
     @contextlib.asynccontextmanager
-    async def serving(self, runner: Runner, served: Callable[[], TaskSet], metrics: Metrics) -> AsyncIterator[None]:
-        """Serves for as long as the block runs. Unless that fails, it then answers the calls that it has taken."""
+    async def serving(
+        self, runner: Runner, served: Callable[[], TaskSet], metrics: Metrics, poster: Poster | None = None
+    ) -> AsyncIterator[None]:
+        """Serves for as long as the block runs. Unless that fails, it then answers the calls that it has taken.
+
+        Without a `poster`, posted events go to a stream in memory.
+        """
         gateway = Gateway(self._http_settings, runner, served, metrics)
         app_runner = web.AppRunner(
-            self._app(gateway, metrics),
+            self._app(gateway, metrics, poster or ServerStream(gateway).post),
             handler_cancellation=True,
             shutdown_timeout=0.5,
             keepalive_timeout=self._http_settings.timeout,
@@ -124,7 +131,7 @@ class Server:
             listener.close()
             await self._drain(gateway)
 
-    def _app(self, gateway: Gateway, metrics: Metrics) -> web.Application:
+    def _app(self, gateway: Gateway, metrics: Metrics, poster: Poster) -> web.Application:
         app = web.Application(middlewares=[guard(self._http_settings, self._keys, metrics)])
         app.on_response_prepare.append(add_headers)
         calls = Calls(gateway)
@@ -132,6 +139,7 @@ class Server:
         routes = [
             web.post("/v1/systemone", calls.decide),
             web.post("/v1/decide", calls.decide),
+            web.post("/v1/events", partial(post_event, gateway, poster)),
             web.get("/v1/models", calls.models),
             web.post("/v1/task", calls.task),
             web.get("/v1/stream", partial(streams.stream, gateway)),

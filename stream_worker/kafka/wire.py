@@ -17,6 +17,7 @@ from riparian.stream_worker.events.record import Record, video_time_ms
 ID_HEADER = "riparian-id"  # the id of an event that names none
 RESENT_HEADER = "riparian-resent"  # a dead letter with its old timestamp, to which no deadline applies
 EDITION_HEADER = "riparian-edition"  # on a decision: an EditionHeader, as JSON
+POST_HEADER = "riparian-post"  # on a record that came over HTTP, and on its decisions: the same for each retry
 _CONTEXT = "riparian-context"  # the event only fills windows, and gets no decision
 _UNTIMED = "riparian-untimed"  # the message's timestamp is when a file was sent, not when the event happened
 _TIME = "riparian-time"  # the time of an event that names none, in milliseconds since 1970

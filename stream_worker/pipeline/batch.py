@@ -44,6 +44,7 @@ class EventBatch:
     unjudged: dict[int, Failure | Skipped] = field(default_factory=dict)
     misses: list[Miss] = field(default_factory=list)
 
+    kinds: Sequence[str | None] = ()  # of each row, if the task has a mask
     carried: dict[int, dict[str, Any]] = field(default_factory=dict)  # the fields that go into its decision
     facts: dict[int, Facts] = field(default_factory=dict)
     windows: dict[int, WindowSnapshot] = field(default_factory=dict)  # of each event that had to be tokenised
@@ -67,6 +68,7 @@ class EventBatch:
         if rows < len(self.records):
             self.records, self.events = self.records[:rows], self.events[:rows]
             self.times, self.answers = self.times[:rows], self.answers[:rows]
+            self.kinds = self.kinds[:rows]
             self.unjudged = {row: outcome for row, outcome in self.unjudged.items() if row < rows}
             self.carried = {row: fields for row, fields in self.carried.items() if row < rows}
 

@@ -6,6 +6,7 @@ from riparian.schemas.task import Input, Task
 from riparian.stream_worker.events.carrying import within_limit
 from riparian.stream_worker.events.decoding import Decoded, EventDecoder
 from riparian.stream_worker.events.fields import shown_name
+from riparian.stream_worker.events.kinds import kind_of
 from riparian.stream_worker.events.masking import Masker
 from riparian.stream_worker.events.plugins import decoder_of
 from riparian.stream_worker.events.record import Record
@@ -46,7 +47,10 @@ class EventReader:
         if self._carry:
             self._carry_fields(batch, decoded)
         self._check(batch, decoded)
-        return ReadEvents(batch, decoded, self._masked_states(batch))
+        masked = self._masked_states(batch)
+        if self._masker is not None:
+            batch.kinds = list(map(kind_of, masked))
+        return ReadEvents(batch, decoded, masked)
 
     def masked(self, state: Any) -> Any:
         """Returns a state as the model sees it."""
@@ -104,6 +108,7 @@ class EventReader:
                     states[row] = self._masker.state(state)
                 except Exception as error:
                     batch.fail(row, error)
+                    states[row] = None
             return states
 
 

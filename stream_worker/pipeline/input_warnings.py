@@ -24,8 +24,7 @@ def durations_of(task: Task) -> list[str]:
     """Names what goes by the events' times in a task."""
     durations = ["`expire`"] if task.window and task.window.expire else []
     for name, trigger in (task.triggers or {}).items():
-        if isinstance(trigger.clear_after, str):
-            durations.append(f"`clear_after` of the trigger {name}")
+        durations += [f"`{key}` of the trigger {name}" for key in trigger.durations]
     if any(fact.needs_time for fact in (task.facts or {}).values()):
         durations.append("[facts]")
     return durations

@@ -22,6 +22,7 @@ from riparian.schemas.errors import EventError
 from riparian.schemas.event import Event
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.decoding import Decoded, is_skipped
+from riparian.stream_worker.events.kinds import kind_of
 from riparian.stream_worker.events.mail import has_html_document
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.answer_cache import AnswerCache, state_key
@@ -179,6 +180,14 @@ class Intake:
         Lookup(batch, cache, self._fingerprint, self._needs_model).add(0, window, self.prompt.sees_frames)
         return batch
 
+    def window_of_known(self, batch: EventBatch, row: int) -> WindowSnapshot:
+        """Returns an admitted row's window. One whose answers were known by its state has none yet."""
+        if row in batch.windows:
+            return batch.windows[row]
+        facts = batch.facts[row].values if row in batch.facts else None
+        content = MaskedEvent(self.reader.masked(batch.events[row].state), None, facts)
+        return self._window_of(batch, row, content, Windows())
+
     def facts_alone(self, fields: dict[str, Any]) -> Facts | None:
         """Returns the facts of an event that belongs to no stream, from its fields by path. None may need a history."""
         if self._fact_rule is None:
@@ -190,6 +199,8 @@ class Intake:
         batch, decoded, state = opened.batch, opened.decoded, opened.state
         record, key = batch.records[row], batch.events[row].key
         values = list(map(decoded.named[row].get, self._fact_paths)) if self._fact_paths else []
+        if self._fact_rule is not None and self._fact_rule.reads_kind:
+            values.append(kind_of(opened.masked[row]))
         rule = self.history_rule
         if rule is None:
             cells = self._cells_of(record, values)

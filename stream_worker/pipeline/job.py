@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ from riparian.engine.cascade.cascade import NO_ANSWERS
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, FrameFacts, Latency
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.events.times import PLAUSIBLE_MS, iso_time
+from riparian.stream_worker.pipeline import reasons
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.state.triggers import Move, Triggers
 
+_SNAPSHOT_SIDES = (480, 240, 120, 60)  # in pixels
 _encode = msgspec.json.Encoder().encode
 
 
@@ -48,6 +50,27 @@ class Job:
     is_done: bool = False
     moves: dict[int, Move] = field(default_factory=dict)  # by row, what its decision did to the triggers
     answered: Sequence[Answered] = ()  # each row's final answers, of which its decision may leave a part out
+    variants: dict[int, reasons.Variants] = field(default_factory=dict)  # by row, for its reasons
+
+    def rows_to_vary(self) -> list[int]:
+        """Returns the rows for whose reasons the models must run again. Each row has its answers or is unjudged."""
+        if not reasons.explained_triggers(self.loaded_task.task):
+            return []
+        final = self._final_answers()
+        rows = self.batch.judged_rows()
+        return [row for row in rows if reasons.needs_variants(self.loaded_task, self.batch, row, final[row])]
+
+    def answer_variants(self) -> None:
+        """Runs on the engine's thread, before `decide`. Known events share their answers, and so their variants."""
+        by_answers: dict[int, reasons.Variants] = {}
+        for row in self.rows_to_vary():
+            identity = id((self.batch.answers[row] or NO_ANSWERS).answers)
+            try:
+                if identity not in by_answers:
+                    by_answers[identity] = reasons.variants_of(self.loaded_task, self.batch, row)
+                self.variants[row] = by_answers[identity]
+            except Exception as error:
+                self.batch.fail(row, error)
 
     def decide(self, step: StepStart) -> None:
         """Makes the decisions, once each row has its answers or is unjudged."""
@@ -99,6 +122,8 @@ class Job:
             # A position in a video and a date without a year are not absolute times.
             if event_time is not None and event_time.is_exact and event_time.ms in PLAUSIBLE_MS:
                 decision.time = iso_time(event_time.ms)
+        for decision, kind in zip(decisions, batch.kinds, strict=False):
+            decision.kind = kind
         for row, carried in batch.carried.items():
             decisions[row].fields = carried
         for row, facts in batch.facts.items():
@@ -130,14 +155,27 @@ class Job:
 
     def move_triggers_by(self, row: int, triggers: Triggers) -> None:
         decision = self.decisions[row]
-        if (
-            move := triggers.advance(self.loaded_task.task, self.whole_decision(row), *self.batch.time_of(row))
-        ) is not None:
-            self.moves[row] = move
-            decision.triggers = move.changes or None
-            if move.losses:
-                self.batch.losses += move.losses
-                self.loaded_task.intake.losses.add(move.losses)
+        move = triggers.advance(self.loaded_task.task, self.whole_decision(row), *self.batch.time_of(row))
+        if move is None:
+            return
+        self.moves[row] = move
+        if move.changes:
+            decision.triggers = move.changes
+            fired = [name for name, change in move.changes.items() if change == "fired"]
+            of_models, variants = self.batch.answers[row] or NO_ANSWERS, self.variants.get(row, {})
+            found = reasons.reasons_for(self.loaded_task, fired, decision.facts or {}, of_models, variants)
+            decision.reasons = found or None
+        if move.losses:
+            self.batch.losses += move.losses
+            self.loaded_task.intake.losses.add(move.losses)
+
+    def snapshots(self, row: int, trigger_names: Iterable[str]) -> Iterator[bytes]:
+        """Yields ever smaller pictures of what the model saw, if one of these triggers asks for a snapshot."""
+        task, image = self.loaded_task.task, self.batch.events[row].image
+        if image is not None and any((task.triggers or {})[name].snapshot for name in trigger_names):
+            from riparian.stream_worker.events.images import small_jpeg  # A text task needn't wait for Pillow.
+
+            yield from (small_jpeg(image, side, task.input.crop) for side in _SNAPSHOT_SIDES)
 
     def whole_decision(self, row: int) -> Decision:
         """Returns a row's decision with its probabilities, even if it is published without them."""

@@ -18,7 +18,7 @@ from riparian.schemas.routes import Lane
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.admission import Share, admit_shares
 from riparian.stream_worker.pipeline.answer_cache import AnswerCache, without_work
-from riparian.stream_worker.pipeline.batch import Skipped
+from riparian.stream_worker.pipeline.batch import Miss, Skipped
 from riparian.stream_worker.pipeline.batch_size import BatchSize
 from riparian.stream_worker.pipeline.batcher import MicroBatch, MicroBatcher, Queued
 from riparian.stream_worker.pipeline.escalation_queue import EscalationQueue
@@ -27,6 +27,7 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.request import Request, skip_late
 from riparian.stream_worker.pipeline.retries import advance_with_retries
 from riparian.stream_worker.state.stream_state import StreamState
+from riparian.stream_worker.state.windows import WindowSnapshot
 
 _SWITCH_SECONDS = 0.0002
 
@@ -88,6 +89,10 @@ class Pipeline:
             for request in requests
             if request.rows()
         ]
+        if not queued and (to_vary := job.rows_to_vary()):
+            # A request without rows only brings the job to the engine's thread.
+            miss = Miss(None, WindowSnapshot(()), [])
+            queued = [Queued(Request(job, miss, Case(cascade, miss.window)), (stream, None), len(to_vary))]
         job.needed_model = bool(queued)
         job.open_requests = len(queued)
         if queued:
@@ -114,6 +119,7 @@ class Pipeline:
             for request in self._run(requests, micro_batch, is_escalated=escalated is not None):
                 request.job.open_requests -= 1
                 if request.job.open_requests == 0:
+                    request.job.answer_variants()
                     request.job.decide(step)
                     decided.append(request.job)
         self.model_seconds["first" if escalated is None else "second"] += time.perf_counter() - step.began
@@ -176,6 +182,8 @@ class Pipeline:
 
     def _postpone(self, request: Request) -> bool:
         """Encodes one step of a call's own options. If more are left, it queues the request again and returns True."""
+        if not request.miss.rows:
+            return False
         scorer = request.case.cascade.stages[0].scorer
         if scorer.is_prepared:
             return False

@@ -167,7 +167,7 @@ class Routing:
         event_count = 0
         for origin, record in enumerate(records):
             record.payload = Payload(record.value)
-            route = self._route_of(record)
+            route = self.route_of(record)
             routes.append(route)
             events = items_of(record, self.loaded_tasks[route.task].task.input)
             for event in events:
@@ -202,7 +202,7 @@ class Routing:
             judges.append((route.shadow.task, True))
         return judges
 
-    def _route_of(self, record: Record) -> Route:
+    def route_of(self, record: Record) -> Route:
         """Returns the first route that matches. If none does, the record fails, and goes by the input's first route."""
         routes = self.by_input[record.source.topic or ""]
         message = "no route's `when` matches the record"

@@ -10,7 +10,8 @@ from riparian.schemas.task import Task
 def window_digest(task: Task) -> str:
     """Returns a digest of the keys of [input] that say what a window holds."""
     mapping = task.input
-    return _short([mapping.key_paths, mapping.each, mapping.pattern, mapping.state, mapping.image, mapping.masking])
+    keys = [mapping.key_paths, mapping.each, mapping.pattern, mapping.state, mapping.image, mapping.masking]
+    return _short(keys if mapping.crop is None else [*keys, mapping.crop])
 
 
 def history_digest(task: Task) -> str:

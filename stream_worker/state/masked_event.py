@@ -12,6 +12,7 @@ from riparian.engine.scoring.stage import model_name
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import ErrorCode, EventError
 from riparian.schemas.facts import FactValues
+from riparian.schemas.input import Crop
 from riparian.stream_worker.state.facts.fact_rule import in_words
 
 
@@ -73,7 +74,8 @@ def later_input(window: Sequence[Original], stage: int, prompt: EventPrompt) -> 
 def tokenise(prompt: EventPrompt, content: MaskedEvent) -> Tokenised:
     """Returns an event's segment for a model. Raises EventError if the model can't read the event."""
     state = with_facts(prompt, content.state, content.facts)
-    return Tokenised(*prompt.event(state, None if content.image is None else _pixels(content.image)))
+    pixels = None if content.image is None else _pixels(content.image, prompt.task.input.crop)
+    return Tokenised(*prompt.event(state, pixels))
 
 
 def with_facts(prompt: EventPrompt, state: Any, facts: FactValues | None) -> Any:
@@ -87,7 +89,7 @@ def with_facts(prompt: EventPrompt, state: Any, facts: FactValues | None) -> Any
     return {"facts": in_words(facts), "event": state}
 
 
-def _pixels(image: bytes) -> Pixels:
-    from riparian.stream_worker.events.images import read_pixels  # A text task needn't wait for Pillow to load.
+def _pixels(image: bytes, crop: Crop | None) -> Pixels:
+    from riparian.stream_worker.events import images  # A text task needn't wait for Pillow to load.
 
-    return read_pixels(io.BytesIO(image))
+    return images.cropped(images.read_pixels(io.BytesIO(image)), crop)

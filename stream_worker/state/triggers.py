@@ -1,12 +1,14 @@
-"""Fires and clears triggers. They depend on probabilities, counts and event time, and never on the wall clock."""
+"""Fires and clears triggers. They depend on answers, facts and event time, and never on the wall clock."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from riparian.schemas.decision import Decision, trigger_probability
+from riparian.schemas.decision import Answer, Decision, trigger_probability
 from riparian.schemas.durations import duration_ms
+from riparian.schemas.facts import FactValues
 from riparian.schemas.task import Task
 from riparian.schemas.triggers import Change, Trigger, TriggerState, TriggerStates
 from riparian.stream_worker.events.elapsed import DAY_MS, Elapsed, exact_elapsed, shift_ms
@@ -19,50 +21,103 @@ _TO_DOUBT_ONE_ALARM = 5
 _TO_DOUBT_TWO_ALARMS = 1000
 
 
+def level_of(trigger: Trigger, answers: Mapping[str, Answer], facts: FactValues | None) -> float | None:
+    """Returns what a trigger compares with its thresholds: a probability, or a fact, which may be null."""
+    if trigger.fact is not None:
+        return (facts or {}).get(trigger.fact)
+    return trigger_probability(answers[trigger.watched], trigger.watched_option)
+
+
 def step(
-    trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None
+    trigger: Trigger, state: TriggerState, level: float | None, time_ms: int | None
 ) -> tuple[TriggerState, Change | None]:
     """Returns a trigger's state after one more event of a key, and the change to report."""
-    off = TriggerState(state.question, state.option)
+    if not state.is_warm or trigger.warm_up is None:
+        state = _warmed(trigger, state, time_ms)
+    if level is None:
+        return state, None
+    off = TriggerState(state.question, state.option, first_ms=state.first_ms, is_warm=state.is_warm)
     if state.is_on and trigger.clear_below is not None:
-        if probability >= trigger.clear_below:
+        if level >= trigger.clear_below:
             return replace(off, is_on=True, alarm_ms=_alarm_times(state, time_ms)), None
         calming, is_calm = _after_calm_event(trigger, state, time_ms)
         if is_calm:
             return off, "cleared"
         return calming, None
 
-    if probability <= trigger.above:
-        return off, None
-    streak = 1 if state.is_on else state.streak + 1  # It is on only if an edit has just removed `clear_below`.
-    if trigger.clear_below is None:
-        if streak < trigger.after:
-            return replace(off, streak=streak), None
-        return replace(off, streak=trigger.after - 1), "fired"  # The next event above the threshold fires it again.
-    alarmed = replace(off, alarm_ms=_alarm_times(state, time_ms))
-    if streak < trigger.after:
-        return replace(alarmed, streak=streak), None
-    return replace(alarmed, is_on=True), "fired"
+    if trigger.within is not None:
+        counted, count = _in_burst(trigger, off, state.burst_ms, level > trigger.threshold, time_ms)
+    elif level > trigger.threshold:
+        count = 1 if state.is_on else state.streak + 1  # It is on only if an edit has just removed `clear_below`.
+        counted = replace(off, streak=min(count, trigger.after - 1))
+    else:
+        counted, count = off, 0
+    fires = count >= trigger.after and (trigger.warm_up is None or state.is_warm)
+    if trigger.clear_below is None or count == 0:
+        return counted, "fired" if fires else None
+    alarm_ms = _alarm_times(state, time_ms)
+    if fires:
+        return replace(off, is_on=True, alarm_ms=alarm_ms), "fired"
+    return replace(counted, alarm_ms=alarm_ms), None
+
+
+def _warmed(trigger: Trigger, state: TriggerState, time_ms: int | None) -> TriggerState:
+    """A warm-up counts from the earliest time, so that a first event from the future doesn't make it endless."""
+    if trigger.warm_up is None:
+        return replace(state, first_ms=None, is_warm=False) if state.is_warm or state.first_ms is not None else state
+    if time_ms is None:
+        return state
+    first_ms = time_ms if state.first_ms is None else min(state.first_ms, time_ms)
+    if time_ms - first_ms > duration_ms(trigger.warm_up, "warm_up"):
+        return replace(state, first_ms=None, is_warm=True)
+    return replace(state, first_ms=first_ms)
+
+
+def _in_burst(
+    trigger: Trigger, off: TriggerState, earlier_ms: tuple[int, ...], is_above: bool, time_ms: int | None
+) -> tuple[TriggerState, int]:
+    """Returns the state, and how many events were above the threshold within the duration that this one ends.
+
+    It keeps the latest times, which the next event needs, and the last that came, which it needs if the clock was set
+    back or those times are wrong. In a stream that is in order, they are the same.
+    """
+    if time_ms is None:
+        return replace(off, burst_ms=earlier_ms), 0
+    start_ms = time_ms - duration_ms(trigger.within or "", "within")
+    times = [one for one in earlier_ms if one >= start_ms - DAY_MS]  # The day is for senders whose clocks differ.
+    if not is_above:
+        return replace(off, burst_ms=tuple(times)), 0
+    times.append(time_ms)
+    needed, rows = trigger.after - 1, range(len(times))
+    kept = {*rows[-needed:], *sorted(rows, key=times.__getitem__)[-needed:]}
+    count = sum(start_ms <= one <= time_ms for one in times)
+    return replace(off, burst_ms=tuple(times[row] for row in sorted(kept))), count
 
 
 def _step_by_elapsed_times(
-    trigger: Trigger, state: TriggerState, probability: float, time_ms: int | None, elapsed: Elapsed
+    trigger: Trigger, state: TriggerState, level: float | None, time_ms: int | None, elapsed: Elapsed
 ) -> tuple[TriggerState, Change | None]:
     """Calls `step` with the stored times shifted to their true gaps from the event, and then shifts them back."""
     if elapsed is exact_elapsed:
-        return step(trigger, state, probability, time_ms)
-    stored = [one for one in (*state.alarm_ms, state.since_ms, state.late_since_ms) if one is not None]
-    moved = {one: one + shift_ms(elapsed, one, time_ms) for one in stored}
-    state, change = step(trigger, _with_times(state, moved), probability, time_ms)
+        return step(trigger, state, level, time_ms)
+    stored = (*state.alarm_ms, *state.burst_ms, state.since_ms, state.late_since_ms, state.first_ms)
+    moved = {one: one + shift_ms(elapsed, one, time_ms) for one in stored if one is not None}
+    state, change = step(trigger, _with_times(state, moved), level, time_ms)
     return _with_times(state, {new: old for old, new in moved.items()}), change
 
 
 def _with_times(state: TriggerState, new_times: dict[int, int]) -> TriggerState:
-    since_ms, late_since_ms = (
-        None if one is None else new_times.get(one, one) for one in (state.since_ms, state.late_since_ms)
+    def moved(time_ms: int | None) -> int | None:
+        return None if time_ms is None else new_times.get(time_ms, time_ms)
+
+    return replace(
+        state,
+        alarm_ms=tuple(new_times.get(one, one) for one in state.alarm_ms),
+        burst_ms=tuple(new_times.get(one, one) for one in state.burst_ms),
+        since_ms=moved(state.since_ms),
+        late_since_ms=moved(state.late_since_ms),
+        first_ms=moved(state.first_ms),
     )
-    alarm_ms = tuple(new_times.get(one, one) for one in state.alarm_ms)
-    return replace(state, alarm_ms=alarm_ms, since_ms=since_ms, late_since_ms=late_since_ms)
 
 
 def _alarm_times(state: TriggerState, time_ms: int | None) -> tuple[int, ...]:
@@ -118,7 +173,7 @@ class Move(NamedTuple):
 
 
 class Triggers:
-    """The states of one stream's triggers, by key. A key whose triggers are all off, with no streak, takes no room."""
+    """The states of one stream's triggers, by key. A key whose triggers remember nothing takes no room."""
 
     def __init__(self) -> None:
         self._by_key: OrderedDict[str | None, TriggerStates] = OrderedDict()  # the key seen longest ago comes first
@@ -137,14 +192,14 @@ class Triggers:
         after = {name: state for name, state in before.items() if state.is_on and name not in task.triggers}
         losses = []
         for name, trigger in task.triggers.items():
-            at_rest = TriggerState(trigger.question, trigger.watched_option)
+            at_rest = TriggerState(trigger.watched, trigger.watched_option)
             state = before.get(name, at_rest)
             if (state.question, state.option) != (at_rest.question, at_rest.option):
                 if state.is_on:
                     losses.append(Loss("triggers", "edit"))
                 state = at_rest
-            probability = trigger_probability(decision.answers[state.question], state.option)
-            state, change = _step_by_elapsed_times(trigger, state, probability, time_ms, elapsed)
+            level = level_of(trigger, decision.answers, decision.facts)
+            state, change = _step_by_elapsed_times(trigger, state, level, time_ms, elapsed)
             if change is not None:
                 changes[name] = change
             if state != at_rest:

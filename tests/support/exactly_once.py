@@ -16,14 +16,20 @@ from support.tiny import write_task
 from support.triggers import triggers_toml
 
 HISTORY = 5
-FEW_FACTS = {"s": FACTS["spent"], "g": FACTS["gap"], "n": FACTS["new_device"]}  # the tiny model's context is short
+# The tiny model's context is short.
+FEW_FACTS = {"s": FACTS["spent"], "g": FACTS["gap"], "n": FACTS["new_device"], "k": {"op": "is_new"}}
+RULES = """
+triggers.rule = { fact = "s", above = 150, topic = "rules" }
+triggers.burst = { fact = "s", above = 90, after = 3, within = "3m", clear_below = 60, topic = "rules" }
+triggers.novel = { fact = "k", warm_up = "2m", topic = "rules" }
+"""
 
 
 def write_chaos_task(path, model, more=""):
     """Writes a task with windows, facts and triggers, which escalates one question for about half of the events."""
     keys = f"window = {{ size = 3, hop = 2 }}\n{facts_toml(HISTORY, facts=FEW_FACTS)}"
     decisions = Judge(Task.load(write_task(path, model, keys))).decide(list(map(as_payment, events(500, KEYS))))
-    keys += triggers_toml(model, review_topic="review", sample=decisions)
+    keys += triggers_toml(model, review_topic="review", sample=decisions) + RULES
     below = median(likeliest(decision.answers["intent"])[1] for decision in decisions)
     second = f'{{ path = "{model}", precision = "int8" }}'
     return write_task(path, model, f"{keys}escalate = {{ below = {{ intent = {below} }}, model = {second} }}\n{more}")
@@ -49,6 +55,7 @@ def assert_exactly_once(kafka, topics, task, items, faults):
     published = topics.messages(topics.output)
     on_topics = [
         (topics.decisions("review"), {"review"}),
+        (topics.decisions("rules"), {"rule", "burst", "novel"}),
         (topics.decisions(f"{topics.output}.triggers"), {"incident", "ever"}),
     ]
 
@@ -58,6 +65,7 @@ def assert_exactly_once(kafka, topics, task, items, faults):
     keyed = [event | {"key": decision["key"]} for event, decision in zip(chaos.sent, in_order, strict=True)]
     assert [d["facts"] for d in in_order] == [values for values, _ in reference_facts(keyed, HISTORY, FEW_FACTS)]
     triggered = json_lines(riparian("run", task, path, "--triggered").stdout)
+    assert {name for decision in triggered for name in decision["triggers"]} >= {"rule", "burst", "novel"}
     for on_topic, names in on_topics:
         expected = [decision for decision in triggered if names & decision["triggers"].keys()]
         assert len(on_topic) == len(expected) > KEYS

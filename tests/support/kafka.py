@@ -178,7 +178,7 @@ def events(count, keys=7, start=0):
 
 def essence(decisions):
     """Returns, by id, the parts of each decision that no transport may change."""
-    parts = ("key", "status", "answers", "window", "fingerprint", "triggers", "fields", "facts")
+    parts = ("key", "status", "answers", "window", "fingerprint", "triggers", "fields", "facts", "kind", "reasons")
     return {d["id"]: json.dumps([*map(d.get, parts), d.get("error", {}).get("code")]) for d in decisions}
 
 

@@ -92,7 +92,7 @@ def _fact(fact, history):
         return len(history)
     if op == "since_last":
         return min((now - event["time"] for event in history[:-1]), default=None)
-    values = [value for event in history if (value := _field(event, fact["field"])) is not None]
+    values = [value for event in history if (value := _field(event, fact.get("field", "state"))) is not None]
     *earlier, own = values
     if op == "is_new":
         return own not in earlier if earlier else None

@@ -31,7 +31,7 @@ class Thresholds(NamedTuple):
         missed = [question for question, bounded in self.actions.items() if bounded is None]
         if any((actions := task.questions[name].actions) and actions.precision is not None for name in missed):
             return False
-        missed += [(task.triggers or {})[name].question for name, bounded in self.triggers.items() if bounded is None]
+        missed += [(task.triggers or {})[name].watched for name, bounded in self.triggers.items() if bounded is None]
         return not any(overwrites or question in fitted_before for question in missed)
 
 
@@ -47,12 +47,12 @@ def choose_thresholds(
             thresholds.escalate_below[question] = fit.below
     for name, target in targets.triggers.items():
         trigger = (task.triggers or {})[name]
-        bounded = thresholds.triggers[name] = _for_trigger(fits[trigger.question], trigger.watched_option, target)
-        if bounded is None or trigger.clear_below is None or bounded.threshold == trigger.above:
+        bounded = thresholds.triggers[name] = _for_trigger(fits[trigger.watched], trigger.watched_option, target)
+        if bounded is None or trigger.clear_below is None or bounded.threshold == trigger.threshold:
             continue
         if trigger.question in fitted_before or trigger.clear_below > bounded.threshold:
             # It keeps its ratio to `above`, so that the trigger keeps its hysteresis.
-            scaled = bounded.threshold * trigger.clear_below / trigger.above
+            scaled = bounded.threshold * trigger.clear_below / trigger.threshold
             thresholds.clear_below[name] = min(float(f"{scaled:.4g}"), bounded.threshold)
     return thresholds
 

@@ -50,6 +50,8 @@ class TargetFlags(NamedTuple):
                 raise RiparianError(f"--trigger {name}: {task_file} has no [triggers]")
             if name not in task.triggers:
                 raise RiparianError(f"--trigger: {unknown_word('trigger', name, task.triggers)}")
+            if name not in task.question_triggers:
+                raise RiparianError(f"--trigger {name} is a rule on a fact, whose threshold is yours to set")
 
     def targets(self, task: Task, questions: Collection[str]) -> Targets:
         """Returns the targets for a fit of these questions."""
@@ -62,7 +64,7 @@ class TargetFlags(NamedTuple):
                 actions[name] = kept.precision
 
         triggers = {}
-        for name, trigger in (task.triggers or {}).items():
+        for name, trigger in task.question_triggers.items():
             if trigger.question not in questions:
                 if name in self.triggers:
                     raise RiparianError(f'--trigger {name} needs enough labels for "{trigger.question}"')

@@ -21,6 +21,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def _describe_change(decision: Decision, trigger: str) -> str:
+    reasons = ", ".join(reason.name for reason in decision.reasons or () if reason.trigger == trigger)
+    return f"[{trigger} {(decision.triggers or {})[trigger]}{': ' if reasons else ''}{reasons}] "
+
+
 def _describe_frame(facts: FrameFacts) -> str:
     description = ""
     if facts.file:
@@ -68,7 +73,7 @@ class DecisionTable:
         cells = []
         for option, probability in map(likeliest, answers.values()):
             cells.append(_Cell(f"{probability:.2f} {printable(option)}", "green" if probability >= 0.5 else "yellow"))
-        changes = "".join(f"[{name} {change}] " for name, change in (decision.triggers or {}).items())
+        changes = "".join(_describe_change(decision, name) for name in decision.triggers or ())
         escalated = "".join(f"[{question} escalated] " for question, answer in answers.items() if answer.escalated)
         student = "[student] " if any(answer.student for answer in answers.values()) else ""
         self._print(

@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import msgspec
@@ -14,7 +15,7 @@ from riparian.cli.display import printable
 from riparian.cli.options import with_engine_flags
 from riparian.cli.output import open_output
 from riparian.engine.devices.settings import Settings
-from riparian.schemas.decision import Decision
+from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.event import Event
 from riparian.schemas.routes import Routes
 from riparian.schemas.task import Task
@@ -77,13 +78,26 @@ def doctor(
         if records is not None:
             census = Census(task.input)
             drifts = _drifts(loaded_task, str(input_file), census.counting(records))
-            input_facts = census.facts()
+            input_facts = census.facts(partial(_answers_alone, loaded_task, settings))
     with open_output() as file:
         for name, fact in (*facts.items(), *input_facts):
             print(f"{name:<18}{printable(fact)}", file=file)
         if drifts:
             _print_drifts(file, drifts)
     raise typer.Exit(1 if faults else 0)
+
+
+def _answers_alone(loaded_task: "LoadedTask", settings: Settings, record: "Record") -> str:
+    """Returns the likeliest answers that an event gets as the first of its key."""
+    # These imports are deferred, so that the program starts faster.
+    from riparian.stream_worker.pipeline.ordered_run import decide_in_order
+    from riparian.stream_worker.pipeline.pipeline import Pipeline
+    from riparian.stream_worker.state.stream_state import StreamState
+
+    pipeline = Pipeline(settings)
+    (job,) = decide_in_order(pipeline, [pipeline.admit(loaded_task, [record], StreamState())])
+    answers = map(likeliest, (job.whole_decision(0).answers or {}).values())
+    return ", ".join(f"{probability:.2f} {option}" for option, probability in answers) or "(not judged)"
 
 
 def _drifts(loaded_task: "LoadedTask", name: str, records: "Iterator[Record]") -> "dict[str, Drift]":

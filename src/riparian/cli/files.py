@@ -111,7 +111,10 @@ def _rows_to_show(job: "Job", triggered: bool, summary: Summary) -> Sequence[int
     errors = [error for row in rows if (error := job.decisions[row].error) is not None]
     for error in errors[: max(0, _LOGGED_ERRORS - earlier_errors)]:
         log.error("%s", error.message)  # Its decision is not among those that are written.
-    return [row for row in rows if job.decisions[row].triggers]
+    rows = [row for row in rows if job.decisions[row].triggers]
+    for row in rows:  # These stand for the triggers' own messages.
+        job.decisions[row].snapshot = next(job.snapshots(row, job.decisions[row].triggers or ()), None)
+    return rows
 
 
 def prompt(task_file: TaskFile, input_file: InputFile, fps: Fps = None, key: Key = None) -> None:

@@ -15,6 +15,7 @@ from riparian.cli.output import open_output
 from riparian.cli.overwriting import check_may_overwrite, check_outputs, files_of_inputs, files_of_task
 from riparian.engine.devices.settings import Settings
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.input import Crop
 from riparian.schemas.new_files import STANDARD_OUTPUT, naming, write_private_file
 from riparian.schemas.task import Task
 
@@ -74,7 +75,7 @@ def pick(
     if not picks:
         raise RiparianError(f"{input_file}: every event is labelled already, or is nearly the same as one that is")
 
-    thumbnails = _write_thumbnails(picker.pool, picks, Path(output))
+    thumbnails = _write_thumbnails(picker.pool, picks, Path(output), task.input.crop)
     delimiter = "\t" if output.lower().endswith(".tsv") else ","
     write_private_file(output, table_of(task, picker.pool, picks, thumbnails, delimiter))
     _warn_of_refusals(picker.pool)
@@ -94,7 +95,7 @@ def pick(
     raise typer.Exit(1 if picker.pool.refused else 0)
 
 
-def _write_thumbnails(pool: "Pool", picks: "list[Pick]", table: Path) -> dict[int, str]:
+def _write_thumbnails(pool: "Pool", picks: "list[Pick]", table: Path, crop: Crop | None) -> dict[int, str]:
     """Writes each picked frame into a folder beside the table, and returns their paths from there by row."""
     from riparian.stream_worker.events.images import small_jpeg
 
@@ -105,7 +106,7 @@ def _write_thumbnails(pool: "Pool", picks: "list[Pick]", table: Path) -> dict[in
             with naming(str(table.parent / folder)):
                 (table.parent / folder).mkdir(mode=0o700, exist_ok=True)
             paths[row] = str(folder / f"{number:04}.jpg")
-            write_private_file(str(table.parent / paths[row]), small_jpeg(image, _THUMBNAIL_SIDE))
+            write_private_file(str(table.parent / paths[row]), small_jpeg(image, _THUMBNAIL_SIDE, crop))
     return paths
 
 

@@ -13,6 +13,7 @@ from riparian.stream_worker.kafka.topics import Limits
 from riparian.stream_worker.kafka.wire import (
     EDITION_HEADER,
     ID_HEADER,
+    POST_HEADER,
     RESENT_HEADER,
     EditionHeader,
     Headers,
@@ -21,6 +22,7 @@ from riparian.stream_worker.kafka.wire import (
 from riparian.stream_worker.service.routing import RoutedBatch, RoutedJob
 
 _FACTS_HEADER = "riparian-dead-letter"  # DeadLetterHeader, as JSON
+_OWN_HEADERS = {EDITION_HEADER, POST_HEADER}
 _TRACE_PREFIXES = (
     "traceparent",
     "tracestate",
@@ -33,6 +35,7 @@ _TRACE_PREFIXES = (
 )
 _COPIED_BYTES = 16 << 10  # of the headers that a decision takes from its event
 _ITEM_HEADER_BYTES = 4 << 10
+_POST_HEADER_BYTES = 64
 _HEADER_BYTES = 10  # beside its name and value
 
 
@@ -107,7 +110,7 @@ class _JobMessages:
         self._values = self._job.encoded_decisions()
         loaded_task = self._job.loaded_task
         output = loaded_task.task.output
-        self._wanted_headers = {name.lower() for name in (output and output.headers) or ()} - {EDITION_HEADER}
+        self._wanted_headers = {name.lower() for name in (output and output.headers) or ()} - _OWN_HEADERS
         self._has_editions = bool(loaded_task.trigger_digest or self._job.batch.history_positions)
 
     def of_rows(self, rows: Iterable[int]) -> list[Message]:
@@ -138,9 +141,21 @@ class _JobMessages:
     def _trigger_copies(self, message: Message, row: int, route: Route) -> list[Message]:
         """Returns one copy of a decision's message for each topic of the triggers that it fired or cleared."""
         triggers = self._job.loaded_task.task.triggers or {}
-        topics = dict.fromkeys(route.trigger_topic(triggers[name]) for name in self._job.decisions[row].triggers or ())
-        copies = [replace(message, topic=topic) for topic in topics]
-        return [one if one.size <= self._limits[one.topic].room else self._stand_in(one, row)[0] for one in copies]
+        by_topic: dict[str, list[str]] = {}
+        for name in self._job.decisions[row].triggers or ():
+            by_topic.setdefault(route.trigger_topic(triggers[name]), []).append(name)
+        return [self._trigger_copy(replace(message, topic=topic), row, names) for topic, names in by_topic.items()]
+
+    def _trigger_copy(self, plain: Message, row: int, trigger_names: list[str]) -> Message:
+        """Returns the message with the largest snapshot that its topic has room for, which may be none."""
+        room = self._limits[plain.topic].room
+        if plain.size > room:
+            return self._stand_in(plain, row)[0]
+        for snapshot in self._job.snapshots(row, trigger_names):
+            message = replace(plain, value=msgspec.json.encode(replace(self._job.decisions[row], snapshot=snapshot)))
+            if message.size <= room:
+                return message
+        return plain
 
     def _edition_headers(self, row: int) -> Headers:
         trigger_digest = self._job.loaded_task.trigger_digest
@@ -155,7 +170,8 @@ class _JobMessages:
         cause = f"{decision.source}: its decision's {too_large.size} bytes are more than {topic}'s max.message.bytes"
         # It keeps its triggers, which have moved.
         stand_in = replace(decision, status="error", answers=None, fields=None, error=Failure("too_large", cause))
-        return replace(too_large, value=msgspec.json.encode(stand_in), headers=self._edition_headers(row)), stand_in
+        headers = [*_post_header(too_large.headers), *self._edition_headers(row)]
+        return replace(too_large, value=msgspec.json.encode(stand_in), headers=headers), stand_in
 
 
 def _copied_headers(original: Headers, wanted: Collection[str]) -> Headers:
@@ -165,7 +181,12 @@ def _copied_headers(original: Headers, wanted: Collection[str]) -> Headers:
     for header in original if wanted else ():
         if header[0].lower() in wanted and header not in traces and _size_of([*headers, header]) <= _COPIED_BYTES:
             headers = [*headers, header]
-    return headers
+    return [*headers, *_post_header(original)]
+
+
+def _post_header(original: Headers) -> Headers:
+    """Returns the header by which the worker that a client waits on finds the decision."""
+    return [(name, value[:_POST_HEADER_BYTES]) for name, value in original if name == POST_HEADER and value][:1]
 
 
 def _is_trace(header_name: str) -> bool:

@@ -20,7 +20,7 @@ from riparian.schemas.task import Task
 from riparian.stream_worker.events.fields import scalar_text
 from riparian.stream_worker.events.names import refuse_rounded
 from riparian.stream_worker.events.numbers import has_two_readings, read_number, two_readings
-from riparian.stream_worker.state.facts.history import NAMES_OF, NUMBERS_OF, TIMES, Cells, KeyHistory, name_cell
+from riparian.stream_worker.state.facts.history import KINDS, NAMES_OF, NUMBERS_OF, TIMES, Cells, KeyHistory, name_cell
 
 # Most amounts in a table look like this. Such a text has one reading under either decimal mark, which `float` gives.
 _AMOUNT = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,2})?")
@@ -55,7 +55,7 @@ def read_name(value: object) -> str | None:
 
 def column_of(fact: Fact) -> str:
     if fact.field is None:
-        return TIMES
+        return KINDS if fact.reads_kind else TIMES
     return (NUMBERS_OF if fact.reads_number else NAMES_OF) + fact.field
 
 
@@ -64,6 +64,7 @@ class FactRule:
 
     def __init__(self, task: Task) -> None:
         self.paths = list(dict.fromkeys(task.fact_fields))
+        self.reads_kind = any(fact.reads_kind for fact in (task.facts or {}).values())
         self._decimal = task.input.decimal
         # With `[history] size`, a fact is about those last events only, so it never misses an earlier one.
         self._is_sized = task.history is not None and task.history.size is not None
@@ -81,11 +82,14 @@ class FactRule:
         self._covers_all_events = not self._is_sized and any(fact.covers_all_events for fact in facts.values())
 
     def read(self, values: Sequence[object], time_ms: int | None) -> tuple[Cells, str | None]:
-        """Returns an event's cells, from the value of each of `paths`. A field that the event lacks is None.
+        """Returns an event's cells, from the value of each of `paths`, and then from its kind if it `reads_kind`.
 
+        A field that the event lacks is None.
         Raises EventError for a text that is ambiguous. If one reading is far likelier, it returns a warning instead.
         """
         cells: Cells = {TIMES: nan if time_ms is None else float(time_ms)}
+        if self.reads_kind:
+            cells[KINDS] = name_cell(read_name(values[-1]))
         warning = None
         for column, index, is_number in self._fields:
             value = values[index]

@@ -21,6 +21,7 @@ EVENTS = "events"  # the column of the digests of their ids and contents
 IDS = "ids"
 NUMBERS_OF = "numbers of "  # These two begin the name of a field's column.
 NAMES_OF = "names of "
+KINDS = "kinds"  # the column of the digests of their masked states
 CELL_BYTES = 8
 
 # An event's cells, by column. A number is a float, or NaN if missing. A digest is an int, or 0 if missing.

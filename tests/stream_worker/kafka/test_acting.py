@@ -55,6 +55,25 @@ def test_a_decision_reaches_its_triggers_topic_with_its_fields_headers_and_time(
     assert riparian("replay", tmp_path / "shadow.rec").stdout.startswith("1 decisions agree")
 
 
+def test_a_burst_a_warm_up_and_the_known_kinds_outlast_a_crash_and_an_edit(topics, tmp_path, model):
+    more = """
+        input.mask = "log"
+        facts = { unseen = { op = "is_new" }, amount = { op = "value", field = "amount" } }
+        triggers.burst = { fact = "amount", above = ABOVE, after = 4, within = "1m" }
+        triggers.novel = { fact = "unseen", warm_up = "2s" }
+    """
+    lines = ["card 1", "pin 2", "card 3", "pin 4", "lost 5"]
+    sent = [{"key": "a", "state": line, "time": NINE_MS + 1000 * n, "amount": 9} for n, line in enumerate(lines)]
+    topics.create(topics.input)
+    for above, some, count in ((1, sent[:3], 3), (2, sent[3:], 5)):
+        topics.produce(*({"value": json.dumps(event).encode()} for event in some))
+        worker = topics.start_worker(write_task(tmp_path / "task.toml", model, more.replace("ABOVE", str(above))))
+        worker.wait_for("ready")
+        decisions = topics.decisions(count=count)
+        worker.kill()
+    assert [list(one.get("triggers", ())) for one in decisions] == [[], [], [], ["burst"], ["burst", "novel"]]
+
+
 def test_a_trigger_may_not_write_the_input(topics, tmp_path, model):
     task = write_task(tmp_path / "task.toml", model, triggers_toml(model, review_topic=topics.input))
     flags = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
