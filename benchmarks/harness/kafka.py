@@ -128,9 +128,11 @@ async def worker(
     brokers: str, task: Path, *flags: object, has_bulk_lane: bool = False, riparian: Sequence[str] = RIPARIAN
 ) -> AsyncIterator[Client]:
     """Starts a worker, and yields a client of its live lane. The bulk topic is the live one with `.bulk` added."""
-    async with bare_worker(brokers, task, *flags, has_bulk_lane=has_bulk_lane, riparian=riparian) as (events, decisions):
-        async with connect(brokers, events, decisions) as client:
-            yield client
+    async with (
+        bare_worker(brokers, task, *flags, has_bulk_lane=has_bulk_lane, riparian=riparian) as both_topics,
+        connect(brokers, *both_topics) as client,
+    ):
+        yield client
 
 
 @contextlib.asynccontextmanager

@@ -26,8 +26,9 @@ def frame(*colours):
 
 
 def test_answers_and_still_scenes_depend_on_the_crop_alone(frame_encoder):
-    [alone] = Judge(make_task(frame_encoder, questions=QUESTIONS)).decide([{"image": frame("red")}])
-    task = make_task(frame_encoder, questions=QUESTIONS, input=RIGHT_HALF, window={"size": 1, "still": 5})
+    window = {"size": 1, "still": 5}
+    [alone] = Judge(make_task(frame_encoder, questions=QUESTIONS, window=window)).decide([{"image": frame("red")}])
+    task = make_task(frame_encoder, questions=QUESTIONS, input=RIGHT_HALF, window=window)
     frames = [frame("white", "red"), frame("black", "red"), frame("black", "blue")]
     first, street, gate = Judge(task).decide([{"image": one} for one in frames])
     assert first.answers == street.answers == alone.answers != gate.answers

@@ -9,7 +9,7 @@ from support.payments import FACTS, as_payment, facts_toml
 from support.server import KEY, PLAIN_KEY, Server, call
 from support.tiny import write_task
 
-RULE = 'triggers.often = { fact = "all", above = 2, clear_below = 1 }\nwindow = { size = 2 }\n'
+RULE = 'triggers.often = { fact = "all", above = 2, clear_below = 1 }\nwindow.size = 2\ninput.state = "state"\n'
 
 
 def test_posts_are_one_stream_and_a_retry_gets_the_first_decision(model, tmp_path):
@@ -25,9 +25,11 @@ def test_posts_are_one_stream_and_a_retry_gets_the_first_decision(model, tmp_pat
             assert call(server.url, retry, "/v1/events", KEY, Content_Encoding="gzip")[1] == replies[-1]
         assert call(server.url, payments[0] | {"amount": 1}, "/v1/events", PLAIN_KEY)[1]["facts"] == {"all": 7}
         assert call(server.url, payments[0], "/v1/events")[0] == 401
-        texts = [call(server.url, b"the card", "/v1/events?key=c", KEY)[1] for _ in range(2)]
+        texts = [call(server.url, {"state": "the card"}, "/v1/events?key=c", KEY)[1] for _ in range(2)]
     assert [(one["key"], one["facts"]["all"]) for one in texts] == [("c", 1), ("c", 2)]
-    assert essence(replies) == essence(json_lines(riparian("run", task, write_lines(tmp_path / "in.jsonl", payments)).stdout))
+    assert essence(replies) == essence(
+        json_lines(riparian("run", task, write_lines(tmp_path / "in.jsonl", payments)).stdout)
+    )
 
 
 def test_with_each_the_reply_is_a_list(model, tmp_path):

@@ -18,6 +18,7 @@ from support.server import call
 from support.tiny import make_task, save_task, write_task
 
 COUNTING = facts_toml(1000, facts={"all": FACTS["all"]}) + 'triggers.often = { fact = "all", above = 9 }\n'
+COUNTING += 'input.state = "state"'
 
 
 def start(topics, task, *flags, fault=None):
@@ -63,6 +64,7 @@ def test_a_worker_is_killed_under_load_and_no_payment_counts_twice(topics, tmp_p
     assert any(isinstance(failure, ConnectionResetError) for failure in failures)  # A post was in flight.
     assert len(topics.messages(topics.input)) == len(payments)
     decisions = in_topic(topics)
+    assert {decision["status"] for decision in decisions} == {"ok"}
     assert {decision["id"]: decision for decision in decisions} == replies
     assert_as_run_gives(decisions, task, write_lines(tmp_path / "all.jsonl", payments))
     route = ["--brokers", topics.brokers, "--input", topics.input, "--output", topics.output]
@@ -74,7 +76,7 @@ def test_a_worker_is_killed_under_load_and_no_payment_counts_twice(topics, tmp_p
 
 
 def test_a_time_out_says_what_to_do_and_a_payment_from_a_producer_gets_its_first_decision(topics, tmp_path, model):
-    task = write_task(tmp_path / "task.toml", model, 'facts.all = { op = "count" }')
+    task = write_task(tmp_path / "task.toml", model, 'facts.all = { op = "count" }\ninput.state = "state"')
     payments = list(map(as_payment, events(1300, keys=50)))
     topics.create(topics.input, 2, **{"max.message.bytes": "20000"})
     topics.send(write_lines(tmp_path / "earlier.jsonl", payments[:-2]))
@@ -98,7 +100,9 @@ def test_a_post_reaches_the_task_that_it_names_and_no_other(topics, tmp_path, mo
     routes = {"a": 'when = { header = "h", equals = "a" }', "b": 'when = { field = "b", equals = true }', "c": ""}
     lines = []
     for name, when in routes.items():
-        save_task(tmp_path / f"{name}.toml", make_task(model, name=name, input={"each": "events"} if when == "" else {}))
+        save_task(
+            tmp_path / f"{name}.toml", make_task(model, name=name, input={"each": "events"} if when == "" else {})
+        )
         lines.append(f'[[routes]]\ninput = "{topics.input}"\noutput = "{topics.output}"\ntask = "{name}.toml"\n{when}')
     (tmp_path / "worker.toml").write_text("\n".join(lines))
     topics.create(topics.input, 3)
@@ -118,7 +122,9 @@ def test_a_snapshot_shrinks_to_its_topic_and_only_the_triggers_message_has_it(to
     for topic, room in rooms.items():
         topics.create(topic, **{"max.message.bytes": str(room)})
     topics.create(topics.input)
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (480, 480, 3), np.uint8)).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (480, 480, 3), np.uint8)).save(
+        file := io.BytesIO(), "PNG"
+    )
     status, reply = post(start(topics, task), file.getvalue())
     assert (status, reply["status"], "snapshot" in reply) == (200, "ok", False)
     snapshots = [topics.decisions(topic, 1)[0].get("snapshot") for topic in rooms]

@@ -113,7 +113,11 @@ def test_lines_go_from_logger_through_a_real_rsyslog_to_one_alert(local_broker, 
                 wait_until(Path(sockets, "log").exists)
                 logger = ["logger", "--socket", f"{sockets}/log", "--id", "--tag", "sshd"]
                 subprocess.run(logger, input="\n".join(lines).encode(), check=True)
-                wait_until(lambda: worker.decided() >= 500 and sum("sshd" in (one["key"] or "") for one in own.decisions()) >= 500)
+                wait_until(
+                    lambda: (
+                        worker.decided() >= 500 and sum("sshd" in (one["key"] or "") for one in own.decisions()) >= 500
+                    )
+                )
             finally:
                 shipper.kill()
         worker.stop()

@@ -38,10 +38,12 @@ def test_the_fields_are_those_of_explain_for_known_events_too(request, kind, tmp
     assert [one.reasons for one in known] == [one.reasons for one in decisions]
     assert {one.usage.computed_tokens for one in known} == {0}
 
-    explained = riparian("explain", path, write_lines(tmp_path / "events.jsonl", events), "--json").stdout
+    explained = riparian("explain", path, write_lines(tmp_path / "events.jsonl", events)).stdout
     for decision, explanation in zip(decisions, json_lines(explained), strict=True):
         sign = -1 if decision.answers["fraud"].noul >= 0.5 else 1  # `explain` follows the likelier answer.
-        effects = sorted(((sign * one["changes"]["fraud"], one["name"]) for one in explanation["without"]), reverse=True)
+        effects = sorted(
+            ((sign * one["changes"]["fraud"], one["name"]) for one in explanation["without"]), reverse=True
+        )
         expected = [(name, pytest.approx(effect)) for effect, name in effects[:3] if effect > 0]
         assert [(reason.name, reason.effect) for reason in decision.reasons or ()] == expected
     assert any(decision.reasons for decision in decisions)

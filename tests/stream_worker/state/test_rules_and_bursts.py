@@ -1,7 +1,6 @@
 """Hard rules, bursts and new kinds of line, against a plain loop over each key's events."""
 
 import itertools
-import json
 
 import pytest
 from hypothesis import given, settings
@@ -111,7 +110,8 @@ def test_a_null_fact_neither_fires_nor_clears():
 
 
 def test_lines_of_one_kind_share_a_digest_that_never_changes(judge, encoder):
-    kinds = [decision.kind for decision in judge.decide(["took 5 ms", "took 71 ms", "failed after 5 ms"])]
+    lines = [{"key": "k", "state": line} for line in ("took 5 ms", "took 71 ms", "failed after 5 ms")]
+    kinds = [decision.kind for decision in judge.decide(lines)]
     assert kinds[0] == kinds[1] == "c2681df186a267cd" != kinds[2]
     assert Judge(make_task(encoder, questions=QUESTIONS)).decide(["took 5 ms"])[0].kind is None
 
@@ -125,7 +125,8 @@ def test_a_recording_of_rules_replays_whole_and_by_id(model, tmp_path):
     task, path = write_task(tmp_path / "task.toml", model, more), write_lines(tmp_path / "events.jsonl", events)
     [fired] = json_lines(riparian("run", task, path, "--triggered", "--record", tmp_path / "run.rec").stdout)
     assert (fired["id"], fired["reasons"]) == ("5", [{"trigger": "burst", "kind": "fact", "name": "amount"}])
-    assert json.loads(riparian("replay", tmp_path / "run.rec", "--id", 5, "--json").stdout)["agreed"] == 1
+    assert riparian("replay", tmp_path / "run.rec").stdout.startswith("7 decisions agree")
+    assert "burst" in riparian("replay", tmp_path / "run.rec", "--id", 5).stdout
 
 
 @pytest.mark.parametrize(
