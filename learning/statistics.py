@@ -22,6 +22,13 @@ def interval(right: int, count: int) -> tuple[float, float]:
     return float(lower_bound(right, count, 0.975)), float(1 - lower_bound(count - right, count, 0.975))
 
 
+def paired_interval(fixed: int, broken: int, count: int) -> tuple[float, float]:
+    """Returns the 95% confidence interval of a gain in accuracy on the same events, by Bonett and Price's method."""
+    up, down = (fixed + 1) / (count + 2), (broken + 1) / (count + 2)
+    reach = 1.96 * ((up + down - (up - down) ** 2) / (count + 2)) ** 0.5
+    return max(-1.0, up - down - reach), min(1.0, up - down + reach)
+
+
 class ReliabilityBin(NamedTuple):
     mean_probability: float
     accuracy: float

@@ -130,7 +130,7 @@ def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
     if not labels.is_tested_fairly:
         yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
     elif labels.picked:
-        yield f"{len(labels.picked):,} labels were picked for what they are, so the figures rest on the others"
+        yield f"{len(labels.picked):,} labels were picked for what they are, so only the others are counted above"
     if labels.copies:
         remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
         if labels.disagreeing:

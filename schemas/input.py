@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from riparian.schemas.patterns import check_pattern, compiled
-from riparian.schemas.table import Name, Share, TomlTable
+from riparian.schemas.table import Name, TomlTable
 from riparian.schemas.zones import zone_of
 
 # This names the mask's rules, and is part of the fingerprint. Raise it with any change to what a mask returns.
@@ -21,7 +21,7 @@ MAIL_MASK_VERSION = "mail-1"
 _NUMBER_FORMATS = ("spreadsheet", "seconds")
 
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1)]
-Crop: TypeAlias = tuple[Share, Share, Share, Share]
+Crop: TypeAlias = tuple[float, float, float, float]
 
 
 class Mask(TomlTable, frozen=True, kw_only=True):
@@ -96,8 +96,9 @@ class Input(TomlTable, frozen=True, kw_only=True):
 
     def _check_crop(self) -> None:
         left, top, width, height = self.crop or (0, 0, 1, 1)
-        if min(width, height) == 0 or round(max(left + width, top + height), 9) > 1:
-            raise ValueError("crop is a left, a top, a width and a height within the frame, as in [0.5, 0, 0.5, 1]")
+        spans = ((left, width), (top, height))
+        if not all(start >= 0 and size > 0 and round(start + size, 9) <= 1 for start, size in spans):
+            raise ValueError("crop is a left, top, width and height as shares of the frame, such as [0.5, 0, 0.5, 1]")
 
     def _check_each(self) -> None:
         """Refuses a path that reads other items, which a dead letter or a recording of one item would lack."""

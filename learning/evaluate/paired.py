@@ -11,6 +11,8 @@ from riparian.learning.labels.label_reader import option_index
 from riparian.replay.compare.comparison import Comparison
 from riparian.replay.compare.report import AccuracyReport
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, likeliest
+from riparian.learning.labels.picked_files import is_unfair
+from riparian.schemas.event import PICKED
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.questions import label_names
 from riparian.schemas.task import Choice, Input, Noul, Question, Score
@@ -32,7 +34,8 @@ def accuracies(comparison: Comparison, label_paths: Sequence[str], mapping: Inpu
         if files:
             labels, is_picked = _of_files(files, joining_id(a.id))
         else:
-            labels, is_picked = dict(_own_labels(comparison.labels_of(row), questions)), False
+            written = comparison.labels_of(row)
+            labels, is_picked = dict(_own_labels(written, questions)), is_unfair(written.get(PICKED))
         for name, option in labels.items():
             if is_picked:
                 reports[name].picked += 1
@@ -87,7 +90,7 @@ def _is_known(label: object, question: Question) -> bool:
 
 def _of_files(files: Sequence[LabelFile], event_id: str) -> tuple[dict[str, int], bool]:
     labels = {name: option for file in files for name, option in file.by_id.get(event_id, {}).items()}
-    return labels, any(event_id in file.picked for file in files)
+    return labels, all(event_id in file.picked for file in files if event_id in file.by_id)
 
 
 def _own_labels(written: Mapping[str, object], questions: Mapping[str, Question]) -> Iterator[tuple[str, int]]:
@@ -119,10 +122,7 @@ def _with_test(report: AccuracyReport) -> AccuracyReport:
     report.gain = (report.fixed - report.broken) / report.labelled
     if changed:
         report.p_value = float(binomtest(report.fixed, changed).pvalue)
-        low, high = (
-            (2 * share - 1) * changed / report.labelled for share in statistics.interval(report.fixed, changed)
-        )
-        report.gain_interval = (low, high)
+    report.gain_interval = statistics.paired_interval(report.fixed, report.broken, report.labelled)
     if report.p_value < _SIGNIFICANCE:
         report.better = "B" if report.gain > 0 else "A"
     return report

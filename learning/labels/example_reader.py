@@ -189,7 +189,7 @@ class _Reader:
                 has_own_labels = has_own_labels or any(label not in (None, "") for label in written.values())
                 if self._join is not None:
                     is_wanted = is_labelled = self._join.names(identified, index)
-                    is_picked = self._join.is_picked(identified, index)
+                    is_picked = not self._unlisted and self._join.is_picked(identified, index)
                     if self._unlisted and not self._join.is_listed(identified):
                         self._give(identified.identity, 0, self._unlisted)
                         is_wanted = is_labelled = True
@@ -289,6 +289,8 @@ class _Reader:
 
 def _unlisted_options(label: str, task: Task, label_files: Sequence[LabelFile]) -> dict[str, int]:
     """Returns the option that a label means for each question that the files label, and that has such an option."""
+    if label_files and all(file.picked for file in label_files):
+        raise RiparianError(f"--unlisted is for a list of all the cases, and {label_files[0].name} has picked events")
     labelled = {question for file in label_files for labels in file.by_id.values() for question in labels}
     options, faults = {}, []
     for name in (name for name in task.questions if name in labelled):

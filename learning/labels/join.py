@@ -34,7 +34,9 @@ class Join:
         return any(_id_of(identified) in file.listed for file in self._files)
 
     def is_picked(self, identified: Identified, input_index: int) -> bool:
-        return any(_id_of(identified) in self._files[file].picked for file in self._files_of(identified, input_index))
+        """An event that a fair file labels too belongs to that file's sample."""
+        files = self._files_of(identified, input_index)
+        return bool(files) and all(_id_of(identified) in self._files[file].picked for file in files)
 
     def add(self, identified: Identified, input_index: int) -> None:
         for file in self._files_of(identified, input_index):

@@ -23,7 +23,7 @@ _MOST_CLUSTERED = 10_000
 _MOST_CLUSTERS = 500  # at a time
 _TRIED_PER_OPTION = 100
 
-# Two events are nearly the same from these cosines up. A random draw, and events with facts, are refused less readily.
+# Two events are nearly the same from these cosines up. Events with facts are refused less readily.
 _NEARLY_SAME = 0.9
 _ALL_BUT_EQUAL = 0.98
 _COMPARED_CHARACTERS = 2000
@@ -35,7 +35,7 @@ class Pick(NamedTuple):
 
 
 class Chooser:
-    """Makes one round's picks. It never takes an event that is nearly the same as one that is labelled or picked."""
+    """Makes one round's picks. It chooses no event that is nearly the same as one that is labelled or picked."""
 
     def __init__(self, pool: Pool, labelled: Collection[int], seed: int) -> None:
         self._pool = pool
@@ -48,7 +48,12 @@ class Chooser:
         self._nearly_same = _ALL_BUT_EQUAL if pool.candidates[0].example.facts else _NEARLY_SAME
 
     def at_random(self, count: int) -> list[Pick]:
-        return self._take(self._random.permutation(self._free()), count, AT_RANDOM, _ALL_BUT_EQUAL)
+        """It refuses no event for being like another, since the sample would then lack the commonest kinds."""
+        rows = self._random.permutation(self._free())[:count]
+        self._is_free[rows] = False
+        self._wordings.update(map(self._wording, rows))
+        self._taken = np.vstack([self._taken, self._pool.vectors[rows]])
+        return [Pick(int(row), AT_RANDOM) for row in rows]
 
     def best(self, count: int, opinions: Mapping[str, Opinion], label_counts: Counter[tuple[str, int]]) -> list[Pick]:
         """Without opinions it spreads its picks. `label_counts` are by question and option."""
@@ -111,7 +116,7 @@ class Chooser:
             picks += self._take(rows[members[np.argsort(distances[members], kind="stable")]], 1, reason)
         return picks
 
-    def _take(self, rows: Iterable[int], count: int, reason: str, nearly_same: float | None = None) -> list[Pick]:
+    def _take(self, rows: Iterable[int], count: int, reason: str) -> list[Pick]:
         """Takes the first of these rows that are free and new. Those that it passes over are no longer free."""
         picks: list[Pick] = []
         for row in rows:
@@ -121,7 +126,7 @@ class Chooser:
                 continue
             self._is_free[row] = False
             vector, wording = self._pool.vectors[row], self._wording(row)
-            if wording in self._wordings or (self._taken @ vector >= (nearly_same or self._nearly_same)).any():
+            if wording in self._wordings or (self._taken @ vector >= self._nearly_same).any():
                 continue
             self._wordings.add(wording)
             self._taken = np.vstack([self._taken, vector])

@@ -45,6 +45,13 @@ class LabelLog:
             self.entries = [self._entry(line, number) for number, line in enumerate(lines, 1) if line.strip()]
             if rest.strip():
                 self._finish_last_line(rest, len(lines) + 1)
+            self._stamp = _stamp_of(path)
+
+    def _check_unchanged(self) -> None:
+        """An editor may have replaced the file. Labels would then go to the old one, or overwrite the corrections."""
+        with naming(self.path):
+            if _stamp_of(self.path) != self._stamp:
+                raise RiparianError(f"another program has changed {self.path}. Start `riparian label` again.")
 
     def _finish_last_line(self, line: bytes, number: int) -> None:
         try:
@@ -70,6 +77,7 @@ class LabelLog:
     def add(self, candidate: Candidate, labels: Mapping[str, str], reason: str) -> None:
         line = msgspec.json.encode({PICKED: reason, **self._fields(candidate), "labels": labels})
         entry = self._entry(line, len(self.entries) + 1)
+        self._check_unchanged()
         with naming(self.path):
             size = os.fstat(self._file.fileno()).st_size
             try:
@@ -79,6 +87,8 @@ class LabelLog:
             except OSError:
                 self._file.truncate(size)
                 raise
+            finally:
+                self._stamp = _stamp_of(self.path)
         self.entries.append(entry)
 
     def _fields(self, candidate: Candidate) -> dict[str, Any]:
@@ -98,17 +108,23 @@ class LabelLog:
         entry = next((entry for entry in reversed(self.entries) if entry.id == event_id), None)
         if entry is None:
             return None
+        self._check_unchanged()
         kept = [other for other in self.entries if other is not entry]
         with closing(NewFile(self.path)) as new, naming(self.path):
             new.file.writelines(other.line + b"\n" for other in kept)
             successor = _locked(new.written_path)  # So no other process can take it once it has the file's name.
             new.commit()
         self._file.close()
-        self._file, self.entries = successor, kept
+        self._file, self.entries, self._stamp = successor, kept, _stamp_of(self.path)
         return entry
 
     def close(self) -> None:
         self._file.close()
+
+
+def _stamp_of(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _locked(path: str) -> BinaryIO:

@@ -250,7 +250,8 @@ def _needs_answers_for_triggers(played: Played) -> bool:
 def _answers_every_trigger(decision: Decision, task: Task) -> bool:
     watchable = {(name, option) for name, one in (decision.answers or {}).items() for option in probabilities_of(one)}
     watchable |= {(name, "") for name in decision.facts or ()}
-    return all((trigger.watched, trigger.watched_option) in watchable for trigger in (task.triggers or {}).values())
+    triggers = [one for one in (task.triggers or {}).values() if decision.answers is not None or one.fact is not None]
+    return all((trigger.watched, trigger.watched_option) in watchable for trigger in triggers)
 
 
 def _as_it_was_admitted(recorded_event: _Recorded) -> None:

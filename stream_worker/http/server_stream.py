@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from riparian.schemas.decision import Decision
+from riparian.schemas.decision import Decision, Source
 from riparian.schemas.errors import RiparianError
 from riparian.stream_worker.events.items import items_of
 from riparian.stream_worker.events.record import Record
@@ -34,7 +34,7 @@ class ServerStream:
         self._state = StreamState()
         self._output = OrderedOutput[_Admitted]()
         self._posts = RecentPosts()
-        self._numbers = count()
+        self._numbers = count(1)
         self._admitting = asyncio.Lock()
 
     async def post(self, loaded_task: LoadedTask, record: Record, caller: Caller) -> list[Decision]:
@@ -51,6 +51,7 @@ class ServerStream:
 
     async def _admit(self, loaded_task: LoadedTask, record: Record, caller: Caller, name: PostName, post: Post) -> None:
         gateway, position = self._gateway, (0, next(self._numbers))
+        record.source = Source(item=position[1])
         pipeline = gateway.runner.pipeline
 
         def admit() -> list[Job]:

@@ -26,6 +26,10 @@ _MESSAGE_SIZES = (MAX_MESSAGE_BYTES, 8 << 20, 2 << 20)
 _REFUSED_SETTINGS = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
 
 
+class MissingTopic(RiparianError):
+    """The cluster has no topic of that name."""
+
+
 class Forbidden(RiparianError):
     """The cluster's ACLs don't let this user know of a topic."""
 
@@ -50,7 +54,7 @@ async def partition_count(client: Admin, topic: str) -> int:
 async def partitions_of(client: Admin, topic: str) -> list[TopicPartition]:
     count = await partition_count(client, topic)
     if count == 0:
-        raise RiparianError(f"there is no topic {topic}")
+        raise MissingTopic(f"there is no topic {topic}")
     return [TopicPartition(topic, index) for index in range(count)]
 
 

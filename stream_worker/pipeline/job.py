@@ -1,5 +1,6 @@
 """A job is one batch of events on its way through one task, from its admission to its decisions."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,8 @@ from riparian.stream_worker.pipeline import reasons
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.state.triggers import Move, Triggers
+
+log = logging.getLogger(__name__)
 
 _SNAPSHOT_SIDES = (480, 240, 120, 60)  # in pixels
 _encode = msgspec.json.Encoder().encode
@@ -69,8 +72,8 @@ class Job:
                 if identity not in by_answers:
                     by_answers[identity] = reasons.variants_of(self.loaded_task, self.batch, row)
                 self.variants[row] = by_answers[identity]
-            except Exception as error:
-                self.batch.fail(row, error)
+            except Exception as error:  # Its answers stand, and its alert mustn't be lost for want of a reason.
+                log.error("%s: its reasons failed with %s", self.batch.records[row].location, type(error).__name__)
 
     def decide(self, step: StepStart) -> None:
         """Makes the decisions, once each row has its answers or is unjudged."""

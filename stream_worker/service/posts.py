@@ -16,7 +16,7 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 REMEMBERED_SECONDS = 300
-MOST_POSTS = 100_000
+_MOST_POSTS = 100_000
 _MOST_BYTES = 128 << 20
 
 
@@ -85,25 +85,25 @@ class Post:
 
 
 def _have_failed(decisions: Sequence[Decision]) -> bool:
-    return all(decision.status == "error" for decision in decisions)
+    """Returns whether they are errors that left their key's state as it was, so that a retry counts only once."""
+    return all(
+        one.error is not None and one.error.code != "too_large" and not (one.facts or one.window) for one in decisions
+    )
 
 
 class RecentPosts:
     """Only the event loop uses it."""
 
     def __init__(self) -> None:
-        self._by_digest: OrderedDict[bytes, Post] = OrderedDict()  # the one that was noted longest ago comes first
+        self._by_digest: OrderedDict[bytes, Post] = OrderedDict()  # the oldest comes first
         self._bytes = 0
 
     def get(self, digest: bytes) -> Post:
         """Returns a post, which has no attempt if it is new."""
+        self._forget_old()
         if digest not in self._by_digest:
-            self._forget_old()
             self._by_digest[digest] = Post()
-        self._by_digest.move_to_end(digest)
-        post = self._by_digest[digest]
-        post.noted_at = time.monotonic()
-        return post
+        return self._by_digest[digest]
 
     def add_decision(self, digest: bytes, position: tuple[int, int], item: int | None, decision: bytes) -> None:
         post = self.get(digest)
@@ -116,6 +116,6 @@ class RecentPosts:
         too_old = time.monotonic() - REMEMBERED_SECONDS
         while self._by_digest:
             oldest = next(iter(self._by_digest.values()))
-            if oldest.noted_at > too_old and len(self._by_digest) < MOST_POSTS and self._bytes < _MOST_BYTES:
+            if oldest.noted_at > too_old and len(self._by_digest) < _MOST_POSTS and self._bytes < _MOST_BYTES:
                 return
             self._bytes -= self._by_digest.popitem(last=False)[1].bytes

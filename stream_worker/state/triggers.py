@@ -162,6 +162,14 @@ def _has_lasted(trigger: Trigger, streak: int, since_ms: int | None, time_ms: in
     return time_ms - since_ms >= duration_ms(trigger.clear_after, "clear_after")
 
 
+def _counts(task: Task, decision: Decision) -> bool:
+    """A hard rule needs no answers, so it holds when a deadline has passed or the model has failed."""
+    if decision.answers is not None:
+        return True
+    has_rules = any(trigger.fact is not None for trigger in (task.triggers or {}).values())
+    return has_rules and decision.facts is not None and decision.reason != "context"
+
+
 class Move(NamedTuple):
     """What one decision did to the triggers of its stream."""
 
@@ -184,7 +192,7 @@ class Triggers:
     ) -> Move | None:
         """Advances the triggers by a key's next decision. Returns None if the decision doesn't affect them."""
         key = decision.key
-        if decision.answers is None or not task.triggers or self._has_counted(decision):
+        if not task.triggers or not _counts(task, decision) or self._has_counted(decision):
             return None
         before = self._by_key.get(key, {})
         changes: dict[str, Change] = {}
@@ -198,10 +206,11 @@ class Triggers:
                 if state.is_on:
                     losses.append(Loss("triggers", "edit"))
                 state = at_rest
-            level = level_of(trigger, decision.answers, decision.facts)
-            state, change = _step_by_elapsed_times(trigger, state, level, time_ms, elapsed)
-            if change is not None:
-                changes[name] = change
+            if decision.answers is not None or trigger.fact is not None:
+                level = level_of(trigger, decision.answers or {}, decision.facts)
+                state, change = _step_by_elapsed_times(trigger, state, level, time_ms, elapsed)
+                if change is not None:
+                    changes[name] = change
             if state != at_rest:
                 after[name] = state
 

@@ -66,14 +66,14 @@ class DecisionTable:
             self._set_questions({name: list(probabilities_of(answer)) for name, answer in answers.items()})
         names = [printable(decision.id), printable(decision.key or "")]
         self._make_room_for(names)
+        changes = "".join(_describe_change(decision, name) for name in decision.triggers or ())
         if not answers:
             cause = decision.error.message if decision.error else decision.reason
-            self._print(names, [], f"{decision.status}: {cause}", "red")
+            self._print(names, [], f"{changes}{decision.status}: {cause}", "red")
             return
         cells = []
         for option, probability in map(likeliest, answers.values()):
             cells.append(_Cell(f"{probability:.2f} {printable(option)}", "green" if probability >= 0.5 else "yellow"))
-        changes = "".join(_describe_change(decision, name) for name in decision.triggers or ())
         escalated = "".join(f"[{question} escalated] " for question, answer in answers.items() if answer.escalated)
         student = "[student] " if any(answer.student for answer in answers.values()) else ""
         self._print(

@@ -86,12 +86,8 @@ def pick(
             f"wrote {len(picks):,} of {picker.pool.events:,} events to {output}. Fill in its labels, and then:",
             file=file,
         )
-        if needs_its_input(task, output):
-            inputs_of_fit = " --labels ".join([input_file, *(label_paths or ()), output])
-        else:
-            earlier = ["EARLIER_INPUTS"] if task.fitted else label_paths or []
-            inputs_of_fit = " ".join([*earlier, output])
-        print(printable(f"  riparian fit {task_file} {inputs_of_fit} -o NEW_TASK"), file=file)
+        events = input_file if needs_its_input(task, output) else None
+        print(_next_command(task_file, task, events, [*(label_paths or ()), output], all_random), file=file)
     raise typer.Exit(1 if picker.pool.refused else 0)
 
 
@@ -108,6 +104,17 @@ def _write_thumbnails(pool: "Pool", picks: "list[Pick]", table: Path, crop: Crop
             paths[row] = str(folder / f"{number:04}.jpg")
             write_private_file(str(table.parent / paths[row]), small_jpeg(image, _THUMBNAIL_SIDE, crop))
     return paths
+
+
+def _next_command(task_file: str, task: Task, events: str | None, label_paths: list[str], is_test_set: bool) -> str:
+    """The last of `label_paths` is the new one. `events` is their input, if the labels can't be read without it."""
+    if is_test_set:
+        label_paths = label_paths[-1:]
+    elif task.fitted and len(label_paths) == 1:
+        label_paths = ["EARLIER_LABELS", *label_paths]
+    inputs = " ".join(label_paths) if events is None else " --labels ".join([events, *label_paths])
+    command = f"eval {task_file} {inputs}" if is_test_set else f"fit {task_file} {inputs} -o NEW_TASK"
+    return printable(f"  riparian {command}")
 
 
 def _warn_of_refusals(pool: "Pool") -> None:
@@ -164,4 +171,4 @@ def label(
         run_until_signal(server.serve(Desk(picker, refitter, labels, all_random), port))
     with open_output() as file:
         print(f"{label_path} has {len(labels.entries):,} labelled events. Next:", file=file)
-        print(f"  riparian fit {task_file} {' --labels '.join(fit_inputs + fit_labels)} -o NEW_TASK", file=file)
+        print(_next_command(task_file, task, input_file if needs_input else None, [label_path], all_random), file=file)

@@ -20,10 +20,10 @@ from riparian.schemas.errors import EventError, Unreachable
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import clients, topics
 from riparian.stream_worker.kafka.cluster import Cluster
-from riparian.stream_worker.kafka.posting.duplicates import first_decision
+from riparian.stream_worker.kafka.posting.duplicates import with_first_decisions
 from riparian.stream_worker.kafka.posting.tail import Tail
 from riparian.stream_worker.kafka.wire import POST_HEADER, KafkaMessage, headers_for
-from riparian.stream_worker.service.posts import MOST_POSTS, REMEMBERED_SECONDS, Post, PostName, RecentPosts
+from riparian.stream_worker.service.posts import REMEMBERED_SECONDS, Post, PostName, RecentPosts
 
 _BATCH_BYTES = 16 << 10
 _HEADERS_BYTES = 256
@@ -70,7 +70,7 @@ class Link:
             self._input = Tail(of_input, inputs, self._note_record)
             self._output = Tail(await enter(clients.consumer(cluster)), outputs, self._note_decision)
             since_ms = round(1000 * (time.time() - REMEMBERED_SECONDS))
-            await self._input.seek_since(since_ms, MOST_POSTS)
+            await self._input.seek_since(since_ms)
             await self._output.seek_since(since_ms - _CLOCKS_MS)
             yield
 
@@ -114,12 +114,8 @@ class Link:
         for message, post in zip(messages, posts, strict=True):
             if not (own := await post.decisions(message.name.events)):
                 raise Unreachable("Kafka didn't confirm the record")
-            for decision in own:
-                is_old = decision.reason == "duplicate"
-                decisions.append(
-                    await first_decision(self._cluster, self._output.partitions, decision) if is_old else decision
-                )
-        return decisions
+            decisions += own
+        return await with_first_decisions(self._cluster, self._output.partitions, decisions)
 
     def _partition_of(self, key: bytes | None) -> TopicPartition:
         """Chooses as Java's producer and `riparian send` do. Events without a key are one stream."""

@@ -19,6 +19,7 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.kafka import failures
 from riparian.stream_worker.kafka.cluster import Cluster
 from riparian.stream_worker.kafka.posting.link import Link, Outgoing
+from riparian.stream_worker.kafka.topics import MissingTopic
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.service.posts import name_of
 from riparian.stream_worker.service.routing import Routing
@@ -31,7 +32,7 @@ _MOST_BYTES_ON_THE_LOOP = 8192  # A larger record is decoded on a thread.
 class _Running(NamedTuple):
     link: Link
     is_open: "asyncio.Future[None]"
-    task: "asyncio.Task[None]"
+    task: "asyncio.Task[str]"
 
 
 class KafkaPoster:
@@ -49,6 +50,8 @@ class KafkaPoster:
         link, is_open, running = self._link(route)
         if not is_open.done():
             await asyncio.wait([is_open, running], return_when=asyncio.FIRST_COMPLETED)
+        if not is_open.done() and not running.cancelled():
+            raise Unreachable(running.result())
         if not running.done():
             split = partial(_messages, loaded_task, record, caller, link.has_partitions)
             deciding = asyncio.ensure_future(link.decide(split() if is_small else await asyncio.to_thread(split)))
@@ -79,13 +82,18 @@ class KafkaPoster:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _run(link: Link, is_open: "asyncio.Future[None]", route: Route) -> None:
+async def _run(link: Link, is_open: "asyncio.Future[None]", route: Route) -> str:
+    """Returns why the link has ended, in words for a client. They leave out what the log says of the cluster."""
+    cause = "Kafka failed, and the worker's log says how"
     try:
         async with link.opened():
             is_open.set_result(None)
             await link.follow()
     except* (KafkaError, RiparianError, TimeoutError) as errors:
         log.warning("posts to %s can't be followed. %s", route.input, failures.describe(errors.exceptions[0]))
+        if isinstance(errors.exceptions[0], MissingTopic):
+            cause = f"{errors.exceptions[0]}, and a worker creates no input"
+    return cause
 
 
 def _route_for(routing: Routing, loaded_task: LoadedTask, record: Record) -> tuple[Route, Record]:

@@ -21,14 +21,13 @@ class Tail:
         self._on_post = on_post
         self._has_read = asyncio.Event()
 
-    async def seek_since(self, since_ms: int, most_offsets: int | None = None) -> None:
+    async def seek_since(self, since_ms: int) -> None:
         reader, partitions = self._reader, self.partitions
         reader.assign(partitions)
         ends = await reader.end_offsets(partitions)
         for partition, found in (await reader.offsets_for_times(dict.fromkeys(partitions, since_ms))).items():
             end = ends[partition]
-            first = 0 if most_offsets is None else end - most_offsets // len(partitions)
-            reader.seek(partition, end if found is None else min(end, max(found.offset, first)))
+            reader.seek(partition, end if found is None else min(end, found.offset))
 
     async def follow(self) -> None:
         while True:

@@ -131,6 +131,16 @@ def test_it_fits_as_it_goes_shows_an_honest_accuracy_and_leads_to_a_compared_tas
     assert (accuracy["labelled"], accuracy["picked"]) == (drawn := reasons.count("at random"), 50 - drawn)
 
 
+def test_a_file_that_an_editor_has_saved_is_neither_missed_nor_overwritten(browser, encoder, tmp_path):
+    with labelling(write(tmp_path, encoder)) as url, opened(browser, url) as page:
+        press(page, "1")
+        corrected = [saved(tmp_path)[0] | {"labels": {"intent": "pin"}}]
+        write_lines(tmp_path / "saved", corrected).rename(tmp_path / "labels.jsonl")
+        page.keyboard.press("1")
+        expect(page.locator("#notice")).to_contain_text("Nothing was saved: another program")
+    assert saved(tmp_path) == corrected
+
+
 def test_typing_finds_one_of_many_options_and_each_question_is_asked(browser, encoder, tmp_path):
     many = {
         "type": "choice",

@@ -78,8 +78,14 @@ def test_with_a_fit_it_takes_close_calls_each_options_likeliest_and_some_that_fi
 
 def test_no_two_picks_are_nearly_the_same_and_none_is_nearly_a_labelled_event():
     kinds = np.repeat(range(10), 30)
-    picks = choose(made_up_pool(kinds, spread=0.005), 50, [0], {}, Counter())
+    picks = choose(made_up_pool(kinds, spread=0.005), 50, [0], {}, Counter(), random_share=0)
     assert sorted(kinds[pick.row] for pick in picks) == list(range(1, 10))
+
+
+def test_the_random_draw_has_each_kind_at_its_share_however_alike_its_events_are():
+    kinds = np.repeat(range(11), [900] + [10] * 10)
+    picks = choose(made_up_pool(kinds, spread=0.005), 100, [0], {}, Counter(), random_share=1)
+    assert 82 <= sum(kinds[pick.row] == 0 for pick in picks) <= 97
 
 
 @given(st.text(st.sampled_from("=+-@'\"[{ 01.e:/atrue\n")) | st.integers() | st.booleans() | st.lists(st.integers()))

@@ -13,7 +13,7 @@ from support.commands import json_lines, riparian, write_lines
 from support.server import Server, call
 from support.tiny import make_task, save_task
 
-QUESTIONS = {"car": {"type": "noul", "instructions": "?", "criteria": {"true": "card", "false": "pin"}}}
+QUESTIONS = {"car": {"type": "noul", "instructions": "?", "scope": "event", "criteria": {"true": "card", "false": "pin"}}}
 RIGHT_HALF = {"crop": [0.5, 0, 0.5, 1]}
 
 
@@ -26,7 +26,7 @@ def frame(*colours):
 
 
 def test_answers_and_still_scenes_depend_on_the_crop_alone(frame_encoder):
-    window = {"size": 1, "still": 5}
+    window = {"size": 4, "still": 5}
     [alone] = Judge(make_task(frame_encoder, questions=QUESTIONS, window=window)).decide([{"image": frame("red")}])
     task = make_task(frame_encoder, questions=QUESTIONS, input=RIGHT_HALF, window=window)
     frames = [frame("white", "red"), frame("black", "red"), frame("black", "blue")]

@@ -105,8 +105,11 @@ def test_a_post_reaches_the_task_that_it_names_and_no_other(topics, tmp_path, mo
         )
         lines.append(f'[[routes]]\ninput = "{topics.input}"\noutput = "{topics.output}"\ntask = "{name}.toml"\n{when}')
     (tmp_path / "worker.toml").write_text("\n".join(lines))
+    worker = topics.start_worker(None, "--config", tmp_path / "worker.toml", "--http-port", 0)
+    worker.url = worker.wait_for(r'serving at ([^"]+)')[1]
+    assert f"there is no topic {topics.input}" in post(worker, b"x")[1]["detail"][0]["msg"]
     topics.create(topics.input, 3)
-    worker = start(topics, None, "--config", tmp_path / "worker.toml")
+    worker.wait_for("ready")
     assert [post(worker, {"state": "x", "b": True}, f"?model={name}")[1]["task"] for name in "ab"] == ["a", "b"]
     assert post(worker, {"events": [], "b": True}, "?model=c")[0] == post(worker, b"x", "?model=b")[0] == 422
     _, decisions = post(worker, {"events": events(6, keys=4)}, "?model=c")

@@ -41,7 +41,7 @@ def without_measurements(text):
 
 def run_on_a_terminal(script, folder):
     """Returns a script's status and its output. All that it has started ends with it, or after five minutes."""
-    environment = os.environ | {"COLUMNS": "120", "RIPARIAN_METRICS_PORT": "0", "RIPARIAN_THREADS": "1"}
+    environment = os.environ | {"COLUMNS": "140", "RIPARIAN_METRICS_PORT": "0", "RIPARIAN_THREADS": "1"}
     command = ["timeout", "300", "bash", "-e", "-c", f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}"]
     reader, terminal = pty.openpty()
     printed = b""

@@ -49,8 +49,9 @@ def test_the_fields_are_those_of_explain_for_known_events_too(request, kind, tmp
     assert any(decision.reasons for decision in decisions)
 
 
-def test_an_event_under_the_threshold_pays_nothing(encoder, monkeypatch):
-    monkeypatch.setattr(reasons, "variants_of", lambda *_: json.loads("not to be called"))
-    trigger = {"review": REVIEW["review"] | {"above": 0.999999}}
-    task = make_task(encoder, questions=FRAUD, triggers=trigger, input={"state": ["a", "b"]})
-    assert Judge(task).decide([{"a": "card", "b": "card"}])[0].status == "ok"
+def test_an_event_under_the_threshold_pays_nothing_and_a_failure_loses_no_alert(encoder, monkeypatch):
+    monkeypatch.setattr(reasons, "variants_of", failing := Mock(side_effect=MemoryError))
+    for above, calls, triggers in ((0.999999, 0, None), (0.0, 1, {"review": "fired"})):
+        trigger = {"review": REVIEW["review"] | {"above": above}}
+        task = make_task(encoder, questions=FRAUD, triggers=trigger, input={"state": ["a", "b"]})
+        assert (Judge(task).decide([{"a": "card", "b": "card"}])[0].triggers, failing.call_count) == (triggers, calls)

@@ -6,7 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from riparian import Judge, RiparianError, Task
+from riparian import Judge, RiparianError, Settings, Task
+from riparian.engine.runtime.pool import EnginePool
+from riparian.stream_worker.events.record import record_of_value
+from riparian.stream_worker.pipeline.loaded_task import LoadedTask
+from riparian.stream_worker.pipeline.ordered_run import admitted, decide_in_order
+from riparian.stream_worker.pipeline.pipeline import Pipeline
 from riparian.schemas.triggers import Trigger, TriggerState
 from riparian.stream_worker.state.triggers import step
 from support.commands import json_lines, riparian, write_lines
@@ -107,6 +112,15 @@ def test_a_warm_up_holds_an_alarm_back_and_a_first_time_from_the_future_doesnt_m
 def test_a_null_fact_neither_fires_nor_clears():
     trigger = Trigger(fact="q", above=-5, clear_below=-10)
     assert changes(trigger, [(0, None), (1, 0), (2, None), (3, -11)]) == [(1, "fired"), (3, "cleared")]
+
+
+def test_a_hard_rule_holds_for_an_event_that_missed_its_deadline(encoder):
+    triggers = {"large": TRIGGERS["large"], "any": {"question": "q", "above": 0.0}}
+    task = make_task(encoder, questions=QUESTIONS, facts={"amount": FACTS["amount"]}, triggers=triggers)
+    record, pipeline = record_of_value({"state": "card", "amount": 500}, 1), Pipeline(Settings())
+    record.deadline_ms = 0
+    [job] = decide_in_order(pipeline, admitted(pipeline, LoadedTask(task, EnginePool(Settings())), [record], False))
+    assert (job.decisions[0].reason, job.decisions[0].triggers) == ("deadline", {"large": "fired"})
 
 
 def test_lines_of_one_kind_share_a_digest_that_never_changes(judge, encoder):
