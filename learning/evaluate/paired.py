@@ -8,12 +8,12 @@ from scipy.stats import binomtest
 from riparian.learning import statistics
 from riparian.learning.labels.label_file import LabelFile, joining_id, label_file_of, label_rows
 from riparian.learning.labels.label_reader import option_index
+from riparian.learning.labels.picked_files import is_unfair
 from riparian.replay.compare.comparison import Comparison
 from riparian.replay.compare.report import AccuracyReport
 from riparian.schemas.decision import Answer, ChoiceAnswer, Decision, NoulAnswer, likeliest
-from riparian.learning.labels.picked_files import is_unfair
-from riparian.schemas.event import PICKED
 from riparian.schemas.errors import RiparianError
+from riparian.schemas.event import PICKED
 from riparian.schemas.questions import label_names
 from riparian.schemas.task import Choice, Input, Noul, Question, Score
 

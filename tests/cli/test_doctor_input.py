@@ -1,9 +1,14 @@
 """`doctor TASK INPUT` says how many distinct states the model would see, and which are the commonest."""
 
+import re
+
+import msgspec
+
 from riparian.cli.census import Census
+from riparian.schemas.decision import Decision, likeliest
 from riparian.schemas.task import Input
 from riparian.stream_worker.events.record import record_of_value
-from support.commands import riparian
+from support.commands import json_lines, riparian
 from support.tiny import write_task
 
 
@@ -19,6 +24,13 @@ def test_doctor_counts_the_lines_that_the_mask_leaves(model, tmp_path):
     (tmp_path / "in.log").write_text("\n".join(lines))
     report = riparian("doctor", task, tmp_path / "in.log", "--cache-mb", 64).stdout
     assert "fingerprint" in report
+    decisions = [
+        msgspec.convert(one, Decision) for one in json_lines(riparian("run", task, tmp_path / "in.log").stdout)
+    ]
+    for decision in decisions[:2]:
+        answers = ", ".join(f"{share:.2f} {option}" for option, share in map(likeliest, decision.answers.values()))
+        report, found = re.subn(f"{decision.kind}  {answers} +", "", report)
+        assert found == 1
     assert report.splitlines()[-5:] == [
         "events            20",
         "refused           0",

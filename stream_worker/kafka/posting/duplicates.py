@@ -15,7 +15,7 @@ _FIRST_LOOK_BACK = 1000  # offsets
 async def with_first_decisions(
     cluster: Cluster, outputs: list[TopicPartition], decisions: list[Decision]
 ) -> list[Decision]:
-    """Looks ever further back for each that is skipped as a duplicate. It stays if the topic no longer has the first."""
+    """Looks ever further back for each that is skipped as a duplicate. It stays if the first has been deleted."""
     wanted = {_event_of(one): one.source.offset or 0 for one in decisions if one.reason == "duplicate"}
     if not wanted:
         return decisions

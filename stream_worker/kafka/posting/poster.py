@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiokafka.errors import KafkaError
 from msgspec.structs import replace
@@ -49,14 +49,14 @@ class KafkaPoster:
         route, record = find_route() if is_small else await asyncio.to_thread(find_route)
         link, is_open, running = self._link(route)
         if not is_open.done():
-            await asyncio.wait([is_open, running], return_when=asyncio.FIRST_COMPLETED)
+            await _either(is_open, running)
         if not is_open.done() and not running.cancelled():
             raise Unreachable(running.result())
         if not running.done():
             split = partial(_messages, loaded_task, record, caller, link.has_partitions)
             deciding = asyncio.ensure_future(link.decide(split() if is_small else await asyncio.to_thread(split)))
             try:
-                await asyncio.wait([deciding, running], return_when=asyncio.FIRST_COMPLETED)
+                await _either(deciding, running)
                 if deciding.done():
                     return deciding.result()
             except KafkaError as error:
@@ -80,6 +80,10 @@ class KafkaPoster:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _either(*futures: "asyncio.Future[Any]") -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
 async def _run(link: Link, is_open: "asyncio.Future[None]", route: Route) -> str:

@@ -13,7 +13,9 @@ from support.commands import json_lines, riparian, write_lines
 from support.server import Server, call
 from support.tiny import make_task, save_task
 
-QUESTIONS = {"car": {"type": "noul", "instructions": "?", "scope": "event", "criteria": {"true": "card", "false": "pin"}}}
+QUESTIONS = {
+    "car": {"type": "noul", "instructions": "?", "scope": "event", "criteria": {"true": "card", "false": "pin"}}
+}
 RIGHT_HALF = {"crop": [0.5, 0, 0.5, 1]}
 
 

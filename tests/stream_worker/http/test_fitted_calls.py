@@ -113,7 +113,7 @@ def test_facts_that_need_a_history_refuse_every_call(encoder, tmp_path):
         for questions in (None, {"mine": TEAM}):
             problem = refusal_of(server, questions=questions, amount=5)
             assert problem["type"] == "needs_history"
-            assert all(words in problem["msg"] for words in ("(all)", "/v1/stream", "Kafka"))
+            assert all(words in problem["msg"] for words in ("(all)", "/v1/stream", "/v1/events"))
 
 
 def test_plain_values_give_a_call_the_answers_of_its_record_and_none_may_be_missing(encoder, tmp_path):

@@ -1,6 +1,6 @@
 """The reasons of a trigger that fires are the strongest of what `explain` finds."""
 
-import json
+from unittest.mock import Mock
 
 import pytest
 

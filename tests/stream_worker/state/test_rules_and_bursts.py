@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from riparian import Judge, RiparianError, Settings, Task
 from riparian.engine.runtime.pool import EnginePool
+from riparian.schemas.triggers import Trigger, TriggerState
 from riparian.stream_worker.events.record import record_of_value
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 from riparian.stream_worker.pipeline.ordered_run import admitted, decide_in_order
 from riparian.stream_worker.pipeline.pipeline import Pipeline
-from riparian.schemas.triggers import Trigger, TriggerState
 from riparian.stream_worker.state.triggers import step
 from support.commands import json_lines, riparian, write_lines
 from support.payments import NINE_S

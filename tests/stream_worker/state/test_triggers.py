@@ -285,7 +285,7 @@ def test_a_duration_says_that_it_has_no_times_and_refuses_no_event(model, caplog
         ('question = "upset", above = 0.5, clear_below = 0.6', "triggers.t: clear_below is 0.6, and may be at most"),
         ('question = "upset", above = 0.5, clear_after = 2', "clear_after needs clear_below"),
         ('question = "upset", above = 0.5, clear_below = 0.5, clear_after = "5"', "Write a duration"),
-        ('question = "upset", above = 30', "triggers.t.above"),
+        ('question = "upset", above = 30', "triggers.t: above is 30"),
         ('question = "upset", above = 1', "no probability is above"),
         ('question = "upset", abvoe = 0.5', 'Did you mean "above"?'),
     ],

@@ -27,14 +27,23 @@ def test_trees_give_scikit_learns_probabilities_with_missing_values_and_options(
     random = np.random.default_rng(0)
     features = random.normal(size=(1200, 4))
     truth = np.array(labelled)[(features[:, 0] > 0).astype(int) + (len(labelled) > 2) * (features[:, 1] > 1)]
+    features = features.round(1)  # With so few values, scikit-learn has the same cuts.
     features[random.random(features.shape) < 0.1] = np.nan
     trees = fit_trees(features[:600], truth[:600], 4, reads_model=False)
-    booster = HistGradientBoostingClassifier(max_iter=150, max_depth=3, l2_regularization=1, early_stopping=False)
+    booster = HistGradientBoostingClassifier(max_iter=150, max_depth=3, l2_regularization=10, early_stopping=False)
+    features[600:] = random.permuted(features[:600], axis=0)
     expected = booster.fit(features[:600], truth[:600]).predict_proba(features[600:])
     logits = tree_logits(trees, features[600:])
     np.testing.assert_allclose(softmax(logits[:, labelled], axis=1), expected, atol=1e-12)
     assert softmax(logits, axis=1)[:, 2].mean() < 0.01
     assert tree_logits(trees, features[700:701]).tobytes() == logits[100].tobytes()
+
+
+def test_trees_find_the_edge_of_a_rare_option_in_a_long_tail():
+    amounts = np.random.default_rng(0).lognormal(3, 1, (60_000, 1))
+    is_fraud = amounts[:, 0] > np.quantile(amounts, 0.9985)
+    trees = fit_trees(amounts[:40_000], is_fraud[:40_000].astype(int), 2, reads_model=False)
+    assert average_precision_score(is_fraud[40_000:], np.diff(tree_logits(trees, amounts[40_000:]))) > 0.9
 
 
 @pytest.fixture(scope="module")
