@@ -39,6 +39,13 @@ class Outgoing(NamedTuple):
     name: PostName
 
 
+class _Look(NamedTuple):
+    """One request for the ends of some of the input's partitions."""
+
+    partitions: set[TopicPartition]
+    ends: dict[TopicPartition, int]
+
+
 class _Sourced(msgspec.Struct):
     source: Source
 
@@ -52,6 +59,8 @@ class Link:
         self._input_topic = input_topic
         self._output_topic = output_topic
         self._posts = RecentPosts()
+        self._next_look = _Look(set(), {})
+        self._looking = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -105,7 +114,7 @@ class Link:
             if len(record.value) + len(key or b"") + _HEADERS_BYTES > self._limits.room:
                 raise EventError("too_large", f"the record is larger than max.message.bytes of {self._input_topic}")
         if retried := {self._partition_of(message.key) for message in messages if message.name.may_be_retry}:
-            await self._input.until_read(await self._asker.end_offsets(list(retried)))
+            await self._catch_up(retried)
         posts = [self._posts.get(message.name.digest) for message in messages]
         for message, post in zip(messages, posts, strict=True):
             if post.needs_sending(message.name.events):
@@ -116,6 +125,17 @@ class Link:
                 raise Unreachable("Kafka didn't confirm the record")
             decisions += own
         return await with_first_decisions(self._cluster, self._output.partitions, decisions)
+
+    async def _catch_up(self, partitions: set[TopicPartition]) -> None:
+        """Reads all that these partitions of the input hold now. Posts that come during one look share the next."""
+        look = self._next_look
+        look.partitions.update(partitions)
+        async with self._looking:
+            if not look.ends:
+                if look is self._next_look:
+                    self._next_look = _Look(set(), {})
+                look.ends.update(await self._asker.end_offsets(list(look.partitions)))
+        await self._input.until_read({partition: look.ends[partition] for partition in partitions})
 
     def _partition_of(self, key: bytes | None) -> TopicPartition:
         """Chooses as Java's producer and `riparian send` do. Events without a key are one stream."""
