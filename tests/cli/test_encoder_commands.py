@@ -40,7 +40,7 @@ def test_doctor_describes_each_stage_as_it_describes_that_model_alone(encoder, m
     task = make_task(encoder, questions=DESCRIBED, escalate={"below": {"upset": 0.8}, "model": {"path": str(model)}})
     both = doctors_facts(path, task)
     fingerprint = Judge(Task.load(path)).fingerprint
-    first = doctors_facts(path, make_task(encoder, questions=DESCRIBED))
+    first = doctors_facts(path, make_task(encoder, questions=DESCRIBED, none_check="learnt"))
     second = doctors_facts(path, make_task(model, questions=DESCRIBED))
 
     assert both.pop("fingerprint") == fingerprint != first.pop("fingerprint")

@@ -212,6 +212,8 @@ def test_variations_of_one_ticket_are_picked_once():
     said = command(
         "pick", tiny.save_task(Path("task.toml"), bank.task()), write_events("a.jsonl", events), "-o", "next.csv"
     )
-    picked = [row["state"].partition(": ")[2] for row in rows_of("next.csv")]
-    assert 22 <= len(picked) == len(set(picked))
+    tickets = [(row["state"].partition(": ")[2], row["riparian.picked"]) for row in rows_of("next.csv")]
+    drawn = {text for text, reason in tickets if reason == "at random"}
+    picked = [*drawn, *(text for text, reason in tickets if reason != "at random")]
+    assert 22 <= len(picked) == len(set(picked)) > len(drawn)
     assert "nearly the same" in said

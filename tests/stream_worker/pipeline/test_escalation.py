@@ -44,7 +44,7 @@ def blend_alone(question, blend):
 def test_each_answer_is_the_first_models_if_that_is_sure_and_else_the_seconds(
     encoder, model, layout, events, below, window
 ):
-    firsts = Judge(make_task(encoder, questions=DESCRIBED, window=window)).decide(events)
+    firsts = Judge(make_task(encoder, questions=DESCRIBED, window=window, none_check="learnt")).decide(events)
     seconds = Judge(make_task(model, questions=DESCRIBED, window=window, layout=layout)).decide(events)
     task = escalating(encoder, model, below, {"layout": layout}, questions=DESCRIBED, window=window)
     for both, first, second in zip(Judge(task).decide(events), firsts, seconds, strict=True):
