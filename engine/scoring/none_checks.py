@@ -25,6 +25,12 @@ def none_check_setting(task: Task, name: str) -> NoneCheckSetting | None:
     return task.none_check if question.none_check is None else question.none_check
 
 
+def is_check_on(task: Task, name: str, by_default: bool) -> bool:
+    """Returns whether a question uses a check that a fit or a checkpoint has learnt."""
+    setting = none_check_setting(task, name)
+    return setting if isinstance(setting, bool) else by_default
+
+
 def is_none_watched(task: Task, name: str) -> bool:
     """Returns whether a trigger needs the question's check."""
     triggers = (task.triggers or {}).values()

@@ -20,7 +20,7 @@ from riparian.stream_worker.events.items import each_item
 from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.pipeline.batch import EventBatch, Skipped
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.pipeline.omissions import NewestEvent, WithoutPart
+from riparian.stream_worker.pipeline.omissions import NewestEvent, WithoutPart, student_without_fields
 from riparian.stream_worker.state.masked_event import later_input
 from riparian.stream_worker.state.stream_state import StreamState
 from riparian.stream_worker.state.windows import WindowSnapshot
@@ -123,12 +123,10 @@ def _explain_window(
 
 
 def _explain_student(student: StudentStage, state: Any, given: Answered) -> list[Omission]:
-    """Leaves out each field. The student answers every variant, so that no other model makes the difference."""
-    omissions = []
-    for name, value in state.items() if isinstance(state, dict) else ():
-        (variant,) = student.answer([{field: state[field] for field in state if field != name}], however_unsure=True)
-        omissions.append(Omission("field", name, excerpt_of(value), _changes(given, variant) if variant else {}))
-    return omissions
+    return [
+        Omission("field", name, excerpt_of(state[name]), _changes(given, variant) if variant else {})
+        for name, variant in student_without_fields(student, state).items()
+    ]
 
 
 def _changes(given: Answered, variant: Answered) -> dict[str, float]:

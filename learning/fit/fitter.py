@@ -11,7 +11,7 @@ from riparian.engine.fitted import fitted_file
 from riparian.engine.fitted.trees import fact_columns
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
-from riparian.engine.scoring.none_checks import is_none_watched, none_check_setting
+from riparian.engine.scoring.none_checks import is_check_on, is_none_watched
 from riparian.learning import progress
 from riparian.learning.fit import corrections, cross_validation, forgetting
 from riparian.learning.fit.cross_validation import QuestionLabels
@@ -159,8 +159,7 @@ class Fitter:
             # Its facts may decide an answer, however new its text is.
             none_fit = none_fit._replace(check=dataclasses.replace(none_fit.check, is_default=False))
             fit.selections[0] = fit.selections[0]._replace(none_fit=none_fit)
-        setting = none_check_setting(self._task, question)
-        if setting if isinstance(setting, bool) else none_fit.check.is_default:
+        if is_check_on(self._task, question, none_fit.check.is_default):
             fit.none = HeldOutNone(none_fit.real, none_fit.off_topic)
 
     def _fit_trees(self, question: str, fit: QuestionFit) -> None:

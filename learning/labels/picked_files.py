@@ -63,18 +63,21 @@ def is_picked_file(path: str) -> bool:
 
 
 def is_table(path: str) -> bool:
-    with contextlib.closing(open(path, "rb")) as file:
+    with open(path, "rb") as file:
         return not file.read(_START_BYTES).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
 
 
 def needs_its_input(task: Task, path: str) -> bool:
     """Returns whether the file lacks what the task reads: earlier events, facts or, in a table, the frames."""
-    if task.looks_back:
-        return True
-    if not is_table(path):
-        return bool(task.facts) and not reads_own_fields(task.input)
+    if task.looks_back or not is_table(path):
+        return lines_need_input(task)
     first = next(_rows(path), None)
     return bool(task.facts) or (first is not None and "thumbnail" in first[1])
+
+
+def lines_need_input(task: Task) -> bool:
+    """Returns whether the lines that `label` writes lack what the task reads."""
+    return task.looks_back or (bool(task.facts) and not reads_own_fields(task.input))
 
 
 def reads_own_fields(mapping: Input) -> bool:

@@ -69,11 +69,11 @@ class Refitter:
 
     def _of_own_fit(self, entries: Sequence[Entry]) -> dict[str, Accuracy]:
         picker = self._picker
+        if len(entries) > picker.fitted_on:
+            return {}
         rows = {event_id: row for row, event_id in enumerate(picker.ids) if not picker.was_fitted_on(row)}
         accuracies = {}
-        for question, (probabilities, is_turned_away) in (
-            picker.opinions.items() if len(entries) <= picker.fitted_on else ()
-        ):
+        for question, (probabilities, is_turned_away) in picker.opinions.items():
             rights = []
             for entry in entries:
                 if entry.is_fair and entry.id in rows and question in entry.labels:

@@ -25,7 +25,7 @@ class AccuracyReport(msgspec.Struct):
     fixed_ids: list[str] = []  # the first few
     broken_ids: list[str] = []
     gain: float = 0  # B's accuracy less A's
-    gain_interval: tuple[float, float] = (0, 0)  # with 95% confidence, given how many answers changed
+    gain_interval: tuple[float, float] = (0, 0)  # with 95% confidence
     p_value: float = 1
     better: Literal["A", "B"] | None = None  # None if the labels can't tell
 

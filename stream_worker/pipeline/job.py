@@ -59,9 +59,11 @@ class Job:
         """Returns the rows for whose reasons the models must run again. Each row has its answers or is unjudged."""
         if not reasons.explained_triggers(self.loaded_task.task):
             return []
+        rows = [row for row in self.batch.judged_rows() if reasons.is_seen_in_parts(self.loaded_task, self.batch, row)]
+        if not rows:
+            return []
         final = self._final_answers()
-        rows = self.batch.judged_rows()
-        return [row for row in rows if reasons.needs_variants(self.loaded_task, self.batch, row, final[row])]
+        return [row for row in rows if reasons.may_fire(self.loaded_task.task, final[row])]
 
     def answer_variants(self) -> None:
         """Runs on the engine's thread, before `decide`. Known events share their answers, and so their variants."""

@@ -5,7 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from riparian.engine.cascade.answered import Answered
 from riparian.engine.cascade.cascade import StageInput
+from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.models.frames import frame_of
 from riparian.engine.scoring.decoder_prompt import DecoderPrompt
@@ -20,6 +22,13 @@ class Part(NamedTuple):
     kind: Literal["field", "fact"]
     name: str
     shown: str
+
+
+def student_without_fields(student: StudentStage, state: Any) -> dict[str, Answered | None]:
+    """Returns a student's answers without each field. It hands none on, so that no other model makes the difference."""
+    names = list(state) if isinstance(state, dict) else []
+    states = [{field: state[field] for field in names if field != name} for name in names]
+    return dict(zip(names, student.answer(states, however_unsure=True), strict=True))
 
 
 class NewestEvent:

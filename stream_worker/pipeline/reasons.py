@@ -17,7 +17,7 @@ from riparian.schemas.task import Task
 from riparian.schemas.triggers import Trigger
 from riparian.stream_worker.pipeline.batch import EventBatch
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
-from riparian.stream_worker.pipeline.omissions import NewestEvent, WithoutPart
+from riparian.stream_worker.pipeline.omissions import NewestEvent, WithoutPart, student_without_fields
 from riparian.stream_worker.state.triggers import level_of
 
 _MOST_REASONS = 3
@@ -31,14 +31,17 @@ def explained_triggers(task: Task) -> list[Trigger]:
     return [trigger for trigger in task.question_triggers.values() if trigger.reasons]
 
 
-def needs_variants(loaded_task: LoadedTask, batch: EventBatch, row: int, final: Answered) -> bool:
-    """Returns whether a row may fire a trigger with reasons, and the models see it in several parts."""
+def is_seen_in_parts(loaded_task: LoadedTask, batch: EventBatch, row: int) -> bool:
+    """Returns whether the models read several fields or facts of a row, so that they can answer without one."""
     cascade, event = loaded_task.cascade, batch.events[row]
     has_parts = isinstance(event.state, dict) or (event.image is not None and event.state is not None)
     shows_facts = row in batch.facts and any(prompt.reads_facts for prompt in cascade.prompts)
-    if not (cascade.needs_model and (has_parts or shows_facts)):
-        return False
-    return any(_level(trigger, final) > trigger.threshold for trigger in explained_triggers(loaded_task.task))
+    return cascade.needs_model and (has_parts or shows_facts)
+
+
+def may_fire(task: Task, final: Answered) -> bool:
+    """Returns whether the answers are above the threshold of a trigger that has reasons."""
+    return any(_level(trigger, final) > trigger.threshold for trigger in explained_triggers(task))
 
 
 def variants_of(loaded_task: LoadedTask, batch: EventBatch, row: int) -> Variants:
@@ -46,10 +49,8 @@ def variants_of(loaded_task: LoadedTask, batch: EventBatch, row: int) -> Variant
     cascade, given = loaded_task.cascade, batch.answers[row]
     if cascade.student is not None and given is not None and given.by_student:
         state = loaded_task.intake.reader.masked(batch.events[row].state)
-        names = list(state) if isinstance(state, dict) else []
-        states = [{field: state[field] for field in names if field != name} for name in names]
-        answers = cascade.student.answer(states, however_unsure=True)
-        return {("field", name): one for name, one in zip(names, answers, strict=True) if one is not None}
+        answers = student_without_fields(cascade.student, state)
+        return {("field", name): one for name, one in answers.items() if one is not None}
     window = loaded_task.intake.window_of_known(batch, row)
     newest = NewestEvent(window, batch.facts[row].values if row in batch.facts else {})
     parts = list(newest.without_parts(0, cascade.stages[0].prompt))

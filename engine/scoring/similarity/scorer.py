@@ -14,7 +14,7 @@ from riparian.engine.runtime.encoder_engine import EncoderEngine
 from riparian.engine.runtime.engine import Head
 from riparian.engine.scoring import nearness
 from riparian.engine.scoring.nearness import DescriptionCheck, FittedCheck, NoneCheck
-from riparian.engine.scoring.none_checks import none_check_setting
+from riparian.engine.scoring.none_checks import is_check_on
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored
 from riparian.engine.scoring.similarity.prompt import KeptVector, SimilarityPrompt, TextInput
@@ -209,8 +209,8 @@ def _fitted_checks(prompt: SimilarityPrompt, readouts: Mapping[str, Readout]) ->
     """Returns the fitted none checks that the task uses."""
     checks = {}
     for name, readout in readouts.items():
-        check, setting = readout.none_check, none_check_setting(prompt.task, name)
-        if check is not None and (setting if isinstance(setting, bool) else check.is_default):
+        check = readout.none_check
+        if check is not None and is_check_on(prompt.task, name, check.is_default):
             checks[name] = check
     return checks
 

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.checkpoint.tokenizer import TokenIds
 from riparian.engine.scoring.decoder_prompt import Branch, DecoderPrompt
-from riparian.engine.scoring.none_checks import none_check_setting
+from riparian.engine.scoring.none_checks import is_check_on
 from riparian.engine.scoring.prompt import EventText
 from riparian.engine.scoring.startlux import rounds
 from riparian.engine.scoring.startlux.config import DecisionConfig
@@ -86,8 +86,7 @@ class StartLuxPrompt(DecoderPrompt):
         return longest
 
     def _checks_none(self, name: str) -> bool:
-        setting = none_check_setting(self.task, name)
-        is_on = setting if isinstance(setting, bool) else self.decision_config.none_check
+        is_on = is_check_on(self.task, name, self.decision_config.none_check)
         return is_on and _lacks_none_option(self.task.questions[name])
 
     def _first_rounds(self, name: str, question: Question) -> list[Branch]:

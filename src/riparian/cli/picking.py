@@ -140,7 +140,7 @@ def label(
     from riparian.cli.labelled import open_labelled
     from riparian.cli.service import run_until_signal
     from riparian.engine.runtime.pool import EnginePool
-    from riparian.learning.labels.picked_files import reads_own_fields
+    from riparian.learning.labels.picked_files import lines_need_input
     from riparian.learning.picking import server
     from riparian.learning.picking.desk import Desk
     from riparian.learning.picking.label_log import LabelLog
@@ -152,7 +152,7 @@ def label(
     if label_path.lower().endswith((".csv", ".tsv", ".gz")):
         raise RiparianError(f"{label_path}: `label` keeps its labels in JSON Lines, so name a .jsonl file")
     check_outputs([label_path, STANDARD_OUTPUT], [task_file], files_of_inputs(input_file), files_of_task(task))
-    needs_input = task.looks_back or (bool(task.facts) and not reads_own_fields(task.input))
+    needs_input = lines_need_input(task)
     if needs_input and not os.path.exists(input_file):
         raise RiparianError(
             f"{input_file} can't be read again, which each fit of this task must do. Save it as a file."
