@@ -216,8 +216,8 @@ class Ops(Protocol):
     def linear(self, x: Tensor, linear: Linear, add: Tensor | None = None) -> Tensor:
         """Returns `add + x @ weight.T + bias`. It may overwrite `add`."""
 
-    def gated_linear(self, x: Tensor, linear: Linear) -> Tensor:
-        """Returns `silu(x @ gate.T) * (x @ up.T)`."""
+    def gated_linear(self, x: Tensor, linear: Linear, gelu: bool = False) -> Tensor:
+        """Returns `silu(x @ gate.T) * (x @ up.T)`. With `gelu`, GELU in its erf form takes the place of SiLU."""
 
     def gelu_linear(self, x: Tensor, linear: Linear, exact: bool = False) -> Tensor:
         """Returns `gelu(x @ weight.T + bias)`, in GELU's tanh form, or if `exact` in its erf form."""
@@ -245,11 +245,22 @@ class Ops(Protocol):
     def full_attention(self, qkv: Tensor, heads: Heads, rotary: Floats | None = None) -> Tensor:
         """Returns the output of attention in which every row attends to every row. No key or value is kept."""
 
-    def packed_attention(self, qkv: Tensor, heads: Heads, lengths: Ints) -> Tensor:
-        """Returns the output of attention in which each row attends to every row of its own sequence.
+    def rotate(self, qkv: Tensor, heads: Heads, rotary: Tensor) -> Tensor:
+        """Returns `qkv` with the rotary embedding applied to its queries and keys. It may overwrite `qkv`.
 
-        The sequences lie end to end, and `lengths` has the number of rows of each, which is at least 1. There is no
-        rotary embedding, and no key or value is kept.
+        `rotary` is [rows, head size], with each row's cosines and then its sines.
+        """
+
+    def packed_attention(
+        self, qkv: Tensor, heads: Heads, lengths: Ints, reach: int | None = None, biases: Tensor | None = None
+    ) -> Tensor:
+        """Returns the output of attention in which each row attends to the rows of its own sequence.
+
+        The sequences lie end to end, and `lengths` has the number of rows of each, which is at least 1. No key or value
+        is kept. With `reach`, a row attends only to those at most that far away, in time linear in the length.
+
+        `biases` is [query heads, 2n - 1], where no sequence has more than n rows. Its column `n - 1 + i - j` is added
+        to the score of query i for key j.
         """
 
     def tree_attention(

@@ -156,9 +156,9 @@ class ReferenceOps:
         product = functional.linear(x, linear.weight, linear.bias)
         return product if add is None else add + product
 
-    def gated_linear(self, x: Tensor, linear: _Linear) -> Tensor:
+    def gated_linear(self, x: Tensor, linear: _Linear, gelu: bool = False) -> Tensor:
         gate, up = self.linear(x, linear).chunk(2, dim=-1)
-        return functional.silu(gate) * up
+        return (functional.gelu(gate) if gelu else functional.silu(gate)) * up
 
     def gelu_linear(self, x: Tensor, linear: _Linear, exact: bool = False) -> Tensor:
         return functional.gelu(self.linear(x, linear), approximate="none" if exact else "tanh")
@@ -216,15 +216,24 @@ class ReferenceOps:
         return normed.flatten(1) * functional.silu(z)
 
     def full_attention(self, qkv: Tensor, heads: Heads, rotary: Floats | None = None) -> Tensor:
-        query, key, value = torch.split(qkv.view(len(qkv), -1, heads.size), [heads.query, heads.kv, heads.kv], dim=1)
-        if rotary is not None:
-            query = _rotate(query, self.write(rotary))
-            key = _rotate(key, self.write(rotary))
-        query, key, value = (part.transpose(0, 1) for part in (query, key, value))
-        return functional.scaled_dot_product_attention(query, key, value, enable_gqa=True).transpose(0, 1).flatten(1)
+        return _attend(qkv if rotary is None else self.rotate(qkv, heads, self.write(rotary)), heads)
 
-    def packed_attention(self, qkv: Tensor, heads: Heads, lengths: Ints) -> Tensor:
-        return torch.cat([self.full_attention(sequence, heads) for sequence in torch.split(qkv, lengths.tolist())])
+    def rotate(self, qkv: Tensor, heads: Heads, rotary: Tensor) -> Tensor:
+        turned, value = torch.split(qkv.view(len(qkv), -1, heads.size), [heads.query + heads.kv, heads.kv], dim=1)
+        return torch.cat([_rotate(turned, rotary), value], dim=1).flatten(1)
+
+    def packed_attention(
+        self, qkv: Tensor, heads: Heads, lengths: Ints, reach: int | None = None, biases: Tensor | None = None
+    ) -> Tensor:
+        outputs = []
+        for sequence in torch.split(qkv, lengths.tolist()):
+            positions = torch.arange(len(sequence))
+            distances = positions[:, None] - positions
+            added = torch.zeros(distances.shape) if biases is None else biases[:, biases.shape[1] // 2 + distances]
+            if reach is not None:
+                added = added.masked_fill(distances.abs() > reach, -torch.inf)
+            outputs.append(_attend(sequence, heads, added))
+        return torch.cat(outputs)
 
     def tree_attention(
         self, qkv: Tensor, attention: _Attention, pages: Tensor, plan: _Plan, reads_only: bool = False
@@ -254,6 +263,13 @@ class ReferenceOps:
 
     def mean_rows(self, x: Tensor, starts: Ints, counts: Ints) -> Tensor:
         return torch.stack([x[start : start + count].mean(0) for start, count in zip(starts, counts, strict=True)])
+
+
+def _attend(qkv: Tensor, heads: Heads, added: Tensor | None = None) -> Tensor:
+    """Returns the output of attention over one sequence. `added` is added to its scores."""
+    by_head = qkv.view(len(qkv), -1, heads.size).transpose(0, 1)
+    query, key, value = torch.split(by_head, [heads.query, heads.kv, heads.kv])
+    return functional.scaled_dot_product_attention(query, key, value, added, enable_gqa=True).transpose(0, 1).flatten(1)
 
 
 def _rotate(x: Tensor, rotary: Tensor) -> Tensor:

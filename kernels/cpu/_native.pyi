@@ -68,8 +68,12 @@ class Queue:
         heads: int,
         kv_heads: int,
         head_size: int,
+        reach: int,
+        biases: _Buffer | None,
+        bias_columns: int,
         /,
     ) -> None: ...
+    def rotate(self, qkv: _Buffer, rotary: _Buffer, rows: int, stride: int, heads: int, head_size: int, /) -> None: ...
     def mean_rows(
         self, x: _Buffer, starts: _Buffer, counts: _Buffer, out: _Buffer, rows: int, means: int, stride: int, /
     ) -> None: ...

@@ -276,8 +276,9 @@ class CpuOps:
             return self._matmul(x, linear, add, add=True)
         return self._matmul(x, linear, self._tensor(x.rows, linear.width))
 
-    def gated_linear(self, x: Tensor, linear: _Linear) -> Tensor:
-        return self._matmul(x, linear, self._tensor(x.rows, linear.width), gated=True)
+    def gated_linear(self, x: Tensor, linear: _Linear, gelu: bool = False) -> Tensor:
+        out = self._tensor(x.rows, linear.width)
+        return self._matmul(x, linear, out, gated=True, gelu=_ERF_GELU if gelu else _NO_GELU)
 
     def gelu_linear(self, x: Tensor, linear: _Linear, exact: bool = False) -> Tensor:
         return self._matmul(x, linear, self._tensor(x.rows, linear.width), gelu=_ERF_GELU if exact else _TANH_GELU)
@@ -361,10 +362,18 @@ class CpuOps:
         self._queue.attention(qkv.memory, out.memory, walk, rotary, pages.memory, None, *shape)
         return out
 
-    def packed_attention(self, qkv: Tensor, heads: Heads, lengths: Ints) -> Tensor:
+    def rotate(self, qkv: Tensor, heads: Heads, rotary: Tensor) -> Tensor:
+        self._queue.rotate(qkv.memory, rotary.memory, qkv.rows, qkv.stride, heads.query + heads.kv, heads.size)
+        return qkv
+
+    def packed_attention(
+        self, qkv: Tensor, heads: Heads, lengths: Ints, reach: int | None = None, biases: Tensor | None = None
+    ) -> Tensor:
         out = self._tensor(qkv.rows, heads.query * heads.size)
         ends = lengths.cumsum(dtype=np.int32)
-        self._queue.packed_attention(qkv.memory, ends, out.memory, qkv.rows, len(ends), *heads)
+        table = (None, 0) if biases is None else (biases.memory, biases.width)
+        reach = qkv.rows if reach is None else reach
+        self._queue.packed_attention(qkv.memory, ends, out.memory, qkv.rows, len(ends), *heads, reach, *table)
         return out
 
     def take_reads(self, x: Tensor, plan: _Plan) -> Tensor:

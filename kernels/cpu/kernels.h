@@ -53,7 +53,8 @@ enum { NO_GELU, TANH_GELU, ERF_GELU };
 /* A matmul computes out = (add + bias) + slice 0 + slice 1 + ...
  * A slice is one chain of fused multiply-adds from zero.
  * When gated, strips alternate between gate and up, and out = silu(gate) * up has half as many columns.
- * With `gelu`, out is that form of GELU of the sum. In int8 there are no slices, and `quantize` must run first. */
+ * With `gelu`, out is that form of GELU of the sum. When gated, the erf form may take the place of SiLU.
+ * In int8 there are no slices, and `quantize` must run first. */
 typedef struct {
     const float *x;       /* [rows][stride] */
     const float *weights; /* [columns / STRIP][stride][STRIP] */
@@ -214,13 +215,22 @@ static inline size_t attention_scratch(const Walk *walk) {
     return sizeof(float) * 2 * QUERY_ROWS * (QUERY_STRIDE + (size_t)score_stride(walk->most_spans * STRIP));
 }
 
-/* Sequences lie end to end, and each row attends to every row of its own. Heads are read in whole strips, so STRIP more
- * floats must be readable after the last row of `qkv`. */
+/* The rotary embedding turns each of the first `heads` heads of a row, in place. */
+typedef struct {
+    float *qkv;          /* [rows][stride] */
+    const float *rotary; /* [rows][head_size, padded]: cosines, then sines */
+    int rows, stride, heads, head_size;
+} Rotation;
+
+/* Sequences lie end to end, and each row attends to the rows of its own that are at most `reach` away. Heads and biases
+ * are read in whole strips, so STRIP more floats must be readable after the last row of each. */
 typedef struct {
     const float *qkv;    /* [rows][qkv_stride]: query heads, key heads, value heads */
     const int32_t *ends; /* [sequences]: the row after each sequence's last */
     float *out;
-    int sequences, heads, kv_heads, head_size, qkv_stride, out_stride;
+    int sequences, heads, kv_heads, head_size, qkv_stride, out_stride, reach;
+    const float *biases; /* [heads][bias_columns, padded], or NULL. The middle column is for a query's own key. */
+    int bias_columns;
 } PackedAttention;
 
 /* `longest` is the number of rows of the longest sequence. */
@@ -248,7 +258,7 @@ typedef struct {
     Kernel *rms_norm, *layer_norm, *take, *gate, *quantize;
     Kernel *convolve, *recur, *gated_norm;
     Kernel *choose, *sort_pairs, *grouped_linear, *mix_experts;
-    Kernel *packed_attention, *mean_rows;
+    Kernel *rotate_heads, *packed_attention, *mean_rows;
     Precision precisions[2]; /* float32, int8 */
 } Isa;
 

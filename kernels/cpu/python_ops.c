@@ -32,7 +32,8 @@ static PyObject *queue_linear(Queue *self, PyObject *args) {
     op.slices = (int)PyTuple_Size(ends);
     require(self, op.rows >= 0 && is_padded(op.stride) && is_padded(op.columns), "widths must be padded");
     require(self, op.gelu >= NO_GELU && op.gelu <= ERF_GELU, "no such GELU");
-    require(self, op.slices <= MAX_SLICES && op.gated + (op.gelu != NO_GELU) + op.add <= 1, "no such product");
+    require(self, op.slices <= MAX_SLICES && !(op.add && (op.gated || op.gelu)), "no such product");
+    require(self, !(op.gated && op.gelu == TANH_GELU), "no such gate");
     for (int i = 0; i < op.slices && !self->failed; i++) {
         op.ends[i] = (int)PyLong_AsLong(PyTuple_GetItem(ends, i));
         require(self, op.ends[i] > (i ? op.ends[i - 1] : 0) && op.ends[i] <= op.stride,
@@ -127,13 +128,26 @@ static PyObject *queue_attention(Queue *self, PyObject *args) {
     return none_or_error(self);
 }
 
+static PyObject *queue_rotate(Queue *self, PyObject *args) {
+    PyObject *qkv, *rotary;
+    Rotation op;
+    if (!begin_operation(self)) return NULL;
+    if (!PyArg_ParseTuple(args, "OOiiii", &qkv, &rotary, &op.rows, &op.stride, &op.heads, &op.head_size)) return NULL;
+    require(self, op.head_size > 0 && op.head_size <= MAX_HEAD && op.head_size % 2 == 0, "no such head size");
+    require(self, op.rows >= 0 && op.heads > 0 && (int64_t)op.heads * op.head_size <= op.stride, "no such shape");
+    op.qkv = OUTPUT(qkv, (size_t)op.rows * op.stride);
+    op.rotary = INPUT(rotary, (size_t)op.rows * round_up(op.head_size, BLOCK));
+    enqueue(self, self->isa->rotate_heads, (Args){.rotation = op}, ceil_div(op.rows, ROW_UNIT), 0);
+    return none_or_error(self);
+}
+
 static PyObject *queue_packed_attention(Queue *self, PyObject *args) {
-    PyObject *qkv, *ends, *out;
+    PyObject *qkv, *ends, *out, *biases;
     PackedAttention op;
     int rows;
     if (!begin_operation(self)) return NULL;
-    if (!PyArg_ParseTuple(args, "OOOiiiii", &qkv, &ends, &out, &rows, &op.sequences, &op.heads, &op.kv_heads,
-                          &op.head_size))
+    if (!PyArg_ParseTuple(args, "OOOiiiiiiOi", &qkv, &ends, &out, &rows, &op.sequences, &op.heads, &op.kv_heads,
+                          &op.head_size, &op.reach, &biases, &op.bias_columns))
         return NULL;
     require(self, op.kv_heads > 0 && op.heads > 0 && op.heads % op.kv_heads == 0, "no such heads");
     require(self, op.head_size > 0 && op.head_size <= MAX_HEAD, "no such head size");
@@ -146,6 +160,9 @@ static PyObject *queue_packed_attention(Queue *self, PyObject *args) {
         if (!self->failed && op.ends[i] - start > longest) longest = op.ends[i] - start;
     }
     require(self, start == rows, "the sequences must cover the rows");
+    require(self, op.reach >= 0, "no such reach");
+    require(self, biases == Py_None || 2 * longest - 1 <= op.bias_columns, "a sequence is too long for the biases");
+    op.biases = OPTIONAL(biases, (size_t)op.heads * round_up(op.bias_columns, BLOCK) + STRIP);
     op.qkv_stride = round_up((op.heads + 2 * op.kv_heads) * op.head_size, BLOCK);
     op.out_stride = round_up(op.heads * op.head_size, BLOCK);
     op.qkv = INPUT(qkv, (size_t)rows * op.qkv_stride + STRIP);
@@ -286,6 +303,7 @@ PyMethodDef queue_methods[] = {
     {"norm", (PyCFunction)queue_norm, METH_VARARGS, NULL},
     {"take", (PyCFunction)queue_take, METH_VARARGS, NULL},
     {"attention", (PyCFunction)queue_attention, METH_VARARGS, NULL},
+    {"rotate", (PyCFunction)queue_rotate, METH_VARARGS, NULL},
     {"packed_attention", (PyCFunction)queue_packed_attention, METH_VARARGS, NULL},
     {"mean_rows", (PyCFunction)queue_mean_rows, METH_VARARGS, NULL},
     {"gate", (PyCFunction)queue_gate, METH_VARARGS, NULL},

@@ -17,6 +17,7 @@ typedef union {
     Route route;
     GroupedLinear grouped;
     Mix mix;
+    Rotation rotation;
     PackedAttention packed;
     Mean mean;
 } Args;

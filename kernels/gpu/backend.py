@@ -10,7 +10,7 @@ from triton import cdiv
 
 from riparian.kernels.gpu import tiles
 from riparian.kernels.gpu.devices import Device
-from riparian.kernels.gpu.launch.attention import packed_attention, tree_attention
+from riparian.kernels.gpu.launch.attention import packed_attention, rotate, tree_attention
 from riparian.kernels.gpu.launch.delta_net import delta_net
 from riparian.kernels.gpu.launch.experts import ExpertRouting, mix_pairs, multiply_pairs, route
 from riparian.kernels.gpu.launch.matmul import multiply
@@ -109,8 +109,8 @@ class TritonOps(WeightLoader):
     def linear(self, x: Tensor, linear: Linear, add: Tensor | None = None) -> Tensor:
         return multiply(self._launcher, x, linear, add)
 
-    def gated_linear(self, x: Tensor, linear: Linear) -> Tensor:
-        return multiply(self._launcher, x, linear, activation="gated")
+    def gated_linear(self, x: Tensor, linear: Linear, gelu: bool = False) -> Tensor:
+        return multiply(self._launcher, x, linear, activation="gated_gelu" if gelu else "gated")
 
     def gelu_linear(self, x: Tensor, linear: Linear, exact: bool = False) -> Tensor:
         return multiply(self._launcher, x, linear, activation="exact_gelu" if exact else "gelu")
@@ -149,8 +149,13 @@ class TritonOps(WeightLoader):
         pages = self.pages(heads, cdiv(len(indices), PAGE))
         return self.tree_attention(qkv, Attention(heads, None, 0.0), pages, plan)
 
-    def packed_attention(self, qkv: Tensor, heads: Heads, lengths: Ints) -> Tensor:
-        return packed_attention(self._launcher, qkv, heads, lengths)
+    def rotate(self, qkv: Tensor, heads: Heads, rotary: Tensor) -> Tensor:
+        return rotate(self._launcher, qkv, heads, rotary)
+
+    def packed_attention(
+        self, qkv: Tensor, heads: Heads, lengths: Ints, reach: int | None = None, biases: Tensor | None = None
+    ) -> Tensor:
+        return packed_attention(self._launcher, qkv, heads, lengths, reach, biases)
 
     def mean_rows(self, x: Tensor, starts: Ints, counts: Ints) -> Tensor:
         values = self._launcher.float32(x)

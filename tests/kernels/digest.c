@@ -133,12 +133,30 @@ static void text_encoder(const Isa *isa, int is_int8, int heads, int size) {
                       .scales = pack.scales, .quantized = malloc(ROWS * quantized_stride(64))};
     if (is_int8) run(isa->quantize, &product, ceil_div(ROWS, ROW_UNIT));
     run(kernels->linear, &product, linear_units(isa, &product));
-    PackedAttention op = {product.out, ends, noise(ROWS * 64), SEQUENCES, heads, heads, size, WIDTH, 64};
+    PackedAttention op = {product.out, ends, noise(ROWS * 64), SEQUENCES, heads, heads, size, WIDTH, 64, ROWS};
     run(isa->packed_attention, &op, packed_attention_units(&op));
     Mean mean = {op.out, starts, counts, noise(SEQUENCES * 64), 64};
     run(isa->mean_rows, &mean, SEQUENCES);
     absorb(op.out, sizeof(float) * ROWS * 64);
     absorb(mean.out, sizeof(float) * SEQUENCES * 64);
+}
+
+static void relative_positions(const Isa *isa, int is_int8, int size) {
+    enum { ROWS = 170, WIDTH = 192, BIASES = 2 * 134 - 1 };
+    int32_t ends[] = {1, 16, 150, 167, ROWS};
+    const Precision *kernels = &isa->precisions[is_int8];
+    Pack pack = {noise(2 * WIDTH * 64), malloc(8 * WIDTH * 64), is_int8 ? malloc(8 * WIDTH) : NULL, 2 * WIDTH, 64};
+    run(kernels->pack, &pack, 2 * WIDTH / STRIP);
+    Linear product = {.x = noise(ROWS * 64), .weights = pack.weights, .out = noise(ROWS * WIDTH + STRIP), .rows = ROWS,
+                      .stride = 64, .columns = 2 * WIDTH, .gated = 1, .gelu = ERF_GELU, .slices = 1, .ends = {64},
+                      .bands = 2, .scales = pack.scales, .quantized = malloc(ROWS * quantized_stride(64))};
+    if (is_int8) run(isa->quantize, &product, ceil_div(ROWS, ROW_UNIT));
+    run(kernels->linear, &product, linear_units(isa, &product));
+    run(isa->rotate_heads, &(Rotation){product.out, noise(ROWS * 64), ROWS, WIDTH, 4, size}, ceil_div(ROWS, ROW_UNIT));
+    PackedAttention op = {product.out, ends, noise(ROWS * 64), 5, 2, 2, size, WIDTH, 64, .reach = 9,
+                          .biases = noise(2 * round_up(BIASES, BLOCK) + STRIP), .bias_columns = BIASES};
+    run(isa->packed_attention, &op, packed_attention_units(&op));
+    absorb(op.out, sizeof(float) * ROWS * 64);
 }
 
 static void elementary(void) {
@@ -167,6 +185,9 @@ int main(void) {
         printf("-%016llx", (unsigned long long)digest);
         text_encoder(*isa, 0, 2, 32);
         text_encoder(*isa, 1, 2, 26);
+        printf("-%016llx", (unsigned long long)digest);
+        relative_positions(*isa, 0, 32);
+        relative_positions(*isa, 1, 26);
         printf("-%016llx\n", (unsigned long long)digest);
     }
     return 0;

@@ -12,8 +12,8 @@ from support.commands import ROOT, skip_or_fail
 
 pytestmark = pytest.mark.slow
 
-# The parts are of the dense kernels, of the recurrent ones and the experts, and of the text encoders' kernels.
-GOLDEN = "287dc078d4aac441-97c79ea80bf0c986-2f4cf61cc4206933"
+# The parts are of the dense kernels, the recurrent ones and the experts, text encoders, and their relative positions.
+GOLDEN = "287dc078d4aac441-97c79ea80bf0c986-2f4cf61cc4206933-b38503c17816ac81"
 KERNELS = ROOT / "kernels/cpu"
 
 

@@ -27,6 +27,55 @@ def test_packed_attention_gives_a_sequence_the_bits_that_it_has_alone(backends, 
     assert np.concatenate(alone).tobytes() == together.tobytes()
 
 
+@pytest.mark.slow
+@on_every_back_end(
+    sequence_lengths, st.sampled_from(HEADS), st.none() | st.integers(0, 70), st.booleans(), triton_examples=3
+)
+def test_a_reach_and_biases_go_by_the_distance_within_a_sequence(backends, lengths, heads, reach, has_biases):
+    qkv = 3 * noise(0, lengths.sum(), (heads.query + 2 * heads.kv) * heads.size)
+    biases = 4 * noise(1, heads.query, 299)
+
+    def attend(ops, rows=qkv, lengths=lengths):
+        return ops.packed_attention(ops.write(rows), heads, lengths, reach, ops.write(biases) if has_biases else None)
+
+    together = agreed(backends, attend)
+    alone = backends[0].read(attend(backends[0], qkv[-lengths[-1] :], lengths[-1:]))
+    assert alone.tobytes() == together[-lengths[-1] :].tobytes()
+
+
+def test_local_attention_never_reads_a_far_key():
+    """So its time is linear in the length."""
+    ops, heads = CpuOps(), Heads(1, 1, 32)
+    qkv = noise(0, 1000, 96)
+    qkv[500] = np.nan
+    is_touched = np.isnan(ops.read(ops.packed_attention(ops.write(qkv), heads, np.int32([1000]), reach=8))).any(axis=1)
+    assert is_touched[492:509].all()
+    assert is_touched.sum() <= 128
+
+
+@on_every_back_end(st.integers(1, 40), st.sampled_from(HEADS), triton_examples=3)
+def test_rotate(backends, rows, heads):
+    qkv = noise(0, rows, (heads.query + 2 * heads.kv) * heads.size)
+    rotary = noise(1, rows, heads.size)
+    agreed(backends, lambda ops: ops.rotate(ops.write(qkv), heads, ops.write(rotary)), int8_tolerance=1e-6)
+
+
+@on_every_back_end(st.integers(1, 20), st.integers(1, 150), st.integers(24, 200), triton_examples=2)
+def test_gated_gelu(backends, rows, inputs, outputs):
+    x, gate, up = noise(0, rows, inputs), noise(1, outputs, inputs), noise(2, outputs, inputs)
+    agreed(
+        backends, lambda ops: ops.gated_linear(ops.write(x), ops.load_gated(gate, up), gelu=True), int8_tolerance=0.06
+    )
+
+
+def test_the_cpu_refuses_a_sequence_that_is_too_long_for_its_biases():
+    ops = CpuOps()
+    with pytest.raises(ValueError, match="too long for the biases"):
+        ops.packed_attention(
+            ops.write(noise(0, 5, 96)), Heads(1, 1, 32), np.int32([5]), None, ops.write(noise(0, 1, 7))
+        )
+
+
 @on_every_back_end(st.integers(1, 20), st.integers(1, 150), st.integers(24, 200), st.sampled_from([1, 100]))
 def test_exact_gelu_linear(backends, rows, inputs, outputs, scale):
     x = noise(0, rows, inputs) * scale

@@ -47,7 +47,8 @@ INLINE void store_sums(const Linear *op, float sums[][PANEL], int rows, int row,
         if (op->gated) {
             UNROLL for (int c = 0; c < PANEL / 2; c += LANES) {
                 const float *gate = sums[r] + c / STRIP * 2 * STRIP + c % STRIP;
-                v_store(op->out + offset / 2 + c, v_swiglu(v_load(gate), v_load(gate + STRIP)));
+                vec up = v_load(gate + STRIP);
+                v_store(op->out + offset / 2 + c, op->gelu ? v_erf_gelu(v_load(gate)) * up : v_swiglu(v_load(gate), up));
             }
         } else if (op->gelu == ERF_GELU) {
             UNROLL for (int c = 0; c < PANEL; c += LANES)

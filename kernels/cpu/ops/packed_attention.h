@@ -9,6 +9,7 @@ typedef struct {
     const float *queries, *keys, *values; /* the head's part of the first row of each, in qkv */
     float *out;                           /* the same in the output */
     int query_count, key_count, head_size;
+    int lead; /* the first query's position less the first key's */
     size_t qkv_stride, out_stride;
     float *transposed; /* [head_size][PACKED_QUERIES]: the queries, scaled */
     float *inverses;   /* [PACKED_QUERIES]: 1 over the sum of each query's weights */
@@ -69,6 +70,25 @@ static TARGET __attribute__((noinline)) void score_keys(const QueryBlock *block)
         }
 }
 
+/* Adds to each score the bias of its distance. `own` points at the bias of a query's own key. */
+INLINE void add_biases(const QueryBlock *block, const float *own) {
+    for (int key = 0; key < block->key_count; key++)
+        for (int query = 0; query < block->query_count; query += LANES) {
+            float *scores = block->scores + (size_t)key * PACKED_QUERIES + query;
+            v_store(scores, v_load(scores) + v_load(own + block->lead + query - key));
+        }
+}
+
+/* Gives the keys beyond a query's reach the lowest score. Their weight is then e^-80, which no sum notices. */
+INLINE void hide_far_keys(const QueryBlock *block, int reach) {
+    for (int key = 0; key < block->key_count; key++)
+        for (int query = 0; query < block->query_count; query += LANES) {
+            float *scores = block->scores + (size_t)key * PACKED_QUERIES + query;
+            ivec distances = v_lane_numbers() + (block->lead + query - key);
+            v_store(scores, v_select((distances > reach) | (distances < -reach), v_set(-3e38f), v_load(scores)));
+        }
+}
+
 /* Replaces each query's scores with e^(score - largest), and stores the inverse of their sum. */
 INLINE void exponentiate_lanes(const QueryBlock *block) {
     size_t end = (size_t)block->key_count * PACKED_QUERIES;
@@ -123,14 +143,18 @@ static TARGET __attribute__((noinline)) void weigh_values(const QueryBlock *bloc
 /* Computes one head for the block of queries that begins at the row `first`, in the sequence from `start` to `end`. */
 INLINE void attend_block(const PackedAttention *op, int head, int start, int first, int end, float *scratch) {
     int size = op->head_size;
-    const float *keys = op->qkv + (size_t)start * op->qkv_stride + (op->heads + head * op->kv_heads / op->heads) * size;
+    int query_count = min_int(PACKED_QUERIES, end - first);
+    int lead = min_int(op->reach, first - start);
+    int kv_head = head * op->kv_heads / op->heads;
+    const float *keys = op->qkv + (size_t)(first - lead) * op->qkv_stride + (op->heads + kv_head) * size;
     QueryBlock block = {
         .queries = op->qkv + (size_t)first * op->qkv_stride + head * size,
         .keys = keys,
         .values = keys + op->kv_heads * size,
         .out = op->out + (size_t)first * op->out_stride + head * size,
-        .query_count = min_int(PACKED_QUERIES, end - first),
-        .key_count = end - start,
+        .query_count = query_count,
+        .key_count = lead + query_count + min_int(op->reach, end - first - query_count),
+        .lead = lead,
         .head_size = size,
         .qkv_stride = op->qkv_stride,
         .out_stride = op->out_stride,
@@ -140,6 +164,8 @@ INLINE void attend_block(const PackedAttention *op, int head, int start, int fir
     };
     transpose_queries(&block);
     score_keys(&block);
+    if (op->biases) add_biases(&block, op->biases + head * round_up(op->bias_columns, BLOCK) + op->bias_columns / 2);
+    if (op->reach < end - start - 1) hide_far_keys(&block, op->reach);
     exponentiate_lanes(&block);
     weigh_values(&block);
     if (head == op->heads - 1) /* The padding follows the last head. */

@@ -74,6 +74,30 @@ static TARGET void gate(const void *args, int unit, void *scratch) {
             v_store(op->out + i, v_times_sigmoid(v_load(op->x + i), v_load(op->logits + i)));
 }
 
+static TARGET void rotate_heads(const void *args, int unit, void *scratch) {
+    const Rotation *op = args;
+    int half = op->head_size / 2;
+    EACH_ROW(unit, op->rows) {
+        const float *cosines = op->rotary + row * round_up(op->head_size, BLOCK);
+        const float *sines = cosines + half;
+        for (int head = 0; head < op->heads; head++) {
+            float *first = op->qkv + row * op->stride + head * op->head_size;
+            float *second = first + half;
+            int i = 0;
+            for (; i + LANES <= half; i += LANES) {
+                vec x = v_load(first + i), y = v_load(second + i);
+                v_store(first + i, x * v_load(cosines + i) - y * v_load(sines + i));
+                v_store(second + i, y * v_load(cosines + i) + x * v_load(sines + i));
+            }
+            for (; i < half; i++) {
+                float x = first[i], y = second[i];
+                first[i] = x * cosines[i] - y * sines[i];
+                second[i] = y * cosines[i] + x * sines[i];
+            }
+        }
+    }
+}
+
 static TARGET void mean_rows(const void *args, int unit, void *scratch) {
     const Mean *op = args;
     const float *x = op->x + (size_t)op->starts[unit] * op->stride;

@@ -17,7 +17,7 @@ const Isa ISA = {
     ISA_NAME, PANEL, rms_norm, layer_norm, take, gate, quantize,
     convolve, recur, gated_norm,
     choose, sort_pairs, grouped_linear, mix_experts,
-    packed_attention, mean_rows,
+    rotate_heads, packed_attention, mean_rows,
     {{TILE_ROWS, pack, linear, store_keys, attend},
      {BYTE_TILE_ROWS, pack_int8, linear_int8, store_keys_int16, attend_int16}},
 };

@@ -57,6 +57,11 @@ def _halves(tile: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def _exact_gelu(x: tl.tensor) -> tl.tensor:
+    return 0.5 * x * (1 + tl.erf(x * 0.7071067812))
+
+
+@triton.jit
 def _store(
     total: tl.tensor,
     out: tl.tensor,
@@ -67,14 +72,14 @@ def _store(
     ACTIVATION: tl.constexpr,
 ) -> None:
     """Applies the activation to a tile, and stores it. `tile_index` counts the tiles of this width to its left."""
-    if ACTIVATION == "gated":
+    if ACTIVATION == "gated" or ACTIVATION == "gated_gelu":
         gate, up = tl.split(tl.reshape(total, (total.shape[0], total.shape[1] // 2, 2)))
-        total = gate * up / (1 + tl.exp(-gate))
+        total = gate * up / (1 + tl.exp(-gate)) if ACTIVATION == "gated" else _exact_gelu(gate) * up
         columns = tl.multiple_of(columns // 2, 16)
     elif ACTIVATION == "gelu":  # x (1 + tanh u) / 2 is x / (1 + e^-2u)
         total = total / (1 + tl.exp(total * (-0.07135481627 * total * total - 1.595769122)))
     elif ACTIVATION == "exact_gelu":
-        total = 0.5 * total * (1 + tl.erf(total * 0.7071067812))
+        total = _exact_gelu(total)
     column = tile_index * total.shape[1] + tl.arange(0, total.shape[1])[None, :]
     tl.store(out + row * columns + column, total, is_row)
 

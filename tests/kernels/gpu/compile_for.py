@@ -27,11 +27,18 @@ def encoder_launches(recorder, precision, shape):
     heads = ENCODER_HEADS[shape]
     width = heads.query * heads.size
     up = ops.load_linear(np.zeros((4 * width, width), np.float32), np.zeros(4 * width, np.float32))
+    gated = ops.load_gated(*np.zeros((2, 1152, width), np.float32))
     for batch in ([15, 9, 20], [1], [512], [16] * 16):
         lengths = np.int32(batch)
         count = sum(batch)
         x = ops.write(np.zeros((count, width), np.float32))
-        ops.packed_attention(ops.write(np.zeros((count, 3 * width), np.float32)), heads, lengths)
+        qkv = ops.write(np.zeros((count, 3 * width), np.float32))
+        ops.packed_attention(qkv, heads, lengths)
+        if shape == "BERT-base":  # MPNet and ModernBERT have this shape too.
+            ops.packed_attention(qkv, heads, lengths, biases=ops.write(np.zeros((heads.query, 1023), np.float32)))
+            rotated = ops.rotate(qkv, heads, ops.write(np.zeros((count, heads.size), np.float32)))
+            ops.packed_attention(rotated, heads, lengths, reach=64)
+            ops.gated_linear(x, gated, gelu=True)
         ops.gelu_linear(x, up, exact=True)
         ops.mean_rows(x, np.cumsum(lengths, dtype=np.int32) - lengths, lengths)
         yield recorder.take_launches()
