@@ -29,6 +29,8 @@ class Benchmark(NamedTuple):
 BENCHMARKS = {
     "release": Benchmark("speed.release.table.measure", "performance.md", "this code beside an earlier release"),
     "encoders": Benchmark("speed.encoders.measure_texts", "performance.md", "MiniLM beside its peers"),
+    "families": Benchmark("speed.families.measure", "performance.md", "the larger encoders beside their peers"),
+    "long-texts": Benchmark("speed.families.long_texts", "performance.md", "time and memory by a text's length"),
     "siglip": Benchmark("speed.encoders.measure_frames", "performance.md", "SigLIP beside its peers"),
     "language-models": Benchmark("speed.language_models.measure", "performance.md", "SmolLM2 beside its peers"),
     "video": Benchmark("speed.video.measure", "performance.md", "SmolVLM on windows of frames"),
@@ -44,6 +46,7 @@ BENCHMARKS = {
     "int8": Benchmark("quality.int8.measure", None, "what int8 changes in the answers", False),
     "masking": Benchmark("quality.masking.measure", "logs.md", "what the log mask leaves distinct", False),
     "encoder-intents": Benchmark("quality.encoders.intents", "encoders.md", "encoders on bank intents", False),
+    "ways": Benchmark("quality.ways.measure", "quality.md", "what each way of fitting an encoder gains"),
     "none-check": Benchmark("quality.none_check.measure", "off-topic.md", "off-topic messages among bank intents"),
     "escalation": Benchmark("quality.encoders.escalation", "encoders.md", "escalation on text messages"),
     "student-speed": Benchmark("speed.students.measure", "students.md", "a student beside its teacher"),

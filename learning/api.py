@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -17,8 +19,9 @@ from riparian.learning.distil.distiller import AGREEMENT, Distiller
 from riparian.learning.evaluate import evaluation
 from riparian.learning.evaluate.evaluation import Evaluation
 from riparian.learning.fit.fitter import ADVICE
-from riparian.learning.fit.fitting import Fitting
+from riparian.learning.fit.fitting import Fitting, Tuning
 from riparian.learning.fit.thresholds.targets import TargetFlags
+from riparian.learning.fit.tuning.folders import draft_in, keep_tuned_model
 from riparian.learning.labels.example_reader import LabelledInputs, NamedInput
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.event import Event
@@ -42,25 +45,30 @@ def fit(
     triggers: Sequence[str] = (),
     escalate_share: float | None = None,
     forget: bool = False,
+    tune: str | os.PathLike[str] | None = None,
+    seed: int = 0,
     settings: Settings | None = None,
 ) -> Task:
     """Returns the task fitted to labelled events. The keywords are the flags of `riparian fit`.
 
     Raises RiparianError if the labels can't be fitted, or don't reach a target. The fit lasts as long as this process
-    does, so keep it with `Task.save`.
+    does, so keep it with `Task.save`. `tune` names the folder in which a tuned model is kept, if tuning pays.
     """
     flags = TargetFlags(target_precision, target_recall, triggers, escalate_share)
     flags.check(task, f"task {task.name}")
-    fitting = Fitting(task, _labelled(events), flags, forget)
-    for question, why in fitting.fitter.left_out.items():
-        log.warning("%s stays as it was: %s. %s", question, why, ADVICE)
-    new = fitting.run(EnginePool(settings or Settings()))
-    if not new.thresholds.are_all_met:
-        missed = [name for name, own in (new.thresholds.actions | new.thresholds.triggers).items() if own is None]
-        raise RiparianError(
-            f"the labels don't show that {', '.join(missed)} reaches its target. Ask for less, or label more."
-        )
-    return replace(new.task, fitted=_kept(new.fitted))
+    with nullcontext() if tune is None else draft_in(Path(tune)) as draft:
+        fitting = Fitting(task, _labelled(events), flags, forget, None if draft is None else Tuning(draft, seed))
+        for question, why in fitting.fitter.left_out.items():
+            log.warning("%s stays as it was: %s. %s", question, why, ADVICE)
+        new = fitting.run(EnginePool(settings or Settings()))
+        if not new.thresholds.are_all_met:
+            missed = [name for name, own in (new.thresholds.actions | new.thresholds.triggers).items() if own is None]
+            raise RiparianError(
+                f"the labels don't show that {', '.join(missed)} reaches its target. Ask for less, or label more."
+            )
+        if new.verdict is not None and not new.is_tuned:
+            log.warning("tuning didn't pay on the held-out events, so this is the plain fit")
+        return replace(keep_tuned_model(new.task, "model") if new.is_tuned else new.task, fitted=_kept(new.fitted))
 
 
 def evaluate(task: Task, events: Events, *, settings: Settings | None = None) -> Evaluation:

@@ -12,6 +12,7 @@ from riparian.learning.fit.doubts import DoubtfulLabel
 from riparian.learning.fit.methods.blend import BlendFit
 from riparian.learning.fit.methods.candidate import Candidate
 from riparian.learning.fit.question_fit import QuestionFit
+from riparian.learning.fit.tuning.verdict import TuningVerdict
 from riparian.learning.statistics import log_loss
 from riparian.reports.evaluation_views import options_table
 from riparian.reports.tables import ReportTable, number
@@ -79,6 +80,7 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
             "given, or else the later one"
         )
     yield from _on_the_examples(fit.labels)
+    yield from _on_the_winner(fit)
     yield from _on_the_none_check(fit)
     if fit.unseen:
         unseen = _named(fit.unseen)
@@ -100,6 +102,27 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
         yield _no_better(fit.options, probabilities, truth)
     if fit.blend_fit is not None:
         yield worth_of_escalating(fit.blend_fit, fit.below, fit.labels)
+
+
+def _on_the_winner(fit: QuestionFit) -> Iterator[str]:
+    """Says by how much an addition to an encoder's head won."""
+    chosen, simple = fit.selections[0].chosen, fit.selections[0].simplest_head
+    if simple is not None:
+        (accuracy, loss), (simple_accuracy, simple_loss) = (_figures(*fit.tested(one))[1:3] for one in (chosen, simple))
+        yield (
+            f"{chosen.name} won, with an accuracy of {accuracy} and a log loss of {loss}. "
+            f"The vector alone had {simple_accuracy} and {simple_loss}"
+        )
+
+
+def on_tuning(verdict: TuningVerdict) -> Iterator[str]:
+    for question, (events, plain, tuned) in verdict.questions.items():
+        yield (
+            f"{question}: on {events:,} events that it never saw, tuning took the accuracy from {plain.accuracy:.3f} "
+            f"to {tuned.accuracy:.3f}, and the log loss from {plain.log_loss:.3f} to {tuned.log_loss:.3f}"
+        )
+    if not verdict.has_paid:
+        yield "tuning didn't pay, so this is the plain fit"
 
 
 def _on_the_none_check(fit: QuestionFit) -> Iterator[str]:
@@ -131,6 +154,8 @@ def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
         yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
     elif labels.picked:
         yield f"{len(labels.picked):,} labels were picked for what they are, so only the others are counted above"
+    if labels.tuned_on:
+        yield f"the model was tuned on {len(labels.tuned_on):,} of the events, so only the others are counted above"
     if labels.copies:
         remark = f"equal events count once, which leaves {len(labels.rows):,} of {len(labels.rows) + labels.copies:,}"
         if labels.disagreeing:

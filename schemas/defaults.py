@@ -19,7 +19,7 @@ DEFAULTS_VERSION = 2  # Fits, recordings and kept tasks store it. Those that don
 
 # What each of these keys meant in version 1 when a task left it out.
 FIRST_DEFAULTS: dict[type, dict[str, Any]] = {
-    Task: {"prior": "none", "none_check": "learnt"},
+    Task: {"prior": "none", "overflow": "error", "none_check": "learnt"},
     Escalate: {"overrule": True},
     History: {"size": 100, "dedupe": False, "one_key": True},
 }

@@ -32,6 +32,7 @@ __all__ = [
     "NoneCheckSetting",
     "Noul",
     "NoulCriteria",
+    "Overflow",
     "Prior",
     "Question",
     "Score",
@@ -41,6 +42,7 @@ __all__ = [
 ]
 
 Prior = Literal["none", "content-free"]
+Overflow = Literal["error", "truncate", "pieces"]
 NoneCheckSetting = bool | Literal["learnt"]  # "learnt" keeps only the checks that a checkpoint or a fit has learnt.
 
 
@@ -119,7 +121,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
     layout: Literal["evidence-first", "questions-first"] = "evidence-first"
     readout: Literal["words", "letters"] = "words"
     prior: Prior | None = None  # None leaves it to the kind of model.
-    overflow: Literal["error", "truncate"] = "error"
+    overflow: Overflow | None = None  # None leaves it to the first model.
     none_check: NoneCheckSetting | None = None  # None leaves it to the model and the question.
     fitted: Name | None = None
     student: Name | None = None

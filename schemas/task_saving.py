@@ -38,6 +38,8 @@ def save(table: Mapping[str, Any], path: str, files: Mapping[FileKey, bytes], so
             return tomlkit.dumps(new)
         document: Any = tomlkit.parse(read_text(source.path).replace("\r\n", "\n"))
         update(document, source.table, new)
+        if new["model"]["path"] != source.table["model"]["path"]:  # A tuned model moves with its task.
+            document["model"]["path"] = os.path.basename(new["model"]["path"])
         _keep_folder(document["model"], new["model"]["path"], path)
         if "escalate" in new:
             _keep_folder(document["escalate"]["model"], new["escalate"]["model"]["path"], path)

@@ -16,8 +16,10 @@ from gpu.real_shapes import RandomWeights
 from harness import report
 from riparian import Settings
 from riparian.engine.devices.backends import open_backend
-from riparian.engine.models.encoders.bert import Bert, BertConfig
 from riparian.engine.models.encoders.siglip.config import VisionConfig
+from riparian.engine.models.encoders.tensors import EncoderTensors
+from riparian.engine.models.encoders.text import TextEncoder
+from riparian.engine.models.families.bert import BertConfig
 from riparian.engine.models.vision.siglip import VisionTransformer
 from riparian.kernels.protocol import Ops
 
@@ -44,7 +46,10 @@ def _texts(shape: dict[str, int], count: int, backends: dict[str, Ops], place: s
     texts = list(map(tuple, tokens.tolist()))
     usual = {"model_type": "bert", "first_position": 0, "longest_input": 512, "pooling": "mean", "lowercases": False}
     config = BertConfig(vocab_size=_VOCABULARY, **usual, **shape)
-    ours = {name: partial(Bert(ops, config, RandomWeights()).encode_texts, texts) for name, ops in backends.items()}
+    ours: Contestants = {}
+    for name, ops in backends.items():
+        layers = config.load_layers(EncoderTensors(ops, RandomWeights(), config.hidden_size, config.layer_norm_eps))
+        ours[name] = partial(TextEncoder(ops, config, layers).encode_texts, texts)
     peer = transformers.BertModel(transformers.BertConfig(**shape), add_pooling_layer=False)
     return ours | _peer(peer.to(place, torch.bfloat16), lambda: torch.from_numpy(tokens).to(place))
 

@@ -18,6 +18,7 @@ BANKING = "banking77-train.csv"  # with the columns text and category
 HOME = "hwu64.csv.gz"  # requests to a home assistant, with the columns split, text and intent
 SPAM = "sms-spam.tsv.gz"  # the SMS Spam Collection, with the columns label and text
 REVIEWS = "sst2-train.tsv.gz"  # SST-2's sentences, each with 1 or 0, and no header
+LONG_TICKETS = "issue-reports.csv.gz"  # the training set of NLBSE'24, with the columns title, body and label
 CARDS = "cards.csv.gz"  # the Fraud Detection Handbook's payments: txn, time, customer, terminal, amount and fraud
 OTHER_CARDS = "cards-b.csv.gz"  # other customers of the same simulation
 ALERTS = "BGL_2k.log"  # from Loghub

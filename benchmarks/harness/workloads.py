@@ -18,6 +18,9 @@ from riparian.schemas.task import ModelSpec
 Event = dict[str, str]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DISTILBERT_SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SIGLIP = "google/siglip-base-patch16-224"

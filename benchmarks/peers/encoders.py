@@ -45,7 +45,7 @@ class Setting:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _open_vino_peers(graph: Path, samples: list[Feeds]) -> dict[str, Open]:
+def open_vino_peers(graph: Path, samples: list[Feeds]) -> dict[str, Open]:
     static = runtimes.for_open_vino_static_int8(graph, samples)
     return {
         "OpenVINO int8": partial(runtimes.open_vino, static),
@@ -74,7 +74,7 @@ class MiniLm:
         samples = [self._feeds([tokens]) for tokens in self._tokens(list(islice(made_up_tickets(seed=2), 100)))]
         return {
             "ONNX Runtime int8": partial(runtimes.onnx_runtime, runtimes.for_onnx_runtime_int8(fused)),
-            **_open_vino_peers(graph, samples),
+            **open_vino_peers(graph, samples),
         }
 
     def vectors(self, setting: Setting, texts: Sequence[str]) -> np.ndarray:
@@ -108,7 +108,7 @@ class Siglip:
         graph = runtimes.kept("siglip.onnx", self._export)
         return {
             "ONNX Runtime int8": partial(runtimes.onnx_runtime, runtimes.for_onnx_runtime_int8(graph)),
-            **_open_vino_peers(graph, [self._feeds([frame]) for frame in some_frames]),
+            **open_vino_peers(graph, [self._feeds([frame]) for frame in some_frames]),
         }
 
     def vectors(self, setting: Setting, frames: Sequence[np.ndarray]) -> np.ndarray:

@@ -18,6 +18,7 @@ _NORMALIZER_SETTINGS = {
 }
 # These classes of transformers take tokenizer.json as it is.
 _PLAIN_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_WORD_PIECE_CLASSES = (None, "BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer", "DistilBertTokenizerFast")
 
 
 class EncoderTokenizer(Tokenizer):
@@ -39,6 +40,11 @@ class EncoderTokenizer(Tokenizer):
         [encoding] = self._text_tokenizer.encode_batch([text], add_special_tokens=False)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
         return [span for token, span in spans if token == self.unknown_token]
+
+    def _read_spec(self) -> dict[str, msgspec.Raw]:
+        if self._checkpoint.read("tokenizer.json") is not None:
+            return super()._read_spec()
+        return msgspec.json.decode(_word_piece_tokenizer(self._checkpoint), type=dict[str, msgspec.Raw])
 
     def _words_of(self, text: str) -> list[str]:
         return text.replace("\n", " ").split(" ")
@@ -73,6 +79,21 @@ class EncoderTokenizer(Tokenizer):
         text_indices = [index for index, is_added in enumerate(sample.special_tokens_mask) if not is_added]
         self.opening = tuple(sample.ids[: text_indices[0]])
         self.closing = tuple(sample.ids[text_indices[-1] + 1 :])
+
+
+def _word_piece_tokenizer(checkpoint: Checkpoint) -> str:
+    """Returns the tokenizer.json of an older checkpoint, which has only BERT's vocab.txt."""
+    settings = checkpoint.json("tokenizer_config.json", required=False)
+    is_plain = settings.get("tokenizer_class") in _WORD_PIECE_CLASSES and settings.get("do_basic_tokenize", True)
+    if not is_plain or checkpoint.json("added_tokens.json", required=False) or checkpoint.read("vocab.txt") is None:
+        raise checkpoint.error(
+            "it has no tokenizer.json, and Riparian reads only that or BERT's plain vocab.txt. "
+            "Saving its tokenizer again with transformers writes one."
+        )
+    try:
+        return str(tokenizers.BertWordPieceTokenizer(str(checkpoint.folder / "vocab.txt")).to_str())
+    except Exception as error:  # tokenizers raises the bare class
+        raise checkpoint.error(f"vocab.txt: {error}") from None
 
 
 def _apply_settings(settings: dict[str, Any], normalizer: Any, pre_tokenizer: Any) -> None:

@@ -76,7 +76,7 @@ class Checkpoint:
         paths = self._paths(names)
         for name, path in zip(names, paths, strict=True):
             if not path.is_file():
-                raise self.error(f"{name} is missing. Only safetensors weights are read.")
+                raise self.error(f"{name} is missing. Riparian reads only safetensors, which transformers saves.")
         return paths
 
     @cached_property

@@ -72,7 +72,7 @@ class Tokenizer:
         self._template = ChatTemplate(checkpoint)
         self._words_are_independent = False  # no token depends on anything beyond its own word
         self._digits_are_apart = False
-        spec = checkpoint.json("tokenizer.json", dict[str, msgspec.Raw])
+        spec = self._read_spec()
         self.digest = hashlib.sha256(msgspec.json.encode(spec)).hexdigest()
         try:
             added = msgspec.json.decode(spec.get("added_tokens", b"[]"))
@@ -88,6 +88,10 @@ class Tokenizer:
         self.longest_token = max(map(len, vocabulary))
         self._tokenise = self._build_tokenise()
         self._word_tokens = lru_cache(_CACHED_WORDS)(self._tokenise)
+
+    def _read_spec(self) -> dict[str, msgspec.Raw]:
+        spec: dict[str, msgspec.Raw] = self._checkpoint.json("tokenizer.json", dict[str, msgspec.Raw])
+        return spec
 
     def _build_tokenise(self) -> Callable[[str], TokenIds]:
         """Returns the function from a text to its tokens.

@@ -19,8 +19,9 @@ from riparian.engine.fitted.summaries import Summary
 from riparian.engine.fitted.trees import TREE_DEPTH, Trees
 from riparian.engine.scoring.nearness import FittedCheck
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
-from riparian.engine.scoring.readout import Readout
+from riparian.engine.scoring.readout import FieldHead, Readout
 from riparian.engine.scoring.stage import model_name
+from riparian.engine.scoring.words import WordHead
 from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
@@ -98,6 +99,8 @@ class _Question(msgspec.Struct, omit_defaults=True):
     scale: float
     layer: Annotated[int, msgspec.Meta(ge=1)] | None
     none_check: _StoredCheck | None = None
+    fields: tuple[str, ...] = ()
+    has_words: bool = False
 
 
 class _StoredBlend(msgspec.Struct):
@@ -280,6 +283,14 @@ def _store(readouts: Mapping[str, Readout], prompt: Prompt, tensors: _Tensors, p
             tensors[f"{prefix}none/rows/{name}"] = check.rows.astype(np.float16)
             tensors[f"{prefix}none/offsets/{name}"] = check.offsets
             questions[name].none_check = _StoredCheck(check.cut, check.steepness, check.is_default)
+        if readout.fields is not None:
+            tensors[f"{prefix}fields/{name}"] = np.ascontiguousarray(readout.fields.rows)
+            questions[name].fields = readout.fields.names
+        if (words := readout.words) is not None:
+            tensors[f"{prefix}words/terms/{name}"] = words.terms
+            tensors[f"{prefix}words/rarities/{name}"] = words.rarities
+            tensors[f"{prefix}words/rows/{name}"] = np.ascontiguousarray(words.rows, np.float16)
+            questions[name].has_words = True
     return questions
 
 
@@ -320,7 +331,12 @@ def _load(
             rows = tensors[f"{prefix}none/rows/{name}"].astype(np.float32).reshape(-1, prompt.head_width(name))
             offsets = tensors[f"{prefix}none/offsets/{name}"].reshape(options)
             check = FittedCheck(rows, offsets, *msgspec.structs.astuple(question.none_check))
-        readouts[name] = Readout(question.scale, bias, head, question.layer, check)
+        fields = FieldHead(question.fields, tensors[f"{prefix}fields/{name}"]) if question.fields else None
+        words = None
+        if question.has_words:
+            terms, rarities, rows = (tensors[f"{prefix}words/{part}/{name}"] for part in ("terms", "rarities", "rows"))
+            words = WordHead(terms, rarities, rows.astype(np.float32).reshape(len(terms), options))
+        readouts[name] = Readout(question.scale, bias, head, question.layer, check, fields, words)
     return readouts
 
 

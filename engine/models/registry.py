@@ -4,7 +4,19 @@ from typing import Any, TypeAlias, TypeVar
 
 from riparian.engine.checkpoint.files import Checkpoint
 from riparian.engine.models.encoders.protocol import EncoderConfig
-from riparian.engine.models.families import bert, idefics3, llama, qwen2, qwen3, qwen3_5, qwen3_moe, siglip
+from riparian.engine.models.families import (
+    bert,
+    distilbert,
+    idefics3,
+    llama,
+    modernbert,
+    mpnet,
+    qwen2,
+    qwen3,
+    qwen3_5,
+    qwen3_moe,
+    siglip,
+)
 from riparian.engine.models.families.traits import DecoderFamily, EncoderFamily, VisionFamily
 
 Family: TypeAlias = DecoderFamily | VisionFamily | EncoderFamily
@@ -23,6 +35,9 @@ _ALL: list[Family] = [
     bert.BERT,
     bert.ROBERTA,
     bert.XLM_ROBERTA,
+    distilbert.DISTILBERT,
+    mpnet.MPNET,
+    modernbert.MODERNBERT,
     siglip.SIGLIP,
 ]
 FAMILIES: dict[str, Family] = {family.model_type: family for family in _ALL}
@@ -32,7 +47,7 @@ def find_family(model_type: Any, kind: type[_FamilyType]) -> _FamilyType:
     """Returns the family with this `model_type`. Raises ValueError if there is none of the given kind."""
     family = FAMILIES.get(model_type)
     if not isinstance(family, kind):
-        raise ValueError(f"model_type {model_type!r} is not implemented. These are: {', '.join(FAMILIES)}.")
+        raise ValueError(f"its model_type is {model_type!r:.80}, and Riparian runs only {', '.join(FAMILIES)}.")
     return family
 
 

@@ -31,6 +31,7 @@ class EncoderEngine:
         self.arithmetic = ops.arithmetic
         self.read_layers = (config.num_hidden_layers,)
         self.logit_scale = encoder.logit_scale
+        self.label_rows = encoder.label_rows
 
     def stats(self) -> EngineStats:
         return EngineStats(weight_bytes=self._ops.weight_bytes, silent_seconds=self._heartbeat.silent_seconds())

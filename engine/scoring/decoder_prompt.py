@@ -40,6 +40,7 @@ class DecoderPrompt(Prompt):
 
     def __init__(self, task: Task, checkpoint: Checkpoint) -> None:
         self.config = read_config(checkpoint)
+        self.overflow = task.overflow or "error"
         self.tokenizer = Tokenizer(checkpoint)
         if self.tokenizer.largest_token >= self.config.vocab_size:
             raise checkpoint.error("its tokenizer has more tokens than vocab_size in config.json")
@@ -107,12 +108,12 @@ class DecoderPrompt(Prompt):
     def event(self, state: object, pixels: Pixels | None = None) -> tuple[Segment, bool]:
         """Returns an event's segment, and whether it was truncated. A frame comes before the event's text."""
         if pixels is None:
-            return text_within(self.tokenizer, self.word_state(state, False), self.room, self.task)
+            return text_within(self.tokenizer, self.word_state(state, False), self.room, self.overflow)
         if self.frames is None:
             raise EventError("image_unsupported", TEXT_ONLY)
         frame = self.frames.segment(pixels)
         room = self.room - len(frame.tokens)
-        text, truncated = text_within(self.tokenizer, self.word_state(state, True), room, self.task)
+        text, truncated = text_within(self.tokenizer, self.word_state(state, True), room, self.overflow)
         return frame + text, truncated
 
     def beginning(self, events: Sequence[TokenIds]) -> TokenIds:

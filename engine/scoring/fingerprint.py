@@ -40,7 +40,7 @@ def fingerprint_parts(
 ) -> dict[str, str]:
     """Returns a digest of each part. No part includes a path, so moving the weights changes nothing."""
     if models:  # A student may answer alone.
-        task = _with_priors(models)
+        task = _with_defaults_of_models(models)
     parts = {"task": task_digest(task)}
     for stage, ((checkpoint, prompt), arithmetic) in enumerate(zip(models, arithmetics, strict=True)):
         prefix = stage_prefix(stage)
@@ -91,14 +91,14 @@ def first_fingerprint(task: Task, parts: dict[str, str]) -> str:
     return fingerprint(first_parts)
 
 
-def _with_priors(models: Sequence[ModelFiles]) -> Task:
-    """Returns the task with each unset prior replaced by its model's default."""
+def _with_defaults_of_models(models: Sequence[ModelFiles]) -> Task:
+    """Returns the task with an unset overflow, and each unset prior, replaced by its model's default."""
     first, *later = (model.prompt for model in models)
     escalations = []
     for escalate, prompt in zip(first.task.escalations(), later, strict=True):
         has_own_default = escalate.prior is None and prompt.prior != first.prior
         escalations.append(replace(escalate, prior=prompt.prior) if has_own_default else escalate)
-    return replace(first.task, prior=first.prior).with_escalations(escalations)
+    return replace(first.task, prior=first.prior, overflow=first.overflow).with_escalations(escalations)
 
 
 def task_digest(task: Task) -> str:

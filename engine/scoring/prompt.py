@@ -4,6 +4,7 @@ It needs the checkpoint's settings and tokenizer, and no weights.
 """
 
 import copy
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -14,7 +15,7 @@ from riparian.engine.models.config import Config
 from riparian.engine.models.encoders.protocol import EncoderConfig
 from riparian.kernels.resize import Pixels
 from riparian.schemas.errors import EventError
-from riparian.schemas.task import Prior, Task
+from riparian.schemas.task import Overflow, Prior, Task
 
 TEXT_ONLY = "the event is an image, and the model reads only text. Use a vision model, such as SmolVLM."
 
@@ -43,6 +44,7 @@ class EventPrompt(ABC):
     room: int  # the most tokens of one event
     sees_frames: bool
     reads_text = True
+    longest_piece = sys.maxsize  # An event with more tokens is read in several pieces.
     reads_facts = False  # An encoder reads no facts, so that equal texts have equal vectors.
     takes_empty_state = False
 
@@ -59,6 +61,7 @@ class EventPrompt(ABC):
 class Prompt(EventPrompt):
     config: Config | EncoderConfig
     tokenizer: Tokenizer
+    overflow: Overflow  # A language model takes "pieces" for "truncate".
     default_prior: Prior = "none"
     offers_none_check = False
     none_lowers_confidence = True
@@ -125,22 +128,22 @@ class ModelFiles(NamedTuple):
     prompt: Prompt
 
 
-def text_within(tokenizer: Tokenizer, text: EventText, room: int, task: Task) -> tuple[Segment, bool]:
-    """Returns a text in at most `room` tokens, and whether it was cut. Unless the task allows that, it raises."""
+def text_within(tokenizer: Tokenizer, text: EventText, room: int, overflow: Overflow) -> tuple[Segment, bool]:
+    """Returns a text in at most `room` tokens, and whether it was cut. Unless `overflow` allows that, it raises."""
     before, body, after = text
     kept = body[: tokenizer.longest_text(room)]
     if (abridged := tokenizer.abridge(kept, room)) is not None:
-        if task.overflow == "error":
+        if overflow == "error":
             raise overflow_error(f"over {room} tokens", room)
         kept = abridged
-    if task.overflow == "error" and len(kept) < len(body):
+    if overflow == "error" and len(kept) < len(body):
         raise overflow_error(f"over {len(kept):,} characters", room)
     while True:
         segment = tokenizer.text(before + kept + after)
         count = len(segment.tokens)
         if count <= room:
             return segment, len(kept) < len(body)
-        if task.overflow == "error":
+        if overflow == "error":
             raise overflow_error(f"{count} tokens", room)
         body_tokens = max(0, len(tokenizer.text(kept).tokens) - (count - room))
         kept = kept[: min(tokenizer.characters_in(kept, body_tokens), len(kept) - 1)]

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 from riparian.engine.scoring.nearness import FittedCheck
 from riparian.engine.scoring.prompt import Prompt
+from riparian.engine.scoring.words import WordHead
 from riparian.kernels.protocol import Floats
+
+
+@dataclass(frozen=True)
+class FieldHead:
+    """Reads a vector of their own for some fields of the newest event's state."""
+
+    names: tuple[str, ...]
+    rows: Floats  # [options, the fields' vectors side by side]
 
 
 @dataclass(frozen=True)
@@ -14,7 +23,7 @@ class Readout:
 
     Without a head, the scores are the unfitted model's. With a head, they are the head times the model's features. A
     language model's features are its hidden state after `layer` layers, at the end of the question's branch. An
-    encoder's features are its vectors, and `layer` is then the last layer.
+    encoder's features are its vectors, and `layer` is then the last layer. `fields` and `words` add to its scores.
     """
 
     scale: float
@@ -22,6 +31,8 @@ class Readout:
     head: Floats | None = None  # [options, the prompt's head width]
     layer: int | None = None
     none_check: FittedCheck | None = None  # of a choice whose first model is a text encoder
+    fields: FieldHead | None = None
+    words: WordHead | None = None
 
 
 def read_layers(prompt: Prompt, readouts: Mapping[str, Readout]) -> tuple[int, ...]:

@@ -50,10 +50,19 @@ class QuestionLabels(NamedTuple):
     streams: Indexes | None = None  # a number for each example's key, if their order is that of a stream
     off_topic: OffTopic = OffTopic()
     picked: Sequence[int] = ()  # the examples that were chosen for labelling for what they are
+    tuned_on: Sequence[int] = ()  # the examples that a model's own weights have learnt, so that no fold holds them out
+
+    @property
+    def untuned(self) -> Indexes:
+        return np.setdiff1d(np.arange(len(self.rows)), self.tuned_on)
 
     @property
     def fair(self) -> Indexes:
-        return np.setdiff1d(np.arange(len(self.rows)), self.picked)
+        return np.setdiff1d(self.untuned, self.picked)
+
+    def without_tuned(self, tuned_on: Sequence[int]) -> "QuestionLabels":
+        """Returns the labels with these examples left out of every comparison and figure."""
+        return self._replace(tuned_on=tuned_on, comparable=np.setdiff1d(self.comparable, tuned_on))
 
     @property
     def is_tested_fairly(self) -> bool:
@@ -188,16 +197,16 @@ def _dependence(task: Task, question: str, examples: list[Example]) -> tuple[lis
     return [(example.key, example.number // stretch) for example in examples], windows
 
 
-def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set[Hashable]]) -> Folds:
+def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set[Hashable]], seed: int = 0) -> Folds:
     """Splits the examples into shuffled folds.
 
     No group is split, and an example isn't fitted on if its window shares an event with one that is tested.
     """
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     count = min(_FOLDS, len(numbers), np.bincount(truth).max())
-    splitter: StratifiedKFold | StratifiedGroupKFold = StratifiedGroupKFold(count, shuffle=True, random_state=0)
+    splitter: StratifiedKFold | StratifiedGroupKFold = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
     if len(numbers) == len(groups) > _MOST_GROUPS:  # Placing groups one by one would take minutes.
-        splitter = StratifiedKFold(count, shuffle=True, random_state=0)
+        splitter = StratifiedKFold(count, shuffle=True, random_state=seed)
     folds = []
     with warnings.catch_warnings(action="ignore"):  # It warns of an option with fewer labels than folds.
         for train, test in splitter.split(truth, truth, [numbers[group] for group in groups]):
@@ -206,6 +215,22 @@ def make_folds(truth: Indexes, groups: Sequence[Hashable], windows: Sequence[set
             if len(test):
                 folds.append((kept, test))
     return folds
+
+
+def outer_hold_out(task: Task, question: str, examples: Sequence[Example], labels: QuestionLabels) -> Indexes:
+    """Returns the examples that tuning may not see: the end of a stream, and otherwise a fifth from all the folds."""
+    rows = np.arange(len(labels.rows))
+    if labels.method == "forward":
+        return rows[len(rows) - len(rows) // _FOLDS :]
+    groups, windows = _dependence(task, question, [examples[row] for row in labels.rows])
+    train, _ = make_folds(labels.truth, groups, windows, seed=1)[0]
+    return np.setdiff1d(rows, train)
+
+
+def folds_within(folds: Folds, rows: Indexes) -> Folds:
+    """Returns the folds of only these sorted examples, which they then index."""
+    within = [tuple(np.flatnonzero(np.isin(rows, part)) for part in fold) for fold in folds]
+    return [(train, test) for train, test in within if len(test)]
 
 
 def folds_of_off_topic(labels: QuestionLabels) -> Folds:

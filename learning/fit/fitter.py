@@ -1,10 +1,13 @@
 """Turns labelled events into a fitted file."""
 
+import copy
 import dataclasses
 import logging
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from riparian.engine.cascade.loading import check_unfitted
 from riparian.engine.fitted import fitted_file
@@ -12,9 +15,11 @@ from riparian.engine.fitted.trees import fact_columns
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.kinds import open_models
 from riparian.engine.scoring.none_checks import is_check_on, is_none_watched
+from riparian.engine.scoring.similarity.prompt import SimilarityPrompt, TextInput
 from riparian.learning import progress
-from riparian.learning.fit import corrections, cross_validation, forgetting
+from riparian.learning.fit import corrections, cross_validation, forgetting, tuned_events
 from riparian.learning.fit.cross_validation import QuestionLabels
+from riparian.learning.fit.encoder_ways import MOST_UNLABELLED
 from riparian.learning.fit.methods import boosted_trees
 from riparian.learning.fit.methods.blend import fit_blend
 from riparian.learning.fit.methods.fair_shares import with_fair_shares
@@ -27,12 +32,13 @@ from riparian.learning.labels.examples import Example, Examples, RefusedEvent
 from riparian.schemas.defaults import with_defaults_of
 from riparian.schemas.errors import EventError, RiparianError
 from riparian.schemas.questions import label_names
-from riparian.schemas.task import Task
+from riparian.schemas.task import ModelSpec, Task
 
 log = logging.getLogger(__name__)
 
 _FEWEST = 3  # labels of each of two options
 _FEWEST_PAIRS = 5  # With this many options that have two labels, none needs a third.
+_FEWEST_UNTUNED = 5
 ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
 
 
@@ -61,18 +67,20 @@ class Fitter:
         if not may_forget:
             forgetting.check_refit(self.present, self.examples, self.labels)
         # This holds what the present fit found for the questions that aren't fitted now.
-        self._earlier_fit = fitted_file.Fitted.blank(self._models)
+        self._earlier_fit = fitted_file.Fitted.blank(self.models)
         if self.present.questions - self.labels.keys():
-            self._earlier_fit = fitted_file.decode(present_file, self._models, self.labels)
+            self._earlier_fit = fitted_file.decode(present_file, self.models, self.labels)
         elif as_fitted != task:  # Nothing is kept that needs the defaults of the present fit.
             self._read(task, labelled)
-        check_unfitted(self._models, self._earlier_fit, to_be_fitted=list(self.labels))
+        check_unfitted(self.models, self._earlier_fit, to_be_fitted=list(self.labels))
 
     def _read(self, task: Task, labelled: LabelledInputs) -> None:
         self._task = task
-        self._models = open_models(task)
-        prompts = [model.prompt for model in self._models]
-        self.examples: Examples = read_examples(prompts, labelled, sample_size(prompts))
+        self.models = open_models(task)
+        prompts = [model.prompt for model in self.models]
+        self._may_spread = isinstance(prompts[0], SimilarityPrompt) and prompts[0].reads_text
+        sampled = MOST_UNLABELLED if self._may_spread else sample_size(prompts)
+        self.examples: Examples = read_examples(prompts, labelled, sampled)
         self._examples_by_stage = self._keep_what_each_model_reads()
         self._resolved: dict[str, corrections.ResolvedLabels] = {}  # by question
         self.labels: dict[str, QuestionLabels] = {}  # by question to fit
@@ -84,14 +92,45 @@ class Fitter:
             reasons = "; ".join(f"{question}: {reason}" for question, reason in self.left_out.items())
             advice = f"{ADVICE} Give the inputs of the present fit too." if self.present.questions else ADVICE
             raise TooFewLabels(f"{self.examples.name}: {reasons or 'no labelled event could be read'}. {advice}")
+        self._leave_out_tuned_examples()
+
+    def with_first_model(self, model: ModelSpec) -> "Fitter":
+        """Returns a fitter of the same examples for a tuned copy of the first model, which tokenises them alike."""
+        other = copy.copy(self)
+        other._task = replace(self._task, model=model)
+        other.models = open_models(other._task)
+        labelled, sample = (_without_vectors(own) for own in (self.examples.labelled, self.examples.sample))
+        other.examples = self.examples._replace(labelled=labelled, sample=sample)
+        other._examples_by_stage = [labelled, *self._examples_by_stage[1:]]
+        other._leave_out_tuned_examples()
+        return other
+
+    def _leave_out_tuned_examples(self) -> None:
+        """A tuned model flatters the events that it was trained on, so they count in no figure."""
+        rows = set()
+        for (checkpoint, _), examples in zip(self.models, self._examples_by_stage, strict=True):
+            if digests := tuned_events.read(checkpoint):
+                rows |= {
+                    row for row, one in enumerate(examples) if tuned_events.event_digest(one.events[-1]) in digests
+                }
+        self.labels = {
+            question: own.without_tuned([index for index, row in enumerate(own.rows) if row in rows])
+            for question, own in self.labels.items()
+        }
+        for question, own in self.labels.items():
+            if own.tuned_on and len(own.comparable) < _FEWEST_UNTUNED:
+                raise RiparianError(
+                    f"{self.examples.name}: the model was tuned on nearly all the events that have a label for "
+                    f'"{question}", so too few are left to test a fit on. Label others too.'
+                )
 
     def _keep_what_each_model_reads(self) -> list[list[Example]]:
         """Refuses each example that a later model can't read, and returns the others as each model sees them."""
-        by_stage: list[list[Example]] = [[] for _ in self._models]
+        by_stage: list[list[Example]] = [[] for _ in self.models]
         refusals = list(self.examples.refusals)
         for example in self.examples.labelled:
             try:
-                windows = [example.input_for(stage, model.prompt).events for stage, model in enumerate(self._models)]
+                windows = [example.input_for(stage, model.prompt).events for stage, model in enumerate(self.models)]
             except EventError as error:
                 log.error("%s: %s", example.id, error.message)
                 refusals.append(RefusedEvent(example.id, error.message))
@@ -137,8 +176,10 @@ class Fitter:
         for question, labels in self.labels.items():
             fits[question] = QuestionFit(labels, list(self._task.questions[question].options), selections=[])
             fits[question].corrected = self._resolved[question].corrected
-        for stage, (model, examples) in enumerate(zip(self._models, self._examples_by_stage, strict=True)):
-            for question, selection in select_readouts(model, engines, examples, self.labels, stage == 0).items():
+        for stage, (model, examples) in enumerate(zip(self.models, self._examples_by_stage, strict=True)):
+            unlabelled = self.examples.sample if stage == 0 and self._may_spread else ()
+            selections = select_readouts(model, engines, examples, self.labels, unlabelled, stage == 0)
+            for question, selection in selections.items():
                 fits[question].selections.append(selection)
         for escalate, earlier in zip(self._task.escalations(), self._earlier_fit.escalations, strict=True):
             _fit_escalation(fits, escalate.thresholds(self._task.questions), earlier, escalate_share)
@@ -148,8 +189,8 @@ class Fitter:
         for question, fit in fits.items():
             self._settle_none_check(question, fit)
         fitted = self._with_earlier_fit(fits)
-        fitted.summaries |= try_out(self._task, self._models, fitted, fits, self.examples, engines)
-        return fitted_file.encode(fitted, self._models), fits
+        fitted.summaries |= try_out(self._task, self.models, fitted, fits, self.examples, engines)
+        return fitted_file.encode(fitted, self.models), fits
 
     def _settle_none_check(self, question: str, fit: QuestionFit) -> None:
         none_fit = fit.none_fit
@@ -168,11 +209,13 @@ class Fitter:
                 "%s has over %d options, so no trees are tried on the facts", question, boosted_trees.MOST_OPTIONS
             )
             return
-        labels = fit.labels
-        values = [self.examples.labelled[row].facts or {} for row in labels.rows]
+        labels, rows = fit.labels, fit.models.rows  # A tuned model has held-out answers for only some examples.
+        values = [self.examples.labelled[labels.rows[index]].facts or {} for index in rows]
         facts = fact_columns(values, list(self._task.facts or ()))
         with progress.step(f"fitting trees for {question}"):
-            fit.trees = boosted_trees.tree_candidates(facts, fit.models.held_out, labels.truth, labels.folds)
+            folds = cross_validation.folds_within(labels.folds, rows)
+            trees = boosted_trees.tree_candidates(facts, fit.models.held_out, labels.truth[rows], folds)
+        fit.trees = [candidate._replace(rows=rows) for candidate in trees]
         fit.chosen_trees = boosted_trees.choose_trees(fit.models, fit.trees, labels.truth, labels.comparable)
         if (
             fit.chosen_trees is not None
@@ -203,6 +246,13 @@ class Fitter:
             if fit.chosen_trees is not None and fit.chosen_trees.trees is not None:
                 result.trees[question] = fit.chosen_trees.trees
         return result
+
+
+def _without_vectors(examples: Sequence[Example]) -> list[Example]:
+    """Returns the examples with events that another model must encode again. Windows still share their events."""
+    events = {id(event): event for example in examples for event in example.events if isinstance(event, TextInput)}
+    fresh = {key: TextInput(event.text, event.tokens, event.fields) for key, event in events.items()}
+    return [dataclasses.replace(one, events=[fresh[id(event)] for event in one.events]) for one in examples]
 
 
 def _fit_escalation(

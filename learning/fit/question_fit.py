@@ -96,8 +96,10 @@ class QuestionFit:
 
         # The off-topic examples keep their share: those of a stream's untested start are left out, and they are
         # thinned as much as the others if the winner was tried on a sample.
-        positions, start = np.array(off_topic.positions), labels.comparable[0] if only_tested else 0
-        kept = np.flatnonzero((positions >= start) & off_topic.is_fair)[:: len(labels.rows) // len(self.winner.rows)]
+        positions = np.array(off_topic.positions)
+        start = wanted[0] if labels.method == "forward" and len(wanted) else 0
+        thinning = (len(labels.rows) - start) // np.count_nonzero(self.winner.rows >= start)
+        kept = np.flatnonzero((positions >= start) & off_topic.is_fair)[::thinning]
         before = np.searchsorted(winner.rows, positions[kept])
         return Published(
             np.insert(probabilities, before, statistics.with_none(self.off_topic_answers, off_none)[kept], axis=0),

@@ -20,9 +20,9 @@ from riparian.engine.scoring.stage import Stage
 from riparian.kernels.protocol import Floats
 from riparian.learning import progress
 from riparian.learning.fit.cross_validation import QuestionLabels, folds_of_off_topic
+from riparian.learning.fit.encoder_ways import try_heads
 from riparian.learning.fit.methods.calibration import calibrated_candidate, plain_candidate
 from riparian.learning.fit.methods.candidate import Candidate, choose
-from riparian.learning.fit.methods.encoder_head import best_encoder_head
 from riparian.learning.fit.methods.fair_shares import with_fair_shares
 from riparian.learning.fit.methods.layer_head import best_head
 from riparian.learning.fit.methods.none_check import NoneFit, Sample, fit_none_check, has_catch_all
@@ -44,6 +44,7 @@ class ReadoutSelection(NamedTuple):
     reads_descriptions: bool  # If so, an option without a label can be answered too.
     none_fit: NoneFit | None = None  # of a text encoder's choice, if it is the first model
     has_unfitted_check: bool = False  # Without a read-out, the question would get the none check of its descriptions.
+    simplest_head: Candidate | None = None  # an encoder's head on the vector alone, if one that reads more has won
 
     @property
     def readout(self) -> Readout | None:
@@ -61,6 +62,7 @@ def select_readouts(
     engines: EnginePool,
     examples: Sequence[Example],
     labels: Mapping[str, QuestionLabels],
+    unlabelled: Sequence[Example],
     is_first: bool,
 ) -> dict[str, ReadoutSelection]:
     """Loads the model, and returns each question's selection. The examples' events must be tokenised for this model."""
@@ -69,7 +71,7 @@ def select_readouts(
     read_layers = tuple(sorted({max(1, round(depth * layer_count)) for depth in _DEPTHS}))
     stage = Stage(prompt, engines.open(checkpoint, prompt.config, prompt.task.model.precision, read_layers), {})
     if isinstance(stage.scorer, SimilarityScorer):
-        selections = _try_encoder(stage, stage.scorer, examples, labels)
+        selections = _try_encoder(stage, stage.scorer, examples, labels, unlabelled)
         for question, selection in selections.items():
             if is_first and prompt.offers_none_check and isinstance(prompt.task.questions[question], Choice):
                 none_fit = _none_fit(stage.scorer, question, examples, labels[question])
@@ -79,7 +81,11 @@ def select_readouts(
 
 
 def _try_encoder(
-    stage: Stage, scorer: SimilarityScorer, examples: Sequence[Example], labels: Mapping[str, QuestionLabels]
+    stage: Stage,
+    scorer: SimilarityScorer,
+    examples: Sequence[Example],
+    labels: Mapping[str, QuestionLabels],
+    unlabelled: Sequence[Example],
 ) -> dict[str, ReadoutSelection]:
     wanted = sorted(set().union(*(own.rows for own in labels.values())))
     plain = dict(zip(wanted, judge_with_stage(stage, [examples[row] for row in wanted]), strict=True))
@@ -89,26 +95,28 @@ def _try_encoder(
         unfitted_rows = scorer.similarity_rows(question).astype(np.float64)
         candidates = []
         if is_described:
-            probabilities = np.array([plain[row][question] for row in rows])
-            plain_readout = plain_candidate(np.arange(len(rows)), probabilities)
+            untuned = labels[question].untuned
+            plain_readout = plain_candidate(untuned, np.array([plain[rows[index]][question] for index in untuned]))
             candidates.append(plain_readout)
             if len(set(truth)) == len(unfitted_rows):  # A fitted bias would rule out an option that has no label.
                 candidates.append(calibrated_candidate(plain_readout, truth, folds))
         else:
             unfitted_rows[:] = 0
-        vectors = scorer.head_inputs([examples[row].events for row in rows], question).astype(np.float64)
-        with progress.step(f"fitting heads for {question}"):
-            candidates.append(best_encoder_head(vectors, truth, unfitted_rows, stage.engine.read_layers[-1], folds))
-        chosen = _choose(candidates, labels[question])
+        heads = try_heads(scorer, question, labels[question], examples, unlabelled, unfitted_rows)
+        best = choose([*candidates, heads.best], truth, labels[question].comparable)
+        candidates += heads.candidates
         selections[question] = ReadoutSelection(
-            candidates, chosen, is_described, has_unfitted_check=question in stage.prompt.none_checked
+            candidates,
+            _with_fair_shares(best, candidates, labels[question]),
+            is_described,
+            has_unfitted_check=question in stage.prompt.none_checked,
+            simplest_head=heads.candidates[0] if best is heads.best and best is not heads.candidates[0] else None,
         )
     return selections
 
 
-def _choose(candidates: list[Candidate], labels: QuestionLabels) -> Candidate:
+def _with_fair_shares(best: Candidate, candidates: list[Candidate], labels: QuestionLabels) -> Candidate:
     """Returns the best candidate. If the fair examples correct it, that is added to the list."""
-    best = choose(candidates, labels.truth, labels.comparable)
     if (corrected := with_fair_shares(best, labels)) is not best:
         candidates.append(corrected)
     return corrected
@@ -130,7 +138,7 @@ def _none_fit(scorer: SimilarityScorer, name: str, examples: Sequence[Example], 
         is_default = not (covers_everything(question) or has_catch_all(vectors, labels.truth))
     off_topic_folds = folds_of_off_topic(labels)
     with progress.step(f"fitting the none check of {name}"):
-        real = Sample(vectors, labels.folds, labels.picked)
+        real = Sample(vectors, labels.folds, labels.picked, labels.tuned_on)
         return fit_none_check(real, labels.truth, descriptions, Sample(off_topic, off_topic_folds), is_default)
 
 
@@ -159,9 +167,8 @@ def _try_language_model(
         with progress.step(f"fitting heads for {question}"):
             options = len(stage.prompt.task.questions[question].options)
             candidates.append(best_head(by_layer, truth, options, folds))
-        selections[question] = ReadoutSelection(
-            candidates, _choose(candidates, labels[question]), reads_descriptions=False
-        )
+        best = _with_fair_shares(choose(candidates, truth, labels[question].comparable), candidates, labels[question])
+        selections[question] = ReadoutSelection(candidates, best, reads_descriptions=False)
     return selections
 
 
@@ -170,7 +177,8 @@ def _sampled_probabilities(
 ) -> dict[str, dict[int, list[float]]]:
     """Judges a sample of each question's examples. Returns their probabilities by question, and then by row."""
     shuffled = random.Random(0).sample(range(len(examples)), len(examples))
-    shuffled.sort(key=lambda row: examples[row].is_picked)  # Figures rest on the fair ones.
+    tuned_on = {own.rows[index] for own in labels.values() for index in own.tuned_on}
+    shuffled.sort(key=lambda row: (row in tuned_on, examples[row].is_picked))  # Figures rest on the others.
     samples: dict[str, list[int]] = {}
     for question, own in labels.items():
         if len(own.rows) > _MOST_LABELS_FOR_PLAIN:

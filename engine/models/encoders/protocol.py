@@ -11,7 +11,14 @@ from riparian.kernels.protocol import Floats, Ops
 
 
 class Encoder(Protocol):
-    """An encoder returns float32 vectors of length 1. A vector's bits don't depend on the rest of its batch."""
+    """An encoder returns float32 vectors, whose bits don't depend on the rest of their batch.
+
+    They have the length 1, except a classifier's.
+    """
+
+    @property
+    def label_rows(self) -> Floats | None:
+        """A classifier's row for each label. Their products with a vector are its logits."""
 
     @property
     def tower(self) -> Tower | None:
@@ -48,6 +55,17 @@ class EncoderConfig(Protocol):
     @property
     def frame_side(self) -> int | None:
         """The height and width in pixels that a frame is stretched to, or None if the model's events are text."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels of a classifier, in the order of its logits. Any other model has none."""
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether each label has a sigmoid of its own, in place of one softmax over all."""
+
+    def compares_texts(self, checkpoint: Checkpoint) -> bool:
+        """Returns whether the model was trained to give like texts like vectors, so that it can answer unfitted."""
 
     def tokenizer(self, checkpoint: Checkpoint) -> EncoderTokenizer:
         """Returns the tokenizer, whose `opening` and `closing` tokens go around each text."""

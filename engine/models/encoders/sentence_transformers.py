@@ -76,6 +76,12 @@ class _ModelSettings(msgspec.Struct):
     truncate_dim: int | None = None
 
 
+def has_usage_files(checkpoint: Checkpoint) -> bool:
+    """Returns whether sentence-transformers saved the checkpoint. One without its files is called bare."""
+    names = ("modules.json", "1_Pooling/config.json", _MODEL_FILE, *_TRANSFORMER_FILES)
+    return any(checkpoint.read(name) is not None for name in names)
+
+
 def read_usage(checkpoint: Checkpoint) -> EncoderUsage:
     """Returns what the files say, or the defaults without them. Raises ValueError for what isn't implemented."""
     _check_model_settings(checkpoint.json(_MODEL_FILE, _ModelSettings, required=False))

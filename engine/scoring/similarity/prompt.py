@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -28,19 +29,34 @@ log = logging.getLogger(__name__)
 _METHOD = "similarity-1"
 # Raise this version when a text encoder reads events differently. The fingerprint changes, but fits still load.
 _READING = "fields-1"
+# The most tokens of an event that is read in pieces. It bounds the time for which one event holds up the others.
+# A change to it, or to the next two, needs a new version of the reading.
+MOST_TOKENS = 8192
+_MOST_FIELDS = 32
+_FIELD_CHARACTERS = 4096
+_BARE = (
+    "the model has no sentence-transformers files, so nothing says that its vectors tell like texts from unlike ones. "
+    "Run `riparian fit` on labelled events, or use a model such as sentence-transformers/all-MiniLM-L6-v2."
+)
 _FRAMES_ONLY = "the event has text, and the model reads only frames. Send the image alone, or use a vision model."
 
 
 @dataclass(slots=True)
-class KeptVector:
-    value: Floats | None = None  # None until the scorer has encoded the text
+class KeptVectors:
+    whole: Floats | None = None  # None until the scorer has encoded the text
+    pieces: tuple[Floats, ...] = ()  # of a long text's first pieces, while the others wait
+    fields: dict[str, Floats] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class TextInput(Segment):
-    """An event's text. It keeps its vector, so that it is encoded once however many windows hold it."""
+    """An event's text. It keeps its vectors, so that it is encoded once however many windows hold it.
 
-    vector: KeptVector = field(default_factory=KeptVector, compare=False)
+    The tokens of a long text are those of its pieces end to end. All but the last fill the model's longest input.
+    """
+
+    fields: Mapping[str, str] = field(default_factory=dict, compare=False)  # the texts that a fitted head may read
+    vectors: KeptVectors = field(default_factory=KeptVectors, compare=False)
 
 
 class SimilarityPrompt(Prompt):
@@ -50,8 +66,14 @@ class SimilarityPrompt(Prompt):
     def __init__(self, task: Task, checkpoint: Checkpoint, config: EncoderConfig) -> None:
         self.config = config
         self.tokenizer = config.tokenizer(checkpoint)
-        self.room = config.longest_input - len(self.tokenizer.opening) - len(self.tokenizer.closing)
         self.sees_frames = config.frame_side is not None
+        self.overflow = task.overflow or ("error" if self.sees_frames else "pieces")
+        self.longest_piece = config.longest_input
+        self.piece_room = config.longest_input - len(self.tokenizer.opening) - len(self.tokenizer.closing)
+        self.room = self.piece_room
+        if self.overflow == "pieces" and config.longest_input < MOST_TOKENS:
+            self.room = MOST_TOKENS
+        self._compares_texts = config.compares_texts(checkpoint)
         self.reads_text = not self.sees_frames
         self.offers_none_check = self.reads_text
         self.reading = _READING if self.reads_text else None
@@ -59,8 +81,9 @@ class SimilarityPrompt(Prompt):
         self._prefix = task.model.prefix or ""
         if task.model.max_pixels:
             raise checkpoint.error("max_pixels can't be set, because an encoder takes no frames, or only one size")
-        if 2 * len(self.tokenizer.text(self._prefix).tokens) > self.room:
-            raise checkpoint.error(f"the prefix takes more than half of the {self.room} tokens that it reads")
+        self._prefix_tokens = self.tokenizer.text(self._prefix.rstrip()).tokens
+        if 2 * len(self.tokenizer.text(self._prefix).tokens) > self.piece_room:
+            raise checkpoint.error(f"the prefix takes more than half of the {self.piece_room} tokens that it reads")
         if task.escalate is None:
             _check_language_model_keys(task)
         self._set_task(task)
@@ -121,10 +144,28 @@ class SimilarityPrompt(Prompt):
             truncated = truncated or is_cut_again
         if self.refuses_unreadable:
             check_readable(tokenizer, state, kept, segment.tokens)
-        return TextInput(segment.text, tokenizer.opening + segment.tokens + tokenizer.closing), truncated
+        return TextInput(segment.text, self._in_pieces(segment.tokens), _field_texts(state)), truncated
+
+    def _in_pieces(self, tokens: TokenIds) -> TokenIds:
+        """Returns a text's tokens as the model's inputs, end to end. Each later piece gets the prefix again."""
+        opening, closing, room = self.tokenizer.opening, self.tokenizer.closing, self.piece_room
+        joined = opening + tokens[:room] + closing
+        step = room - len(self._prefix_tokens)
+        for start in range(room, len(tokens), step):
+            joined += opening + self._prefix_tokens + tokens[start : start + step] + closing
+        return joined
+
+    def pieces(self, event: Segment) -> list[TokenIds]:
+        length = self.longest_piece
+        return [event.tokens[start : start + length] for start in range(0, len(event.tokens), length)]
+
+    def field_tokens(self, event: TextInput, name: str) -> TokenIds:
+        """Returns the model's input for the start of one field of an event. A missing field is an empty text."""
+        tokens, closing = self.text_tokens(event.fields.get(name, "")), self.tokenizer.closing
+        return tokens[: min(len(tokens), self.longest_piece) - len(closing)] + closing
 
     def _within_room(self, text: str) -> tuple[Segment, bool]:
-        return text_within(self.tokenizer, EventText(self._prefix, text, ""), self.room, self.task)
+        return text_within(self.tokenizer, EventText(self._prefix, text, ""), self.room, self.overflow)
 
     def _respelled(self, text: str, tokens: TokenIds) -> str:
         unknown = self.tokenizer.unknown_token
@@ -162,7 +203,7 @@ class SimilarityPrompt(Prompt):
 
     def check_unfitted(self, questions: Collection[str]) -> None:
         for name in questions:
-            if (cause := undescribed(self.task.questions[name])) is not None:
+            if (cause := undescribed(self.task.questions[name]) if self._compares_texts else _BARE) is not None:
                 raise Unanswerable(self.task.name, cause, question=name)
             first_options: dict[TokenIds, str] = {}
             for option, tokens in self.options[name].items():
@@ -170,6 +211,12 @@ class SimilarityPrompt(Prompt):
                 if first != option:
                     cause = f'"{first}" and "{option}" are the same text to this model. Describe them apart, or fit.'
                     raise Unanswerable(self.task.name, cause, question=name)
+
+
+def _field_texts(state: object) -> dict[str, str]:
+    if not isinstance(state, dict):
+        return {}
+    return {name: text[:_FIELD_CHARACTERS] for name, text in islice(state.items(), _MOST_FIELDS) if type(text) is str}
 
 
 def _check_language_model_keys(task: Task) -> None:

@@ -17,7 +17,8 @@ from riparian.engine.scoring.nearness import DescriptionCheck, FittedCheck, None
 from riparian.engine.scoring.none_checks import is_check_on
 from riparian.engine.scoring.readout import Readout
 from riparian.engine.scoring.scorer import Query, Scored
-from riparian.engine.scoring.similarity.prompt import KeptVector, SimilarityPrompt, TextInput
+from riparian.engine.scoring.similarity.prompt import SimilarityPrompt, TextInput
+from riparian.engine.scoring.similarity.vectors import Encoding
 from riparian.kernels.protocol import Floats
 from riparian.schemas.decision import Usage
 
@@ -45,9 +46,16 @@ class SimilarityScorer:
         self.prompt = prompt
         self.engine = engine
         self._fitted_heads = {name: readout.head for name, readout in readouts.items() if readout.head is not None}
+        self._field_heads = {
+            name: (readout.fields.names, Head(0, readout.fields.rows))
+            for name, readout in readouts.items()
+            if readout.fields is not None
+        }
+        self._word_heads = {name: readout.words for name, readout in readouts.items() if readout.words is not None}
+        self._read_fields = sorted({field for names, _ in self._field_heads.values() for field in names})
         self._unfitted = [name for name in prompt.options if name not in self._fitted_heads]
         self.takes_prior = [] if prompt.sees_frames else self._unfitted  # a prior is measured on texts
-        options = (text for name in self._unfitted for text in prompt.options[name].values())
+        options = (text for name in self._unfitted for text in self._option_texts(name))
         self._waiting_options = list(dict.fromkeys(options))  # the options that aren't encoded yet
         self._option_vectors: dict[TokenIds, Floats] = {}  # the encoded options, until the head is built
         self.is_prepared = not self._waiting_options
@@ -66,15 +74,22 @@ class SimilarityScorer:
             start += len(own_options)
         self._option_count = start
 
+    def _option_texts(self, question: str) -> list[TokenIds]:
+        return list(self.prompt.options[question].values())
+
     def describe(self) -> dict[str, str]:
         config = self.prompt.config
         if config.frame_side is None:
-            added = config.longest_input - self.prompt.room
+            added = config.longest_input - self.prompt.piece_room
             facts = {"tokens per event": f"its own and {added}, whatever the questions"}
             facts["room for events"] = f"{self.prompt.room:,} tokens each"
+            if self.prompt.room > self.prompt.piece_room:
+                facts["room for events"] += f", in pieces of {self.prompt.piece_room:,}"
         else:
             facts = {"frames": f"stretched to {config.frame_side} pixels a side"}
-        if self._unfitted:
+        if config.labels:
+            facts["labels"] = ", ".join(config.labels)
+        elif self._unfitted:
             facts["temperature"] = f"{1 / self.logit_scale:.4f}, for {', '.join(self._unfitted)}"
         if self.none_checked:
             facts["none check"] = ", ".join(self.none_checked)
@@ -92,10 +107,18 @@ class SimilarityScorer:
         self.is_prepared = not self._waiting_options
 
     def prefill(self, query: Query, tokens: int, so_far: Usage) -> bool:
-        """Encodes some options. No token of an event can be computed ahead, since each attends to all the others."""
-        if self.is_prepared:
+        """Encodes some options, or some pieces of a long event. A piece can't be computed in parts."""
+        if not self.is_prepared:
+            self.prepare_step()
+            return True
+        event, count = query.events[-1], max(1, tokens // self.prompt.longest_piece)
+        if not isinstance(event, TextInput) or event.vectors.whole is not None:
             return False
-        self.prepare_step()
+        if (len(event.vectors.pieces) + count) * self.prompt.longest_piece >= len(event.tokens):
+            return False
+        encoding = Encoding()
+        so_far.computed_tokens += encoding.add_event(self.prompt, event, count)
+        encoding.run(self.engine)
         return True
 
     @staticmethod
@@ -109,6 +132,7 @@ class SimilarityScorer:
         for scorer, indexes in by_scorer.items():
             windows = [queries[index].events for index in indexes]
             products = scorer.engine.logits(scorer._features(windows, scorer._reads_window), scorer._head)
+            scorer._add_fields_and_words(products, windows)
             is_finite = np.isfinite(products.sum(axis=1)).tolist()
             nones = scorer._none_probabilities(products, windows)
             for row, (index, logits) in enumerate(
@@ -119,8 +143,14 @@ class SimilarityScorer:
                     results[index] = Scored(scores, usages[index], {name: own[row] for name, own in nones.items()})
         return results
 
+    def _add_fields_and_words(self, products: Floats, windows: Sequence[Sequence[Segment]]) -> None:
+        for name, (fields, head) in self._field_heads.items():
+            products[:, self._columns[name]] += self.engine.logits(_field_vectors(windows, fields), head)
+        for name, words in self._word_heads.items():
+            products[:, self._columns[name]] += np.array([words.scores(events[-1].tokens) for events in windows])
+
     def _none_probabilities(self, products: Floats, windows: Sequence[Sequence[Segment]]) -> dict[str, list[float]]:
-        tokens = [len(events[-1].tokens) for events in windows]
+        tokens = [min(len(events[-1].tokens), self.prompt.longest_piece) for events in windows]
         with np.errstate(invalid="ignore"):  # A row that isn't finite gets no answers.
             return {
                 name: nearness.probabilities(check.logits(products[:, columns], tokens))
@@ -132,9 +162,17 @@ class SimilarityScorer:
         _encode_new_events([Query(self, events) for events in windows])
         return self._features(windows, self.prompt.sees_window(question))
 
+    def field_inputs(self, windows: Sequence[Sequence[Segment]], fields: Sequence[str]) -> Floats:
+        """Returns, for each window, the values that a head on these fields reads."""
+        encoding = Encoding()
+        for events in windows:
+            encoding.add_fields(self.prompt, cast(TextInput, events[-1]), fields)
+        encoding.run(self.engine)
+        return _field_vectors(windows, fields)
+
     def similarity_rows(self, question: str) -> Floats:
         """Returns the head that a question has until it is fitted: its options' vectors over the temperature."""
-        return self._rows_of(question, self.engine.encode_options(list(self.prompt.options[question].values())))
+        return self._rows_of(question, self.engine.encode_options(self._option_texts(question)))
 
     def _rows_of(self, question: str, vectors: Floats) -> Floats:
         rows: Floats = vectors * np.float32(self.logit_scale)
@@ -175,7 +213,7 @@ class SimilarityScorer:
         return Head(self.engine.read_layers[-1], rows)
 
     def _descriptions(self, question: str) -> Floats:
-        return np.array([self._option_vectors[text] for text in self.prompt.options[question].values()])
+        return np.array([self._option_vectors[text] for text in self._option_texts(question)])
 
     def _description_check(self, name: str) -> DescriptionCheck:
         question, sees_window = self.prompt.task.questions[name], self.prompt.sees_window(name)
@@ -200,9 +238,14 @@ class SimilarityScorer:
 
     def _vector(self, event: Segment) -> Floats:
         if isinstance(event, TextInput):
-            assert event.vector.value is not None
-            return event.vector.value
+            assert event.vectors.whole is not None
+            return event.vectors.whole
         return self.engine.encode_frame(cast(FrameToken, event.tokens[0]).frame)
+
+
+def _field_vectors(windows: Sequence[Sequence[Segment]], fields: Sequence[str]) -> Floats:
+    newest = (cast(TextInput, events[-1]).vectors.fields for events in windows)
+    return np.array([[vectors[name] for name in fields] for vectors in newest], np.float32).reshape(len(windows), -1)
 
 
 def _fitted_checks(prompt: SimilarityPrompt, readouts: Mapping[str, Readout]) -> dict[str, FittedCheck]:
@@ -218,7 +261,7 @@ def _fitted_checks(prompt: SimilarityPrompt, readouts: Mapping[str, Readout]) ->
 def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:
     """Gives a vector to each event that the queries read, and returns the work that was done for each query."""
     usages = []
-    waiting: dict[TokenIds, list[KeptVector]] = {}  # equal texts of one batch are encoded once
+    encoding = Encoding()
     for query in queries:
         scorer = cast(SimilarityScorer, query.scorer)
         usage = Usage(0, 0)
@@ -230,17 +273,12 @@ def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:
                     scorer.engine.encode_frame(frame)
                     usage.computed_tokens += 1
                     usage.encoded_frames += 1
-            elif event.vector.value is None:
-                kept_vectors = waiting.setdefault(event.tokens, [])
-                if not kept_vectors:
-                    usage.computed_tokens += len(event.tokens)
-                kept_vectors.append(event.vector)
+            else:
+                usage.computed_tokens += encoding.add_event(scorer.prompt, event)
+        if scorer._read_fields:
+            newest = cast(TextInput, query.events[-1])
+            usage.computed_tokens += encoding.add_fields(scorer.prompt, newest, scorer._read_fields)
         usages.append(usage)
-
-    if waiting:
-        engine = cast(SimilarityScorer, queries[0].scorer).engine
-        for row, kept_vectors in zip(engine.encode_texts(list(waiting)), waiting.values(), strict=True):
-            vector = row.copy()  # A view would let one event in a window keep its whole batch's vectors alive.
-            for kept in kept_vectors:
-                kept.value = vector
+    if queries:
+        encoding.run(cast(SimilarityScorer, queries[0].scorer).engine)
     return usages

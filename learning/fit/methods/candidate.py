@@ -10,6 +10,8 @@ from riparian.engine.scoring.readout import Readout
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.statistics import log_loss
 
+_LEAST_GAIN = 0.005  # A smaller gain in log loss is not worth a slower or larger fit.
+
 
 class Candidate(NamedTuple):
     """Holds one way to answer a question, and how it did in cross-validation."""
@@ -24,6 +26,14 @@ class Candidate(NamedTuple):
         """Returns the candidate with its held-out answers for these examples only."""
         is_kept = np.isin(self.rows, rows)
         return self._replace(rows=self.rows[is_kept], held_out=self.held_out[is_kept])
+
+
+def is_clearly_better(candidate: Candidate, other: Candidate, truth: Indexes, tested: Indexes) -> bool:
+    """Returns whether a candidate's log loss is lower than another's by more than the difference's standard error."""
+    rows = np.intersect1d(other.rows, tested)
+    own, others = (one.on(rows).held_out[np.arange(len(rows)), truth[rows]].clip(1e-12) for one in (candidate, other))
+    gains = np.log(own) - np.log(others)
+    return bool(gains.mean() > max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains))))
 
 
 def choose(candidates: Sequence[Candidate], truth: Indexes, tested: Indexes | None = None) -> Candidate:

@@ -19,7 +19,7 @@ def with_fair_shares(candidate: Candidate, labels: QuestionLabels) -> Candidate:
     """Returns the candidate itself if nothing was picked, or if the fair examples show no gain."""
     fair = candidate.on(labels.fair)
     tested = np.intersect1d(fair.rows, labels.tested)
-    if len(labels.fair) == len(labels.rows) or len(tested) < _FEWEST_FAIR:
+    if not labels.picked or len(tested) < _FEWEST_FAIR:
         return candidate
     calibrated = calibrated_candidate(fair, labels.truth, labels.folds)
     if choose([fair, calibrated], labels.truth, tested) is fair:

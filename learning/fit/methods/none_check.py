@@ -55,11 +55,12 @@ class Sample(NamedTuple):
     vectors: Reals
     folds: Folds
     picked: Sequence[int] = ()  # Many of these are outliers, so the cut is set on the others where they are enough.
+    tuned_on: Sequence[int] = ()  # Tuning has drawn these together, so the cut is never set on them.
 
 
 def fit_none_check(examples: Sample, truth: Indexes, descriptions: Reals, others: Sample, is_default: bool) -> NoneFit:
     """`others` are the off-topic examples. `descriptions` has unit vectors, which stand for options with no label."""
-    (vectors, folds, picked), off_topic = examples, others.vectors
+    (vectors, folds, picked, tuned_on), off_topic = examples, others.vectors
     options = len(descriptions)
 
     def held_out_lengths(train: Indexes, test: Indexes) -> Reals:
@@ -77,7 +78,9 @@ def fit_none_check(examples: Sample, truth: Indexes, descriptions: Reals, others
     # only if the check misses some.
     if len(off_topic) >= _FEWEST_OFF_TOPIC and (off >= _quantile(real, lost)).mean() > _LEAST_LOST:
         away, real, off = _with_off_topic_direction(examples, others, real, off, lost)
-    fair = np.delete(real, list(picked)) if len(real) - len(picked) >= _FEWEST_FAIR else real
+    fair = np.delete(real, [*picked, *tuned_on])
+    if len(fair) < _FEWEST_FAIR:
+        fair = np.delete(real, list(tuned_on))
     cut = _cut(fair, off, lost)
     steepness = _steepness(fair)
     check = FittedCheck(np.vstack([directions, away]).astype(np.float32), offsets, cut, steepness, is_default)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -120,6 +121,10 @@ def fit(
     forget: Annotated[
         bool, typer.Option("--forget", help="Allow a fit that lacks examples of the task's present one.")
     ] = False,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Also train the encoder, and keep that if it pays. Needs the tune extra.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The random seed for --tune.")] = 0,
     force: Force = False,
     fps: Fps = None,
     key: Key = None,
@@ -131,9 +136,10 @@ def fit(
     from riparian.engine.runtime.pool import EnginePool
     from riparian.learning.fit.doubts import doubtful_labels
     from riparian.learning.fit.fitter import ADVICE
-    from riparian.learning.fit.fitting import Fitting
+    from riparian.learning.fit.fitting import Fitting, Tuning
     from riparian.learning.fit.forgetting import check_overwriting
     from riparian.learning.fit.thresholds.targets import TargetFlags
+    from riparian.learning.fit.tuning.folders import draft_in, keep_tuned_model
     from riparian.reports import fit_views, threshold_views
 
     task = Task.load(task_file)
@@ -151,25 +157,30 @@ def fit(
     )
     check_may_overwrite(force, str(new_task), str(fitted_path))
 
-    fitting = Fitting(task, open_labelled(task, input_files, label_paths or [], fps, key, unlisted), flags, forget)
-    fitter, targets = fitting.fitter, fitting.targets
-    for question, why in fitter.left_out.items():
-        log.error("%s stays as it was: %s. %s", question, why, ADVICE)
-    guards_output = not forget and not (task.fitted and Path(task.fitted).resolve() == fitted_path.resolve())
-    if guards_output and not (targets.triggers or targets.actions):  # With a target, nothing may get written.
-        check_overwriting(fitted_path, task, fitter.examples)
-
-    fitted_task, fitted, question_fits, thresholds = fitting.run(EnginePool(settings))
-    if targets.escalate_share is not None:
-        _warn_of_unfitted_escalation(task, {*question_fits, *fitter.present.questions}, new_task)
-
-    writes_nothing = not thresholds.may_be_written(task, fitter.present.questions, overwrites=new_task.exists())
-    if not writes_nothing:
-        if guards_output:
+    labelled = open_labelled(task, input_files, label_paths or [], fps, key, unlisted)
+    with draft_in(new_task.parent) if tune else nullcontext() as draft:
+        fitting = Fitting(task, labelled, flags, forget, None if draft is None else Tuning(draft, seed))
+        fitter, targets = fitting.fitter, fitting.targets
+        for question, why in fitter.left_out.items():
+            log.error("%s stays as it was: %s. %s", question, why, ADVICE)
+        guards_output = not forget and not (task.fitted and Path(task.fitted).resolve() == fitted_path.resolve())
+        if guards_output and not (targets.triggers or targets.actions):  # With a target, nothing may get written.
             check_overwriting(fitted_path, task, fitter.examples)
-        fitted_task.save_with(output, {"fitted": fitted}, source=(task_file, task))
-        if task.student is not None:
-            log.warning("%s has no student, since the old fit taught that. Run `riparian distil` again.", new_task)
+
+        new = fitting.run(EnginePool(settings))
+        fitted_task, fitted, question_fits, thresholds, verdict = new
+        if targets.escalate_share is not None:
+            _warn_of_unfitted_escalation(task, {*question_fits, *fitter.present.questions}, new_task)
+
+        writes_nothing = not thresholds.may_be_written(task, fitter.present.questions, overwrites=new_task.exists())
+        if not writes_nothing:
+            if guards_output:
+                check_overwriting(fitted_path, task, fitter.examples)
+            if new.is_tuned:
+                fitted_task = keep_tuned_model(fitted_task, new_task.stem)
+            fitted_task.save_with(output, {"fitted": fitted}, source=(task_file, task))
+            if task.student is not None:
+                log.warning("%s has no student, since the old fit taught that. Run `riparian distil` again.", new_task)
     with open_output() as file:
         for name, question_fit in question_fits.items():
             print_tables(file, fit_views.tables(name, question_fit, fitter.examples.is_model_labelled))
@@ -180,11 +191,14 @@ def fit(
             on_thresholds = threshold_views.remarks(task, name, question_fit, targets, thresholds)
             for remark in (*fit_views.remarks(question_fit), *on_thresholds):
                 print(printable(f"{name}: {remark}"), file=file)
+        for remark in () if verdict is None else fit_views.on_tuning(verdict):
+            print(printable(remark), file=file)
         if writes_nothing:
             result = f"left {new_task} as it was" if new_task.exists() else "wrote nothing"
             print(f"{result}, since a target was not met", file=file)
         else:
-            print(f"wrote {new_task} and {fitted_path}", file=file)
+            model = f", {new_task.with_name(Path(fitted_task.model.path).name)}/" if new.is_tuned else ""
+            print(f"wrote {new_task}{model} and {fitted_path}", file=file)
     raise typer.Exit(1 if fitter.left_out or fitter.examples.refusals or not thresholds.are_all_met else 0)
 
 

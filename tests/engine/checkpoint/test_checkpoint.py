@@ -16,7 +16,7 @@ NORM = "model.norm.weight"
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"model_type": "gemma"}, "model_type 'gemma'"),
+        ({"model_type": "gemma"}, "model_type is 'gemma'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -41,7 +41,7 @@ def test_only_whole_safetensors_files_are_read(tmp_path):
     with pytest.raises(RiparianError, match="is damaged"):
         Judge(make_task(tmp_path))
     weights.rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(RiparianError, match="Only safetensors"):
+    with pytest.raises(RiparianError, match="only safetensors"):
         Judge(make_task(tmp_path))
 
 

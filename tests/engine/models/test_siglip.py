@@ -201,7 +201,7 @@ def test_naflex_and_a_lone_vision_tower_are_refused_by_name(folder, model_type):
     edit_json(folder / "config.json", None, {"model_type": model_type})
     checkpoint, config = open_checkpoint(folder)
     assert config is None
-    with pytest.raises(RiparianError, match=f"'{model_type}' is not implemented"):
+    with pytest.raises(RiparianError, match=f"model_type is '{model_type}'"):
         read_config(checkpoint)
 
 

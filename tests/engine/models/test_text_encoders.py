@@ -9,58 +9,14 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.models.registry import read_encoder_config
 from riparian.engine.scoring.prompt import EventText, text_within
 from riparian.kernels.cpu.backend import CpuOps
 from riparian.schemas.errors import EventError, RiparianError
-from riparian.schemas.task import ModelSpec
 from support.backends import TRITON, family
 from support.encoders import POSITIONS, TOKENIZERS, VOCABULARY, WIDTH, write_bert
-from support.tiny import make_task
+from support.text_models import TEXTS, Model, tokens_of_transformers, vectors_of_transformers
 
-TEXTS = [
-    "I lost my card.",
-    "",
-    "  Why is the PIN late?!\n\tIt's been 3 days ",
-    "Où est ma carte ? 我的卡丢了 🙂 ﬁne",
-    "my card is late, " * 6,
-]
 each_model_type = pytest.mark.parametrize("model_type", TOKENIZERS)
-
-
-class Model:
-    """An encoder with its tokenizer."""
-
-    def __init__(self, path, ops=None):
-        checkpoint = Checkpoint(ModelSpec(path=str(path)))
-        self.config = read_encoder_config(checkpoint)
-        self.tokenizer = self.config.tokenizer(checkpoint)
-        self.encoder = self.config.load(ops or CpuOps(), checkpoint, CpuOps)
-        self.folder = checkpoint.folder
-
-    def tokens(self, text):
-        return self.tokenizer.opening + self.tokenizer.text(text).tokens + self.tokenizer.closing
-
-    def vectors(self, texts=TEXTS):
-        return self.encoder.encode_texts([self.tokens(text) for text in texts])
-
-
-def vectors_of_transformers(folder, texts, pooling="mean"):
-    import torch
-    from transformers import AutoModel
-
-    model = AutoModel.from_pretrained(folder, dtype=torch.float32)
-    with torch.no_grad():
-        states = [model(torch.tensor([tokens])).last_hidden_state[0] for tokens in texts]
-    pooled = torch.stack([rows.mean(0) if pooling == "mean" else rows[0] for rows in states])
-    return torch.nn.functional.normalize(pooled).numpy()
-
-
-def tokens_of_transformers(folder, texts):
-    from transformers import AutoTokenizer
-
-    return [tuple(ids) for ids in AutoTokenizer.from_pretrained(folder)(texts).input_ids]
 
 
 def write_files(folder, files):
@@ -217,7 +173,7 @@ def test_the_files_of_sentence_transformers_are_read(tmp_path, files, pooling, l
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"is_decoder": True}, "is_decoder"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
-        ({"architectures": ["BertForSequenceClassification"]}, "BertForSequenceClassification"),
+        ({"architectures": ["BertForTokenClassification"]}, "BertForTokenClassification"),
         ({"architectures": ["BertLMHeadModel"]}, "BertLMHeadModel"),
         ({"num_attention_heads": 5}, "multiple of num_attention_heads"),
         ({"num_attention_heads": 0}, "config.json: .*num_attention_heads"),
@@ -330,7 +286,7 @@ def test_do_lower_case_is_followed(tmp_path):
 )
 def test_a_long_text_with_few_tokens_fits(tmp_path, model_type, text):
     tokenizer = Model(write_bert(tmp_path, model_type)).tokenizer
-    segment, truncated = text_within(tokenizer, EventText("", text, ""), 2, make_task(tmp_path, overflow="error"))
+    segment, truncated = text_within(tokenizer, EventText("", text, ""), 2, "error")
     assert (segment.text, len(segment.tokens), truncated) == (text, 2, False)
 
 
@@ -340,7 +296,7 @@ def test_a_text_past_the_room_follows_overflow(tmp_path, model_type, repeats):
     tokenizer = Model(write_bert(tmp_path, model_type)).tokenizer
     event_text = EventText("query: ", "my card is late. " * repeats, "")
     with pytest.raises(EventError, match="room for 30"):
-        text_within(tokenizer, event_text, 30, make_task(tmp_path, overflow="error"))
-    segment, truncated = text_within(tokenizer, event_text, 30, make_task(tmp_path, overflow="truncate"))
+        text_within(tokenizer, event_text, 30, "error")
+    segment, truncated = text_within(tokenizer, event_text, 30, "truncate")
     assert truncated
     assert segment.tokens == tokenizer.text(event_text.before + event_text.body[:400]).tokens[:30]

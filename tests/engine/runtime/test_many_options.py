@@ -5,7 +5,7 @@ import pytest
 
 from riparian import Judge
 from riparian.engine.devices.settings import Settings
-from riparian.engine.models.encoders.bert import Bert
+from riparian.engine.models.encoders.text import TextEncoder
 from riparian.engine.runtime.pool import EnginePool
 from riparian.schemas.decision import Source
 from riparian.stream_worker.events.record import Record
@@ -22,8 +22,10 @@ MANY = {"many": {"type": "choice", "instructions": "?", "criteria": [f"the card 
 @pytest.fixture
 def passes(monkeypatch):
     """Lists the number of tokens of each pass through the model."""
-    sizes, encode = [], Bert.encode_texts
-    monkeypatch.setattr(Bert, "encode_texts", lambda *args: sizes.append(sum(map(len, args[1]))) or encode(*args))
+    sizes, encode = [], TextEncoder.encode_texts
+    monkeypatch.setattr(
+        TextEncoder, "encode_texts", lambda *args: sizes.append(sum(map(len, args[1]))) or encode(*args)
+    )
     return sizes
 
 

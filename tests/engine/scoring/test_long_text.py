@@ -46,7 +46,7 @@ def test_a_refusal_tokenises_in_small_pieces_and_stops_past_the_room(roomy_model
     "unit", ["x" * 150 + " ", "x", " ", "\u200b"], ids=["long words", "one word", "spaces", "marks"]
 )
 def test_an_encoder_tokenises_little_of_a_huge_text_with_few_tokens(tmp_path, monkeypatch, model_type, unit):
-    prompt, lengths = prompt_of(write_bert(tmp_path, model_type)), []
+    prompt, lengths = prompt_of(write_bert(tmp_path, model_type), overflow="error"), []
     tokenise = prompt.tokenizer.text
     monkeypatch.setattr(prompt.tokenizer, "text", lambda text: lengths.append(len(text)) or tokenise(text))
     with pytest.raises(EventError, match="leaves room for 126"):

@@ -84,7 +84,7 @@ def test_a_prefix_goes_before_events_and_options(encoder):
 
 def test_a_long_text_is_refused_or_said_to_be_cut(encoder):
     text = "a b " * 300
-    assert Judge(task_of(encoder)).decide([text])[0].error.code == "overflow"
+    assert Judge(task_of(encoder, overflow="error")).decide([text])[0].error.code == "overflow"
     judge = Judge(task_of(encoder, overflow="truncate"))
     (cut,) = judge.decide([text])
     assert (cut.truncated, cut.usage.input_tokens) == (True, judge._loaded_task.stages[0].prompt.config.longest_input)

@@ -13,7 +13,8 @@ from riparian import Judge, RiparianError, Task
 from riparian.learning.fit.cross_validation import QuestionLabels, make_folds
 from riparian.learning.fit.methods.blend import fit_blend
 from riparian.learning.fit.methods.candidate import Candidate
-from riparian.learning.fit.methods.encoder_head import best_encoder_head
+from riparian.learning.fit.methods.encoder_features import Features
+from riparian.learning.fit.methods.encoder_head import HeadSearch, Setting
 from riparian.learning.fit.thresholds.escalation import thresholds_for_share
 from riparian.reports.fit_views import worth_of_escalating
 from riparian.schemas.decision import likeliest, probabilities_of
@@ -72,8 +73,14 @@ def clusters(options, each, seed):
     return directions[truth] + np.random.default_rng(seed).normal(0, 0.3, (len(truth), 64)), truth, directions
 
 
-def answers_of(candidate, vectors):
-    readout = candidate.readout
+def best_head(vectors, truth, unfitted):
+    rows = np.arange(len(truth))
+    search = HeadSearch(QuestionLabels(rows.tolist(), truth, folds_of(truth), rows), unfitted, 1)
+    settings = [Setting(share, penalty) for share in (0, 0.5, 1) for penalty in (1, 0.1)]
+    return search.readout(search.best(Features(vectors), settings, search.labels_alone))
+
+
+def answers_of(readout, vectors):
     return (readout.scale * vectors @ readout.head.T + readout.bias).argmax(1)
 
 
@@ -81,7 +88,7 @@ def test_descriptions_help_a_head_that_has_few_labels():
     vectors, truth, directions = clusters(6, 3, 0)
     new_vectors, new_truth, _ = clusters(6, 100, 1)
     described, bare = (
-        (answers_of(best_encoder_head(vectors, truth, rows, 1, folds_of(truth)), new_vectors) == new_truth).mean()
+        (answers_of(best_head(vectors, truth, rows), new_vectors) == new_truth).mean()
         for rows in (10 * directions, 0 * directions)
     )
     assert described > bare + 0.1
@@ -90,7 +97,7 @@ def test_descriptions_help_a_head_that_has_few_labels():
 def test_an_option_without_a_label_is_told_by_its_description():
     vectors, truth, directions = clusters(6, 12, 0)
     kept = truth < 5
-    head = best_encoder_head(vectors[kept], truth[kept], 10 * directions, 1, folds_of(truth[kept]))
+    head = best_head(vectors[kept], truth[kept], 10 * directions)
     new_vectors, new_truth, _ = clusters(6, 100, 1)
     is_right = answers_of(head, new_vectors) == new_truth
     assert is_right[new_truth == 5].mean() > 0.6

@@ -91,6 +91,17 @@ class SiglipConfig(msgspec.Struct, frozen=True, kw_only=True):
     def frame_side(self) -> int:
         return self.vision_config.image_size
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def is_multi_label(self) -> bool:
+        return False
+
+    def compares_texts(self, checkpoint: Checkpoint) -> bool:
+        return True
+
     def tokenizer(self, checkpoint: Checkpoint) -> CaptionTokenizer:
         tokenizer = CaptionTokenizer(checkpoint)
         if tokenizer.largest_token >= self.text_config.vocab_size:

@@ -33,6 +33,8 @@ class TextShape(TransformerShape, Protocol):
 class Siglip:
     """This implements `Encoder`, which documents each member."""
 
+    label_rows = None
+
     def __init__(
         self, ops: Ops, vision: VisionShape, text: TextShape, checkpoint: Checkpoint, open_ops: Callable[[], Ops]
     ) -> None:

@@ -1,0 +1,1 @@
+"""Trains an encoder itself on the labels, for `fit --tune`."""

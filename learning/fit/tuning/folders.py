@@ -1,0 +1,35 @@
+"""Gives a tuned checkpoint its folder. The name holds its digest, so no running task's model is ever replaced."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from riparian.engine.checkpoint.files import Checkpoint
+from riparian.schemas.new_files import naming
+from riparian.schemas.task import Task
+
+
+@contextmanager
+def draft_in(parent: Path) -> Iterator[Path]:
+    """Yields an empty, private folder, which is removed at the end unless it has been kept."""
+    with naming(str(parent)):
+        draft = tempfile.TemporaryDirectory(prefix=".tuning-", dir=parent.absolute())
+    with draft:
+        yield Path(draft.name)
+
+
+def keep_tuned_model(task: Task, stem: str) -> Task:
+    """Renames the draft that is the task's model, and returns the task with the new path."""
+    draft = Path(task.model.path)
+    folder = draft.with_name(f"{stem}.tuned-{Checkpoint(task.model).digest[:12]}")
+    with naming(str(folder)):
+        if not folder.exists():  # Otherwise the same tuning has run before.
+            for path in (path for path in draft.rglob("*") if path.is_file()):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            draft.rename(folder)
+    return replace(task, model=replace(task.model, path=str(folder)))
