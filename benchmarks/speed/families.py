@@ -19,6 +19,7 @@ from quality.trials import fitted
 from riparian import Judge, Task
 from riparian.kernels.cpu.backend import CpuOps
 
+_NAMES = {DISTILBERT_SST2: "DistilBERT", MPNET: "MPNet", MODERNBERT: "ModernBERT"}
 _TIMED_EVENTS = 1500
 _COMPARED_EVENTS = 100
 _SENTIMENT = {"type": "choice", "instructions": "Is the review good?", "criteria": ["negative", "positive"]}
@@ -74,7 +75,7 @@ def _row(model: str, options: argparse.Namespace, scratch: Path) -> list[str]:
     difference = np.abs(exact(texts[:_COMPARED_EVENTS]) - family.of_transformers(texts[:_COMPARED_EVENTS])).max()
     encoders = (exact, _encoder(int8), partial(family.vectors, peers[fastest]))
     return [
-        report.model_name(model).partition("-base")[0],
+        _NAMES[model],
         f"{difference:.0e}",
         *map(report.rate, rates.values()),
         f"{median(rates['own']) / median(rates[fastest]):.2f}",
@@ -86,7 +87,7 @@ def _row(model: str, options: argparse.Namespace, scratch: Path) -> list[str]:
 def measure(options: argparse.Namespace, scratch: Path) -> str:
     from peers.runtimes import VERSIONS
 
-    rows = [_row(model, options, scratch) for model in (DISTILBERT_SST2, MPNET, MODERNBERT)]
+    rows = [_row(model, options, scratch) for model in _NAMES]
     headings = ["Model", "float32 from transformers", "int8, events/s", "ONNX Runtime int8", "OpenVINO int8"]
     headings += ["Over the faster", "Accuracy: float32 / int8 / the faster"]
     return f"{report.table(headings, rows)}\n\n{_TIMED_EVENTS:,} bank messages; {options.rounds} rounds; {VERSIONS}."

@@ -132,10 +132,10 @@ def read_config(checkpoint: Checkpoint) -> Config:
     """Reads and checks a checkpoint's config.json."""
     options = _without_nulls(checkpoint.json("config.json"))
     try:
-        _refuse_unimplemented(options)
         family = FAMILIES.get(options.get("model_type", ""))
         if not isinstance(family, VisionFamily):
             return _parse_decoder(options)
+        _refuse_unimplemented(options)
         parts = family.split_config(checkpoint, options)
         config = _parse_decoder(_without_nulls(parts.text_options))
         return msgspec.structs.replace(config, vision=parts.vision)

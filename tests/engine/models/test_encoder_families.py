@@ -69,7 +69,10 @@ def test_no_batch_thread_count_or_instruction_set_changes_a_bit(tmp_path, model_
     check()
 
 
-@pytest.mark.parametrize(("model_type", "digest"), [("distilbert", "a8f1c5bdce7b4cf2"), ("mpnet", "f925369e204286d5"), ("modernbert", "7753c88d36c1b7c4")])
+@pytest.mark.parametrize(
+    ("model_type", "digest"),
+    [("distilbert", "a8f1c5bdce7b4cf2"), ("mpnet", "f925369e204286d5"), ("modernbert", "7753c88d36c1b7c4")],
+)
 def test_a_classifiers_vectors_have_the_same_bits_on_every_machine(tmp_path, model_type, digest):
     write_classifier(tmp_path, model_type)
     vectors = [Model(tmp_path, CpuOps(precision=kind)).encoder.encode_texts(TOKENS) for kind in ("float32", "int8")]
