@@ -82,12 +82,12 @@ def _row(comparison: Comparison, disagreement: Disagreement) -> list[str]:
             Highlight(mark),
             a.id,
             a.key or "",
-            _triggers_and_answers(a),
-            _triggers_and_answers(b),
+            _triggers_and_answers(a, b),
+            _triggers_and_answers(b, a),
             _event(comparison, row, a),
         ]
     mark = Highlight("flipped") if kind == "flipped" else ""
-    answers = [_answer(decision, question) for decision in (a, b)]
+    answers = _answer(a, b, question), _answer(b, a, question)
     return [mark, a.id, a.key or "", question, *answers, f"{drift:.3g}", _event(comparison, row, a)]
 
 
@@ -99,15 +99,24 @@ def _status(decision: Decision) -> str:
     return decision.status
 
 
-def _answer(decision: Decision, question: str) -> str:
-    option, probability = likeliest((decision.answers or {})[question])
-    return f"{probability:.2f} {option}"
+def _answer(decision: Decision, other: Decision, question: str) -> str:
+    """Returns the likeliest option, with as many digits as it takes to tell it from the other side's answer."""
+    answer = (decision.answers or {})[question]
+    own, others = probabilities_of(answer), probabilities_of((other.answers or {}).get(question, answer))
+    option, probability = likeliest(answer)
+    if likeliest((other.answers or {}).get(question, answer))[0] != option or own == others:
+        return f"{probability:.2f} {option}"
+    if own.get(option) == others.get(option):  # Only less likely options have moved.
+        option = max(sorted(own.keys() & others.keys()), key=lambda name: abs(own[name] - others[name]), default=option)
+    probability, others_own = own.get(option, probability), others.get(option, probability)
+    digits = next((count for count in range(2, 17) if f"{probability:.{count}f}" != f"{others_own:.{count}f}"), 2)
+    return f"{probability:.{digits}f} {option}"
 
 
-def _triggers_and_answers(decision: Decision) -> str:
+def _triggers_and_answers(decision: Decision, other: Decision) -> str:
     """Returns a decision's changes of triggers, and then its answers."""
     changes = [f"[{name} {change}]" for name, change in (decision.triggers or {}).items()]
-    answers = [_answer(decision, question) for question in decision.answers or {}]
+    answers = [_answer(decision, other, question) for question in decision.answers or {}]
     return " ".join([*changes, ", ".join(answers) or _status(decision)])
 
 
@@ -150,7 +159,7 @@ def _add_latency(page: Page, comparison: Comparison) -> None:
     for side, colour in zip("ab", COLOURS, strict=False):
         latencies = comparison.latencies(side, [percentile / 100 for percentile in percentiles])
         lines.append(ChartLine(side.upper(), list(zip(percentiles, latencies, strict=False)), colour))
-    page.chart("Latency", ("percentile", "ms"), lines, top=None)
+    page.chart("Latency", ("percentile", "ms"), lines, top=None, counts=True)
 
 
 def _add_timelines(page: Page, comparison: Comparison, report: ComparisonReport) -> None:
@@ -165,9 +174,9 @@ def _add_timelines(page: Page, comparison: Comparison, report: ComparisonReport)
     for _, a, b in comparison.pairs():
         if a.key not in events_by_key:
             continue
-        number = seen[a.key]
         seen[a.key] += 1
-        if number % math.ceil(events_by_key[a.key] / _POINTS):
+        number = seen[a.key]
+        if (number - 1) % math.ceil(events_by_key[a.key] / _POINTS):
             continue
         for side, answers in (("a", a.answers or {}), ("b", b.answers or {})):
             for question in options.keys() & answers.keys():
@@ -181,4 +190,9 @@ def _add_timelines(page: Page, comparison: Comparison, report: ComparisonReport)
             for option, colour in zip(shown_options, COLOURS, strict=False):
                 lines.append(ChartLine(option, points[key, question, option, "a"], colour, has_dots=True))
                 lines.append(ChartLine("", points[key, question, option, "b"], colour, is_dashed=True))
-            page.chart(question if key is None else f"{key}: {question}", ("event of the key", "probability"), lines)
+            page.chart(
+                question if key is None else f"{key}: {question}",
+                ("event of the key", "probability"),
+                lines,
+                counts=True,
+            )

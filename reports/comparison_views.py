@@ -40,6 +40,11 @@ def tables(report: ComparisonReport) -> list[ReportTable]:
     title += f"{report.other_status:,} of another status{_examples(report.other_status, report.other_status_ids)}"
     return [
         _origins_table(report),
+        *(
+            [ReportTable("From A to B", ["what changed"], [[line] for line in report.differences])]
+            if report.differences
+            else []
+        ),
         ReportTable(title, ["", "decisions", "missing", "repeated", "p50 ms", "p99 ms"], sides),
         ReportTable("Answers", ["question", "compared", "flipped", "mean drift", "largest drift"], questions),
         *([_trigger_table(report)] if report.triggers else []),
@@ -52,7 +57,7 @@ def conclusions(report: ComparisonReport) -> Iterator[str]:
     """Yields, for each question that has labels, which side is better."""
     for name, one in report.accuracy.items():
         finding = f"{one.better} is better" if one.better else "the labels can't tell which is better"
-        left_out = f"; {one.picked:,} labels that weren't drawn at random are left out" if one.picked else ""
+        left_out = f"; left out, as not drawn at random: {one.picked:,}" if one.picked else ""
         yield f"{name}: {finding}. B fixed {one.fixed:,} and broke {one.broken:,} (p = {one.p_value:.2g}){left_out}"
 
 
@@ -72,18 +77,17 @@ def _accuracy_table(report: ComparisonReport) -> ReportTable:
 
 
 def _origins_table(report: ComparisonReport) -> ReportTable:
-    rows = []
-    for letter, side in (("A", report.a), ("B", report.b)):
-        for origin in side.origins:
-            known = (origin.model or "unknown", origin.precision or "unknown")
-            rows.append([letter, origin.task, str(origin.version), *known, origin.fingerprint[:_SHOWN_FINGERPRINT]])
+    sides = [(letter, origin) for letter, side in (("A", report.a), ("B", report.b)) for origin in side.origins]
+    rows = [[letter, one.task, str(one.version), one.fingerprint[:_SHOWN_FINGERPRINT]] for letter, one in sides]
+    headings = ["", "task", "version", "fingerprint"]
+    if any(origin.model for _, origin in sides):  # A file of decisions names no model.
+        headings += ["model", "precision"]
+        rows = [[*row, one.model or "-", one.precision or "-"] for row, (_, one) in zip(rows, sides, strict=True)]
     if not report.a.origins or not report.b.origins:
         title = "A side has no decisions"
-    elif report.differences:
-        title = f"The sides differ in: {', '.join(report.differences)}"
     else:
-        title = "Both sides have the same task, model and precision"
-    return ReportTable(title, ["", "task", "version", "model", "precision", "fingerprint"], rows)
+        title = "The sides differ" if report.differences else "Both sides have the same fingerprint"
+    return ReportTable(title, headings, rows)
 
 
 def _examples(count: int, ids: list[str]) -> str:

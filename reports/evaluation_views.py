@@ -9,6 +9,7 @@ from riparian.learning.evaluate.evaluation import Evaluation
 from riparian.learning.evaluate.metrics import GroupMetrics, Mistake, QuestionMetrics, ratio
 from riparian.reports import drift_views
 from riparian.reports.tables import ReportTable, confusion_table, number
+from riparian.schemas.counts import counted
 from riparian.schemas.questions import NONE
 
 _MOST_OPTIONS = 12
@@ -41,7 +42,7 @@ def overview(evaluation: Evaluation) -> ReportTable:
     kind = "model-labelled" if evaluation.model_labelled else "labelled"
     title = f"{evaluation.task}: {evaluation.labelled:,} {kind} events"
     if evaluation.duplicates:
-        title += f", not counting {evaluation.duplicates:,} duplicates"
+        title += f", not counting {counted(evaluation.duplicates, 'duplicate')}"
     return ReportTable(title, headings, rows)
 
 

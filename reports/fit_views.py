@@ -16,6 +16,7 @@ from riparian.learning.fit.tuning.verdict import TuningVerdict
 from riparian.learning.statistics import log_loss
 from riparian.reports.evaluation_views import options_table
 from riparian.reports.tables import ReportTable, number
+from riparian.schemas.counts import counted
 from riparian.schemas.questions import NONE
 
 _TELLING_MISTAKES = 5
@@ -76,8 +77,8 @@ def remarks(fit: QuestionFit) -> Iterator[str]:
     """Yields sentences on what the tables can't show: how far to believe them, and what follows from them."""
     if fit.corrected:
         yield (
-            f"{fit.corrected:,} events have a correction, and it counts: a label that the present fit was not "
-            "given, or else the later one"
+            f"{counted(fit.corrected, 'event has', 'events have')} a correction, and it counts: "
+            "a label that the present fit was not given, or else the later one"
         )
     yield from _on_the_examples(fit.labels)
     yield from _on_the_winner(fit)
@@ -153,7 +154,7 @@ def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
     if not labels.is_tested_fairly:
         yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
     elif labels.picked:
-        yield f"{len(labels.picked):,} labels were picked for what they are, so only the others are counted above"
+        yield f"{len(labels.picked):,} of the labels weren't drawn at random, so only the others count above"
     if labels.tuned_on:
         yield f"the model was tuned on {len(labels.tuned_on):,} of the events, so only the others are counted above"
     if labels.copies:

@@ -1,5 +1,6 @@
 """Renders self-contained HTML pages, with no script. The templates escape all text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -85,13 +86,25 @@ class Page:
     def table(self, table: ReportTable) -> None:
         self._blocks.append(_Block("table", table))
 
-    def chart(self, title: str, axes: tuple[str, str], lines: Sequence[ChartLine], top: float | None = 1) -> None:
-        """Adds a line chart whose axes begin at 0. Without a `top`, the highest point sets it."""
+    def chart(
+        self, title: str, axes: tuple[str, str], lines: Sequence[ChartLine], top: float | None = 1, counts: bool = False
+    ) -> None:
+        """Adds a line chart whose axes begin at 0. Without a `top`, the highest point sets it.
+
+        If the x axis `counts`, its ticks are whole numbers.
+        """
         points = [point for line in lines for point in line.points]
         right = max((x for x, _ in points), default=0) or 1
         if top is None:
             top = max((y for _, y in points), default=0) or 1
-        self._blocks.append(_Block("chart", _Chart(title, *axes, lines, right, top)))
+        right = max(2, _round_end(right)) if counts else _round_end(right)
+        self._blocks.append(_Block("chart", _Chart(title, *axes, lines, right, _round_end(top))))
+
+
+def _round_end(value: float) -> float:
+    """Returns where an axis ends that reaches this value. Its middle is a round number too."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= value * (1 - 1e-9))
 
 
 def _tick(value: float) -> str:

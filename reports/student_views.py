@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from riparian.learning.distil.distiller import Report
 from riparian.learning.distil.threshold import CONFIDENCE
 from riparian.reports.tables import ReportTable, number
+from riparian.schemas.counts import counted
 
 _LEAST_USEFUL_SHARE = 0.3
 
@@ -36,4 +37,4 @@ def remarks(report: Report, agreement: float) -> Iterator[str]:
             f"in {weakest.kept:.0%} of its {weakest.events:,} tested events"
         )
     if report.refused:
-        yield f"{report.refused:,} events could not be read, and were left out"
+        yield f"{counted(report.refused, 'event')} that could not be read did not count"

@@ -70,7 +70,7 @@ class ComparisonReport(msgspec.Struct, kw_only=True):
     skipped: int  # the events that A skipped, for which B's decisions aren't compared
     other_status: int  # such as answered in A, and an error or skipped in B
     other_status_ids: list[str] = []  # the first few
-    differences: list[str] = []  # how the sides' tasks and models differ, such as "precision"
+    differences: list[str] = []  # how the sides' tasks and models differ, such as "outage.above: 0.8 to 0.9"
     questions: dict[str, QuestionReport]
     accuracy: dict[str, AccuracyReport] = {}  # by each question that has labels
     triggers: dict[str, dict[str, ChangeReport]] = {}  # by trigger, and then by "fired" or "cleared"

@@ -12,6 +12,7 @@ from riparian.replay.recording import migrations
 from riparian.replay.recording.file import Recording
 from riparian.replay.recording.played import Played
 from riparian.replay.recording.player import Player
+from riparian.schemas.counts import counted
 from riparian.schemas.decision import Decision
 
 
@@ -73,9 +74,10 @@ class Proof:
 
     @property
     def summary(self) -> str:
-        line = f"{self.agreed:,} decisions agree byte for byte and {self.differed:,} differ"
+        line = f"{counted(self.agreed, 'decision agrees', 'decisions agree')} byte for byte and "
+        line += counted(self.differed, "differs", "differ")
         if self.not_compared:
-            line += f"; {self.not_compared:,} were skipped or had failed by chance, and are not compared"
+            line += f"; not compared, as skipped or failed by chance: {self.not_compared:,}"
         return line
 
     def report(self, player: Player, recording: Recording) -> ProofReport:
@@ -94,7 +96,7 @@ class Proof:
         if self.first_difference:
             faults += f"first difference: {self.first_difference}".split("\n", 1)
         if player.undecided:
-            faults.append(f"{player.undecided:,} events have no recorded decision")
+            faults.append(f"{counted(player.undecided, 'event has', 'events have')} no recorded decision")
         if recording.is_cut_off:
             faults.append(f"{recording.path} is cut off, and was replayed as far as it goes")
         if self.agreed + self.differed == 0:

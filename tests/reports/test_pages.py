@@ -1,7 +1,6 @@
 """The pages of `replay`, `compare` and `eval`, in headless Chromium."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -84,8 +83,9 @@ def test_failed_and_flipped_events_come_first_however_little_they_drifted(browse
 
 def test_a_comparison_says_how_its_sides_differ(browser, recorded, model):
     with opened(browser, (recorded / "page.html").as_uri()) as page:
-        rows = table_rows(page, "The sides differ in: version, precision, fingerprint (task file, arithmetic)")
-    assert [row[:5] for row in rows] == [
+        rows = table_rows(page, "The sides differ")
+        assert table_rows(page, "From A to B") == [["version: 1 to 2"], ['model.precision: "float32" to "int8"']]
+    assert [row[:3] + row[4:] for row in rows] == [
         ["A", "tiny", "1", str(model), "float32"],
         ["B", "tiny", "2", str(model), "int8"],
     ]
@@ -96,12 +96,52 @@ def test_other_triggers_are_a_difference_and_the_same_weights_elsewhere_are_none
     task = write_task(tmp_path / "task.toml", moved, 'triggers.any = { question = "upset", above = 0.0 }')
     riparian("replay", recorded / "a.rec", "--task", task, "--html", tmp_path / "page.html", status=1)
     with opened(browser, (tmp_path / "page.html").as_uri()) as page:
-        rows = table_rows(page, re.compile("^The sides differ in: triggers or output$"))
+        rows = table_rows(page, "The sides differ")
+        assert table_rows(page, "From A to B") == [["triggers.any: added"]]
         gained = table_rows(page, "Triggers gained or lost: 4")
     assert [(row[0], row[4][:11], row[5]) for row in gained] == [
         ("gained", "[any fired]", f"{number} {LONG_TEXT}") for number in range(4)
     ]
-    assert [row[3] for row in rows] == [str(model), str(moved)]
+    assert [row[4] for row in rows] == [str(model), str(moved)]
+
+
+def test_a_comparison_gives_a_changed_keys_old_and_new_value(model, tmp_path):
+    events = write_lines(tmp_path / "events.jsonl", [{"state": "card"}])
+    task = write_task(tmp_path / "task.toml", model, 'triggers.outage = { question = "upset", above = 0.8 }')
+    riparian("run", task, events, "--record", tmp_path / "a.rec")
+    task.write_text(task.read_text().replace("0.8", "0.9999").replace("Upset?", "Is it angry?"))
+    report = json.loads(riparian("replay", tmp_path / "a.rec", "--task", task, "--json", status=1).stdout)
+    assert report["differences"] == ['upset.instructions: "Upset?" to "Is it angry?"', "outage.above: 0.8 to 0.9999"]
+
+
+def test_files_of_decisions_claim_no_model_and_their_rows_and_ticks_can_be_read(browser, tmp_path):
+    a, b = ([decision(str(number), top) for number in range(79)] for top in (0.9991, 0.9994))
+    with opened(browser, compared(tmp_path, a, b, status=1)) as page:
+        assert [len(row) for row in table_rows(page, "Both sides have the same fingerprint")] == [4, 4]
+        assert table_rows(page, "Answers that drifted")[0][4:6] == ["0.9991 yes", "0.9994 yes"]
+        ticks = page.locator("svg", has_text="event of the key").locator("text").all_text_contents()
+    assert ticks[1:6:2] == ["0", "40", "80"]
+
+
+def test_on_a_phone_a_confusion_table_keeps_its_row_names_and_a_legend_is_whole(browser, tmp_path):
+    names = [f"a_rather_long_option_{number}" for number in range(4)]
+
+    def choosing(number, name):
+        answer = {
+            "type": "choice",
+            "choice": name,
+            "confidence": 1,
+            "probabilities": {one: float(one == name) for one in names},
+        }
+        return decision(str(number), 0, answers={"intent": answer})
+
+    a, b = ([choosing(*pair) for pair in enumerate(own)] for own in (names, names[::-1]))
+    with opened(browser, compared(tmp_path, a, b, status=1), PHONE) as page:
+        table = page.locator("section", has=page.get_by_role("heading", name="intent", exact=True))
+        assert table.locator("div").evaluate("box => { box.scrollLeft = 400; return box.scrollLeft }") > 300
+        assert table.locator("td").first.bounding_box()["x"] > 0
+        expect(page.locator(".legend").last).to_contain_text(names[0])
+        assert width(page) == PHONE["width"]
 
 
 def test_without_drift_there_is_no_chart_of_it(browser, tmp_path):

@@ -12,6 +12,7 @@ from riparian.cli.options import Format, FormatFlag, Fps, InputFile, Key, Topic,
 from riparian.cli.output import DecisionWriter, open_output
 from riparian.cli.overwriting import check_outputs, files_of_cluster, files_of_task
 from riparian.cli.service import run_until_signal
+from riparian.schemas.counts import counted
 from riparian.schemas.errors import ErrorCode, RiparianError
 from riparian.schemas.task import Input, Task
 from riparian.stream_worker.kafka.cluster import Cluster
@@ -87,7 +88,7 @@ def send(
     except typer.Exit:
         log.error("the broker acknowledged only the first %d events", tally.sent)
         raise
-    summary = f"sent {tally.sent:,} events to {topic}"
+    summary = f"sent {counted(tally.sent, 'event')} to {topic}"
     if tally.failed:
         summary += f", {tally.failed:,} of them bad"
     print(summary, file=sys.stderr)

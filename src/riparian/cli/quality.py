@@ -33,6 +33,7 @@ from riparian.cli.overwriting import (
 )
 from riparian.cli.reports import print_tables
 from riparian.engine.devices.settings import Settings
+from riparian.schemas.counts import counted
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.new_files import STANDARD_OUTPUT, write_private_file
 from riparian.schemas.task import Task
@@ -186,7 +187,8 @@ def fit(
             print_tables(file, fit_views.tables(name, question_fit, fitter.examples.is_model_labelled))
             print_tables(file, fit_views.doubts(name, doubtful_labels(question_fit, fitter.examples.labelled)))
         if fitter.examples.duplicates:
-            print(f"{fitter.examples.duplicates:,} duplicates were skipped: a resent event counts once", file=file)
+            duplicates = counted(fitter.examples.duplicates, "duplicate was", "duplicates were")
+            print(f"{duplicates} skipped: a resent event counts once", file=file)
         for name, question_fit in question_fits.items():
             on_thresholds = threshold_views.remarks(task, name, question_fit, targets, thresholds)
             for remark in (*fit_views.remarks(question_fit), *on_thresholds):

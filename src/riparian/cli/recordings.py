@@ -35,6 +35,7 @@ from riparian.replay.compare.gate import Gate
 from riparian.replay.compare.report import ComparisonReport
 from riparian.replay.recording.file import Recording, Writer
 from riparian.reports.tables import ReportTable, Verdict
+from riparian.schemas.counts import counted
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.new_files import STANDARD_OUTPUT, NewFile, naming, write_private_file
 from riparian.schemas.task import Input, ModelSpec, Task
@@ -108,7 +109,7 @@ def record(
             recorder.write(writer)
         new.commit()
     others = "".join(f", and {count:,} {kind}" for kind, count in counts.items() if kind != "events")
-    print(f"recorded {counts['events']:,} events{others}", file=sys.stderr)
+    print(f"recorded {counted(counts['events'], 'event')}{others}", file=sys.stderr)
     raise typer.Exit(int(bool(counts["without a decision"] or counts[GONE])))
 
 

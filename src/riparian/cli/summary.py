@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from riparian.cli.display import printable
+from riparian.schemas.counts import counted
 from riparian.schemas.decision import is_turned_away
 
 if TYPE_CHECKING:
@@ -14,12 +15,6 @@ if TYPE_CHECKING:
 
 _CLEAR_LINE = "\r\x1b[K"
 _PROGRESS_SECONDS = 0.25
-
-
-def _counted(count: int, noun: str) -> str:
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count:,} {noun}s"
 
 
 class Summary:
@@ -76,7 +71,7 @@ class Summary:
 
     def close(self) -> None:
         seconds = time.perf_counter() - self._began
-        line = f"{_counted(self._events, 'event')}, {self.errors:,} failed, in {seconds:.1f} s"
+        line = f"{counted(self._events, 'event')}, {self.errors:,} failed, in {seconds:.1f} s"
         if self._events > self.errors:
             line += f" ({self._events / seconds:,.1f} a second)"
         if self._by_student is not None:
@@ -88,17 +83,17 @@ class Summary:
         if self._input_tokens:
             line += f"; computed {self._computed_tokens:,} of {self._input_tokens:,} tokens"
         if self._encoded_frames:
-            line += f", and encoded {_counted(self._encoded_frames, 'frame')}"
+            line += f", and encoded {counted(self._encoded_frames, 'frame')}"
         for reason, count in self._skipped.items():
-            line += f"; skipped {_counted(count, 'duplicate' if reason == 'duplicate' else f'{reason} event')}"
+            line += f"; skipped {counted(count, 'duplicate' if reason == 'duplicate' else f'{reason} event')}"
         for kind, count in self._forgotten.items():
-            line += f"; forgot the {kind} of {_counted(count, 'key')}"
+            line += f"; forgot the {kind} of {counted(count, 'key')}"
         for fact, count in self._short_facts.items():
-            line += f"; the fact {printable(fact)} was cut short {_counted(count, 'time')}"
+            line += f"; the fact {printable(fact)} was cut short {counted(count, 'time')}"
         for fact, count in self._unreadable_facts.items():
-            line += f"; {_counted(count, 'event')} lacked what the fact {printable(fact)} needs"
+            line += f"; {counted(count, 'event')} lacked what the fact {printable(fact)} needs"
         for (trigger, change), count in self._trigger_changes.items():
-            line += f"; {printable(trigger)} {change} {_counted(count, 'time')}"
+            line += f"; {printable(trigger)} {change} {counted(count, 'time')}"
         if self._shows_progress:
             line = _CLEAR_LINE + line
         print(line, file=sys.stderr)

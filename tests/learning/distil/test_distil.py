@@ -208,4 +208,4 @@ def test_decisions_may_leave_the_probabilities_out_and_their_triggers_still_fire
         (one["answers"], one.get("triggers")) for one in expected
     ]
     fired = next(one["id"] for one in short if "triggers" in one)
-    assert "1 decisions agree" in riparian("replay", tmp_path / "run.rec", "--id", fired).stdout
+    assert "1 decision agrees" in riparian("replay", tmp_path / "run.rec", "--id", fired).stdout

@@ -86,7 +86,7 @@ def test_one_changed_bit_in_a_probability_is_located(recorded, tmp_path):
         entries[8].decisions = [json.dumps(decision).encode()]
 
     report = riparian("replay", rewritten(recorded, tmp_path / "x.rec", flip), status=1).stdout
-    assert "30 decisions agree byte for byte and 1 differ" in report
+    assert "30 decisions agree byte for byte and 1 differs" in report
     assert "event 7 (line 8), answers.intent.probabilities.pin: recorded 0." in report
     assert "the recorded decision was changed" in report
 

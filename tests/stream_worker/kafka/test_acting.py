@@ -52,7 +52,7 @@ def test_a_decision_reaches_its_triggers_topic_with_its_fields_headers_and_time(
 
     topics.output += ".shadow"
     record(topics, tmp_path / "shadow.rec")
-    assert riparian("replay", tmp_path / "shadow.rec").stdout.startswith("1 decisions agree")
+    assert riparian("replay", tmp_path / "shadow.rec").stdout.startswith("1 decision agrees")
 
 
 def test_a_burst_a_warm_up_and_the_known_kinds_outlast_a_crash_and_an_edit(topics, tmp_path, model):

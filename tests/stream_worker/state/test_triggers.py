@@ -240,7 +240,7 @@ def test_run_and_a_judge_agree_and_no_answer_or_fingerprint_changes(tmp_path, mo
     assert len(cleared) > 1 and f"incident cleared {len(cleared)} times" in done.stderr
     assert "[ever fired]" in riparian("run", task, path, "--format", "table").stdout
     assert "80 decisions agree" in riparian("replay", tmp_path / "run.rec", "--vary").stdout
-    assert "1 decisions agree" in riparian("replay", tmp_path / "run.rec", "--id", cleared[-1]).stdout
+    assert "1 decision agrees" in riparian("replay", tmp_path / "run.rec", "--id", cleared[-1]).stdout
     assert (
         "line 1: the record is not valid JSON" in riparian("run", task, "-", "--triggered", input="{", status=1).stderr
     )
