@@ -4,7 +4,6 @@ It needs the checkpoint's settings and tokenizer, and no weights.
 """
 
 import copy
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -44,7 +43,6 @@ class EventPrompt(ABC):
     room: int  # the most tokens of one event
     sees_frames: bool
     reads_text = True
-    longest_piece = sys.maxsize  # An event with more tokens is read in several pieces.
     reads_facts = False  # An encoder reads no facts, so that equal texts have equal vectors.
     takes_empty_state = False
 

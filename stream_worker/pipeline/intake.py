@@ -267,7 +267,7 @@ class Intake:
         if is_html:
             self._warnings.warn_of_html(record)
         segment, truncated = self._tokenise(content)
-        if is_html and (truncated or len(segment.tokens) > self.prompt.longest_piece):
+        if is_html and truncated:
             raise EventError("overflow", _LONG_HTML)
 
         if self._window_rule is None:

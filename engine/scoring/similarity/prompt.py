@@ -68,7 +68,7 @@ class SimilarityPrompt(Prompt):
         self.tokenizer = config.tokenizer(checkpoint)
         self.sees_frames = config.frame_side is not None
         self.overflow = task.overflow or ("error" if self.sees_frames else "pieces")
-        self.longest_piece = config.longest_input
+        self.longest_piece = config.longest_input  # An event with more tokens is read in several pieces.
         self.piece_room = config.longest_input - len(self.tokenizer.opening) - len(self.tokenizer.closing)
         self.room = self.piece_room
         if self.overflow == "pieces" and config.longest_input < MOST_TOKENS:

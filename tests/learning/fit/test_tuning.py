@@ -93,7 +93,9 @@ def test_the_seed_decides_the_weights(encoder, monkeypatch):
     assert first == same != other
 
 
-@pytest.mark.parametrize("keys", [{"window": {"size": 2}}, {"facts": {"n": {"op": "value", "field": "id"}}}, "escalate"])
+@pytest.mark.parametrize(
+    "keys", [{"window": {"size": 2}}, {"facts": {"n": {"op": "value", "field": "id"}}}, "escalate"]
+)
 def test_a_stream_with_off_topic_labels_is_tuned_with_a_window_facts_or_a_second_model(
     encoder, model, monkeypatch, keys
 ):
