@@ -119,6 +119,7 @@ class ServedTask(msgspec.Struct):
 
     A call has no earlier events. So a task whose facts need them has `takes_calls` false, and the `stream_questions`,
     which were fitted to windows, can't be asked in a call. A call to a task with facts must give its `fact_fields`.
+    `sample` is a made-up record that the task can read.
     """
 
     name: str
@@ -132,6 +133,7 @@ class ServedTask(msgspec.Struct):
     takes_calls: bool
     stream_questions: list[str]
     fact_fields: list[str]
+    sample: str | None
     version: int
     fingerprint: str
 

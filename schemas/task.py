@@ -67,7 +67,8 @@ class Escalate(TomlTable, frozen=True, kw_only=True):
 
     An answer is unsure if its likeliest option has a probability under `below`. That is one number, or a table by
     question, in which case the questions that it leaves out are never escalated. Until `fit` has weighed the two
-    models, the second may change the likeliest option only with `overrule`. The other keys default to the task's.
+    models, the second may change the likeliest option only with `overrule`. With `questions`, the second model is shown
+    only those, so that others can be added without changing its prompt. The other keys default to the task's.
     """
 
     below: Share | dict[Name, Share] = 0.9
@@ -78,10 +79,12 @@ class Escalate(TomlTable, frozen=True, kw_only=True):
     readout: Literal["words", "letters"] | None = None
     prior: Prior | None = None
     overrule: bool | None = None
+    questions: Annotated[list[Name], Meta(min_length=1)] | None = None
 
     def thresholds(self, questions: Iterable[str]) -> dict[str, float]:
         """Returns, for each question that can escalate, the probability under which it does."""
-        return dict(self.below) if isinstance(self.below, dict) else dict.fromkeys(questions, self.below)
+        below = self.below if isinstance(self.below, dict) else dict.fromkeys(questions, self.below)
+        return {name: own for name, own in below.items() if self.questions is None or name in self.questions}
 
 
 class Window(TomlTable, frozen=True, kw_only=True):
@@ -148,9 +151,14 @@ class Task(TomlTable, frozen=True, kw_only=True):
             if name not in self.questions:
                 raise ValueError(f'input.labels: there is no question "{name}"')
         for escalate in self.escalations():
-            for name in escalate.thresholds(self.questions):
-                if name not in self.questions:
-                    raise ValueError(f'escalate.below: there is no question "{name}"')
+            named = {
+                "below": escalate.below if isinstance(escalate.below, dict) else (),
+                "questions": escalate.questions,
+            }
+            for key, names in named.items():
+                for name in names or ():
+                    if name not in self.questions:
+                        raise ValueError(f'escalate.{key}: there is no question "{name}"')
 
     def escalations(self) -> list[Escalate]:
         """Returns how each stage after the first is reached. Only this and `with_escalations` count them."""
@@ -166,7 +174,7 @@ class Task(TomlTable, frozen=True, kw_only=True):
         """Returns the task, followed by the task as each later model sees it."""
         later = [
             replace(
-                self,
+                self if escalate.questions is None else self._shown_to(escalate, escalate.questions),
                 model=escalate.model,
                 system=self.system if escalate.system is None else escalate.system,
                 layout=escalate.layout or self.layout,
@@ -176,6 +184,16 @@ class Task(TomlTable, frozen=True, kw_only=True):
             for escalate in self.escalations()
         ]
         return [self, *later]
+
+    def _shown_to(self, escalate: Escalate, names: list[str]) -> "Task":
+        """Returns the task with only these questions, and without the keys that could name another."""
+        return replace(
+            self,
+            questions={name: question for name, question in self.questions.items() if name in names},
+            escalate=replace(escalate, below=escalate.thresholds(names)),
+            input=replace(self.input, labels={}),
+            triggers=None,
+        )
 
     def escalation_thresholds(self) -> dict[str, float]:
         """Returns, for each question that can go on from the first stage, the probability under which it does."""

@@ -80,7 +80,7 @@ class ServedCascade(NamedTuple):
                 reaching = own
             if not reaching:
                 break
-            escalations.append(replace(escalate, below={name: thresholds[name] for name in reaching}))
+            escalations.append(replace(escalate, below={name: thresholds[name] for name in reaching}, questions=None))
         return escalations
 
     def _needs_served_prompt(self, stage: Stage, own_questions: Sequence[str]) -> bool:

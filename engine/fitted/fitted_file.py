@@ -250,7 +250,7 @@ def _prompt_digest(prompt: Prompt, question: str) -> str:
 
 
 def _prompt_digests(models: Sequence[ModelFiles], question: str) -> list[str]:
-    return [_prompt_digest(model.prompt, question) for model in models]
+    return [_prompt_digest(model.prompt, question) for model in models if question in model.prompt.task.questions]
 
 
 def _facts_digest(task: Task) -> str:
@@ -315,7 +315,7 @@ def _load(
     readouts = {}
     for name in wanted:
         question = stored.questions.get(name)
-        if question is None:
+        if question is None or name not in prompt.task.questions:
             continue
         if question.prompt_digest != _prompt_digest(prompt, name):
             raise _changed_prompt(subject, name)
@@ -346,7 +346,7 @@ def _load_blends(
     blends = {}
     for name in wanted:
         stored_blend = stored.blends.get(name)
-        if stored_blend is None:
+        if stored_blend is None or name not in models[-1].prompt.task.questions:
             continue
         if stored_blend.prompt_digests != _prompt_digests(models, name):
             raise _changed_prompt(subject, name)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from riparian.engine.scoring import nearness
 from riparian.engine.scoring.prompt import ModelFiles, Prompt
+from riparian.engine.scoring.stage import model_name
 from riparian.schemas.defaults import FIRST_DEFAULTS, with_defaults_of
 from riparian.schemas.facts import History
 from riparian.schemas.input import MAIL_MASK_VERSION, MASK_VERSION, YEARS_VERSION
@@ -20,6 +21,32 @@ _ESCALATE = "escalate."
 LATER_RULES = ("reading", "escalate.reading", "years", "frames", "none")
 # Raise this version when stream_worker/sources/media gives different pixels for the same video or image.
 _FRAMES_VERSION = "2"
+
+
+_PARTS_IN_WORDS = {
+    "task": "the task's keys",
+    "weights": "{model}'s weights",
+    "config": "{model}'s config.json or pooling",
+    "tokenizer": "{model}'s tokenizer",
+    "prompt": "the words that {model} is asked",
+    "arithmetic": "{model}'s precision or device",
+    "reading": "the release's rules for how {model} reads a text",
+    "mask": "the release's rules for masks",
+    "years": "the release's rules for times without a year",
+    "frames": "the release's way to decode frames",
+    "none": "the none check",
+    "timezone": "the time zone's rules",
+    "fitted": "the fit",
+    "student": "the student",
+    "student.arithmetic": "the student's arithmetic",
+}
+
+
+def part_in_words(name: str) -> str:
+    """Returns what a part of a fingerprint stands for, for a report."""
+    stage = stage_of(name)
+    words = _PARTS_IN_WORDS.get(name.removeprefix(stage_prefix(stage)), name)
+    return words.replace("{model}", model_name(stage) if stage else "the model")
 
 
 def stage_prefix(stage: int) -> str:

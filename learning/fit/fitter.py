@@ -178,7 +178,8 @@ class Fitter:
             fits[question].corrected = self._resolved[question].corrected
         for stage, (model, examples) in enumerate(zip(self.models, self._examples_by_stage, strict=True)):
             unlabelled = self.examples.sample if stage == 0 and self._may_spread else ()
-            selections = select_readouts(model, engines, examples, self.labels, unlabelled, stage == 0)
+            asked = {name: own for name, own in self.labels.items() if name in model.prompt.task.questions}
+            selections = select_readouts(model, engines, examples, asked, unlabelled, stage == 0)
             for question, selection in selections.items():
                 fits[question].selections.append(selection)
         for escalate, earlier in zip(self._task.escalations(), self._earlier_fit.escalations, strict=True):
@@ -237,7 +238,7 @@ class Fitter:
             dict(earlier.summaries),
         )
         for question, fit in fits.items():
-            for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=True):
+            for readouts, selection in zip(result.readouts_by_stage, fit.selections, strict=False):
                 if (readout := selection.readout) is not None:
                     readouts[question] = readout
             if fit.blend_fit is not None:

@@ -91,7 +91,7 @@ def _parts(body: bytes, boundary: str) -> dict[str, bytes]:
         raise Refusal(422, "invalid_body", f"the multipart body can't be read ({error})") from None
 
 
-def _converted(value: object, kind: Any, *field_path: str) -> Any:
+def converted(value: object, kind: Any, *field_path: str) -> Any:
     """Returns the value as a `kind`, or refuses it and names the field at fault. `field_path` leads to the value."""
     try:
         return msgspec.convert(value, kind)
@@ -126,7 +126,7 @@ def _parsed(text: bytes, parts: dict[str, bytes]) -> ParsedBody:
     if isinstance(content, dict):
         _check_entries(content, "questions", AskedQuestion)
         _check_entries(content, "assets", Asset)
-    return ParsedBody(_converted(content, Call), content, parts)
+    return ParsedBody(converted(content, Call), content, parts)
 
 
 def _check_entries(content: dict[str, object], field: str, kind: Any) -> None:
@@ -138,7 +138,7 @@ def _check_entries(content: dict[str, object], field: str, kind: Any) -> None:
         if isinstance(entry, dict) and entry.get("type") == "box":
             message = "a box must be generated, and this server only chooses. Ask a choice, a noul or a score."
             raise Refusal(422, "unsupported", message, field, name, "type")
-        _converted(entry, kind, field, name)
+        converted(entry, kind, field, name)
 
 
 def parse_call(body: bytes, headers: Mapping[str, str], limit: int) -> ParsedBody:

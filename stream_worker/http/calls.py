@@ -1,4 +1,4 @@
-"""The handlers of plain HTTP calls: they answer questions about a state, list the tasks, and write a task file."""
+"""The handlers of plain HTTP calls: they answer questions about a state, and list the tasks."""
 
 import asyncio
 from functools import partial
@@ -24,12 +24,12 @@ from riparian.stream_worker.events.record import Record
 from riparian.stream_worker.http.bodies import body_within_time, parse_call
 from riparian.stream_worker.http.call_facts import facts_of_call
 from riparian.stream_worker.http.call_warnings import warnings_about
-from riparian.stream_worker.http.catalogue import served_tasks, task_file
+from riparian.stream_worker.http.catalogue import served_tasks
 from riparian.stream_worker.http.evidence import Masking, evidence, text_alone
 from riparian.stream_worker.http.gateway import Gateway
 from riparian.stream_worker.http.guard import CALLER, FACTS
 from riparian.stream_worker.http.history import check_facts_need_no_history, check_fits_need_no_window
-from riparian.stream_worker.http.questions import QuestionCache, as_worded
+from riparian.stream_worker.http.questions import QuestionCache
 from riparian.stream_worker.http.refusal import Refusal, json_response
 from riparian.stream_worker.http.visibility import as_shown_to
 from riparian.stream_worker.pipeline.job import Job
@@ -53,23 +53,6 @@ class Calls:
 
     async def models(self, request: web.Request) -> web.Response:
         return json_response(served_tasks(self._gateway, request[CALLER]))
-
-    async def task(self, request: web.Request) -> web.Response:
-        """Answers with a task file that asks the call's questions."""
-        if not request[CALLER].roles.is_admin:
-            message = "a task file has the model's path and the system message, so it needs a key with the role admin"
-            raise Refusal(403, "forbidden", message)
-        gateway = self._gateway
-        with gateway.slot("calls"):
-            body = await body_within_time(request, gateway.http_settings)
-            text = await gateway.intake(partial(self._task_file, request, body))
-        return web.Response(text=text, content_type="application/toml")
-
-    def _task_file(self, request: web.Request, body: bytes) -> str:
-        call = parse_call(body, request.headers, self._gateway.http_settings.max_body_bytes).call
-        served = self._gateway.task(request[CALLER], call.model)
-        asked = self._question_cache.loaded_task(served, call).task
-        return task_file(served.task, replace(asked, questions=as_worded(asked.questions, call)))
 
     async def decide(self, request: web.Request) -> web.Response:
         gateway = self._gateway

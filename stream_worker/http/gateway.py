@@ -87,6 +87,12 @@ class Gateway:
 
     async def decide(self, job: Job, caller: Caller) -> Decision:
         """Returns the decision of a job of one event, which belongs to no stream. Cancelling this drops the job."""
+        await self.finish(job)
+        self.observe(job, caller)
+        return job.whole_decision(0)
+
+    async def finish(self, job: Job) -> None:
+        """Submits a job, and waits until it has its decisions. Cancelling this drops the job."""
         decided = asyncio.Event()
         self.submit(job, id(job), decided.set)
         try:
@@ -95,8 +101,6 @@ class Gateway:
             job.is_dropped = not job.is_done
         if job.is_dropped:
             raise overloaded("the server is stopping")
-        self.observe(job, caller)
-        return job.whole_decision(0)
 
     def submit(self, job: Job, stream: Hashable, on_done: Callable[[], object]) -> None:
         """Queues a job, and calls `on_done` on the event loop once it has its decisions."""

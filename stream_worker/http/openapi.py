@@ -7,6 +7,7 @@ import msgspec
 
 from riparian.schemas.decision import Decision
 from riparian.schemas.systemone import Call, Problems, Reply, ServedTasks
+from riparian.schemas.trying import Pastes, Tried
 
 _FAILURES_OF_ANY_CALL = {
     401: "There is no valid API key",
@@ -40,8 +41,8 @@ def _json_response(description: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def document(has_keys: bool) -> dict[str, Any]:
-    (call, reply, tasks, problems, decision), schemas = msgspec.json.schema_components(
-        [Call, Reply, ServedTasks, Problems, Decision], ref_template="#/components/schemas/{name}"
+    (call, reply, tasks, problems, decision, pastes, tried), schemas = msgspec.json.schema_components(
+        [Call, Reply, ServedTasks, Problems, Decision, Pastes, Tried], ref_template="#/components/schemas/{name}"
     )
 
     def responses(success: dict[str, Any], failures: dict[int, str]) -> dict[str, Any]:
@@ -70,12 +71,19 @@ def document(has_keys: bool) -> dict[str, Any]:
         "operationId": "models",
         "responses": responses(tasks, _FAILURES_OF_ANY_CALL),
     }
-    toml = {"description": "Done", "content": {"application/toml": {"schema": {"type": "string"}}}}
+    files = {kind: {"schema": {"type": "string"}} for kind in ("application/toml", "application/zip")}
     task_file = {
-        "summary": "A task file that asks a call's questions of the served task's model. It is for admins",
+        "summary": "The served task with a call's questions, as a file, or as a zip with its fit. It is for admins",
         "operationId": "task",
         "requestBody": decide["requestBody"],
-        "responses": responses(reply, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY) | {"200": toml},
+        "responses": responses(reply, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY)
+        | {"200": {"description": "Done", "content": files}},
+    }
+    trying = {
+        "summary": "Judge pasted records in a stream of their own, of which the server keeps nothing",
+        "operationId": "try",
+        "requestBody": {"required": True, "content": {"application/json": {"schema": {"allOf": [call, pastes]}}}},
+        "responses": responses(tried, _FAILURES_OF_ANY_CALL | _FAILURES_OF_A_BODY),
     }
     decisions = {"anyOf": [decision, {"type": "array", "items": decision}]}
     events = {
@@ -93,6 +101,7 @@ def document(has_keys: bool) -> dict[str, Any]:
             "/v1/decide": {"post": decide | {"operationId": "decide"}},
             "/v1/events": {"post": events},
             "/v1/models": {"get": models},
+            "/v1/try": {"post": trying},
             "/v1/task": {"post": task_file},
         },
         "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},

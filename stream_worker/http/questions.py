@@ -17,7 +17,7 @@ from riparian.schemas.systemone import (
     ScoreQuestion,
     TextOrJson,
 )
-from riparian.schemas.task import Choice, Noul, NoulCriteria, Question, Score
+from riparian.schemas.task import Choice, NoneCheckSetting, Noul, NoulCriteria, Question, Score
 from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
@@ -63,10 +63,13 @@ def _question(asked: AskedQuestion) -> Question:
 
 
 def has_same_options(question: Question, other: Question, in_order: bool = False) -> bool:
-    """Returns whether two questions differ in nothing that a call can give, apart from their instructions."""
+    """Returns whether two questions differ in nothing that a call can give, apart from their instructions.
+
+    White space at the ends of a text doesn't count, here or in `rewords`.
+    """
 
     def options(one: Question) -> list[tuple[str, str | None]]:
-        pairs = [(name, about or None) for name, about in one.options.items()]
+        pairs = [(name, (about or "").strip() or None) for name, about in one.options.items()]
         return sorted(pairs) if isinstance(one, Choice) and not in_order else pairs
 
     return type(question) is type(other) and options(question) == options(other)
@@ -74,16 +77,7 @@ def has_same_options(question: Question, other: Question, in_order: bool = False
 
 def rewords(asked: AskedQuestion, own: Question) -> bool:
     """Returns whether a call gives instructions, and they are not those of the task's question."""
-    return (_text(asked.instructions) or own.instructions) != own.instructions
-
-
-def as_worded(questions: dict[str, Question], call: Call) -> dict[str, Question]:
-    """Returns the questions that a call is answered by, with the call's instructions even where no model reads them."""
-    worded = dict(questions)
-    for name, asked in (call.questions or {}).items():
-        if instructions := _text(asked.instructions):
-            worded[name] = replace(questions[name], instructions=instructions)
-    return worded
+    return (_text(asked.instructions) or own.instructions).strip() != own.instructions.strip()
 
 
 def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
@@ -92,7 +86,7 @@ def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Que
     A fitted choice may list its options in any order, because many JSON libraries sort keys. Without the fit, the
     answer would be much worse.
     """
-    question = _checked_question(name, asked)
+    question = checked_question(name, asked)
     own = served.task.questions.get(name)
     is_fitted = name in served.fitted.questions or served.cascade.student is not None
     if own is None or not has_same_options(question, own, in_order=not is_fitted):
@@ -107,14 +101,7 @@ def _question_to_ask(name: str, asked: AskedQuestion, served: LoadedTask) -> Que
     return replace(own, instructions=question.instructions, cue=None)
 
 
-def _questions(asked: dict[str, AskedQuestion], served: LoadedTask) -> dict[str, Question]:
-    questions = {name: _question_to_ask(name, question, served) for name, question in asked.items()}
-    if sum(len(question.options) for question in questions.values()) > _MOST_OPTIONS:
-        raise Refusal(422, "too_many", f"the questions have more than {_MOST_OPTIONS:,} options in all", "questions")
-    return questions
-
-
-def _checked_question(name: str, asked: AskedQuestion) -> Question:
+def checked_question(name: str, asked: AskedQuestion) -> Question:
     try:
         question = _question(asked)
         if max(map(len, question.options)) > _LONGEST_NAME:
@@ -139,9 +126,7 @@ class QuestionCache:
     def loaded_task(self, served: LoadedTask, call: Call) -> LoadedTask:
         """Returns a task that asks the call's questions. It is `served` itself if the call changes nothing."""
         task = served.task
-        none_check = task.none_check
-        if call.none_check is not None and any(stage.prompt.offers_none_check for stage in served.stages):
-            none_check = call.none_check
+        none_check = self._none_check(served, call)
         key = msgspec.json.encode([call.questions, none_check])
         if len(key) > _MOST_BYTES:
             raise Refusal(413, "too_large", f"the questions are larger than {_MOST_BYTES:,} bytes", "questions")
@@ -152,12 +137,30 @@ class QuestionCache:
         if key in cache:
             return cache[key]
 
-        questions = task.questions if call.questions is None else _questions(call.questions, served)
+        questions = task.questions
+        if call.questions is not None:
+            questions = {name: self._question(name, asked, served) for name, asked in call.questions.items()}
+            if sum(len(question.options) for question in questions.values()) > _MOST_OPTIONS:
+                message = f"the questions have more than {_MOST_OPTIONS:,} options in all"
+                raise Refusal(422, "too_many", message, "questions")
         if list(questions.items()) == list(task.questions.items()) and none_check == task.none_check:
             return served
         try:
-            cache[key] = served.asking(questions, none_check)
+            cache[key] = self._make(served, questions, none_check)
         except Unanswerable as error:
             field_path = [] if error.question is None else [error.question]
             raise Refusal(422, "unanswerable", error.cause[:500], "questions", *field_path) from None
         return cache[key]
+
+    def _question(self, name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
+        return _question_to_ask(name, asked, served)
+
+    def _none_check(self, served: LoadedTask, call: Call) -> NoneCheckSetting | None:
+        if call.none_check is not None and any(stage.prompt.offers_none_check for stage in served.stages):
+            return call.none_check
+        return served.task.none_check
+
+    def _make(
+        self, served: LoadedTask, questions: dict[str, Question], none_check: NoneCheckSetting | None
+    ) -> LoadedTask:
+        return served.asking(questions, none_check)

@@ -26,6 +26,7 @@ from riparian.stream_worker.http.posting import Poster, post_event
 from riparian.stream_worker.http.refusal import overloaded
 from riparian.stream_worker.http.server_stream import ServerStream
 from riparian.stream_worker.http.settings import HttpSettings
+from riparian.stream_worker.http.trying import Trying
 from riparian.stream_worker.service.metrics import Metrics
 from riparian.stream_worker.service.runner import Runner
 from riparian.stream_worker.service.served_tasks import TaskSet
@@ -134,14 +135,15 @@ class Server:
     def _app(self, gateway: Gateway, metrics: Metrics, poster: Poster) -> web.Application:
         app = web.Application(middlewares=[guard(self._http_settings, self._keys, metrics)])
         app.on_response_prepare.append(add_headers)
-        calls = Calls(gateway)
+        calls, trying = Calls(gateway), Trying(gateway)
         document = msgspec.json.encode(openapi.document(self._http_settings.has_keys))
         routes = [
             web.post("/v1/systemone", calls.decide),
             web.post("/v1/decide", calls.decide),
             web.post("/v1/events", partial(post_event, gateway, poster)),
             web.get("/v1/models", calls.models),
-            web.post("/v1/task", calls.task),
+            web.post("/v1/try", trying.judge),
+            web.post("/v1/task", trying.task),
             web.get("/v1/stream", partial(streams.stream, gateway)),
             web.get("/v1/live", partial(streams.live, gateway)),
             web.get("/openapi.json", partial(_static_response, document, "application/json")),

@@ -185,9 +185,11 @@ async def live(gateway: Gateway, request: web.Request) -> web.WebSocketResponse:
             backlog.get_nowait()
         backlog.put_nowait((decision, owner))
 
-    async def ignore_messages() -> None:
-        async for _ in socket.response:
-            pass
+    async def answer_pings() -> None:
+        """A browser can't send the protocol's own pings, and needs some way to notice a frozen server."""
+        async for message in socket.response:
+            if message.data == "ping":
+                await socket.send_json({"pong": True})
 
     async def send() -> None:
         while True:
@@ -207,7 +209,7 @@ async def live(gateway: Gateway, request: web.Request) -> web.WebSocketResponse:
     others = [send_tasks()] if "tasks" in request.query else []
     gateway.runner.watchers.add(watch)
     try:
-        await socket.run(send(), ignore_messages(), *others)
+        await socket.run(send(), answer_pings(), *others)
     finally:
         gateway.runner.watchers.remove(watch)
     return socket.response

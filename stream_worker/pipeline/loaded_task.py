@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from riparian.engine.cascade.asking import ServedCascade
 from riparian.engine.cascade.cascade import Cascade
+from riparian.engine.cascade.editing import edited
 from riparian.engine.cascade.loading import check_unfitted, load_with_student
 from riparian.engine.cascade.task_files import Learnt, TaskFiles
+from riparian.engine.fitted import fitted_file
 from riparian.engine.runtime.pool import EnginePool
 from riparian.engine.scoring.fingerprint import fingerprint
 from riparian.engine.scoring.prompt import ModelFiles
@@ -73,13 +75,25 @@ class LoadedTask:
         shadow.trigger_digest = trigger_digest(shadow.task)
         return shadow
 
+    def edited(self, questions: dict[str, Question]) -> "LoadedTask":
+        """Returns the task that its file would be with these questions, and with what they leave of its fit."""
+        task, cascade, fitted = edited(ServedCascade(self.task, self.cascade, self.fitted), questions)
+        models = self._models_of(cascade)
+        learnt = Learnt(fitted_file.encode(fitted, models) if fitted.questions else None)
+        other = copy.copy(self)
+        other.fitted = fitted
+        other._use(TaskFiles(task, learnt, None, models), cascade)
+        return other
+
+    def _models_of(self, cascade: Cascade) -> list[ModelFiles]:
+        stages = zip(self.files.models, cascade.stages, strict=False)  # Fewer stages may be reached.
+        return [ModelFiles(model.checkpoint, stage.prompt) for model, stage in stages]
+
     def asking(self, questions: dict[str, Question], none_check: NoneCheckSetting | None) -> "LoadedTask":
         """Returns the same task with other questions, on the same engines. It doesn't use them yet."""
         asked = ServedCascade(self.task, self.cascade, self.fitted).asking(questions, none_check)
         fitted, student = self.files.learnt
         learnt = Learnt(fitted if asked.uses_fit else None, student if asked.cascade.student else None)
-        stages = zip(self.files.models, asked.cascade.stages, strict=False)  # Fewer stages may be reached.
-        models = [ModelFiles(model.checkpoint, stage.prompt) for model, stage in stages]
         other = copy.copy(self)
-        other._use(TaskFiles(asked.task, learnt, self.files.student, models), asked.cascade)
+        other._use(TaskFiles(asked.task, learnt, self.files.student, self._models_of(asked.cascade)), asked.cascade)
         return other

@@ -1,4 +1,4 @@
-// Shows the answers to a call, and the live decisions.
+// Shows an event's answers, and the live decisions.
 
 import { $, element } from "./dom.js";
 import { entriesOf } from "./json.js";
@@ -32,14 +32,13 @@ function lead(options) {
   return { top, doubt: top.probability < 0.5 ? "unsure" : null };
 }
 
-function answerView([question, answer]) {
+function answerView(question, answer, stage) {
   const options = optionsOf(answer);
   const { top, doubt } = lead(options);
   const notes = [];
   if (doubt) notes.push(`${top.name}, but ${doubt}`);
   if (!doubt && top.name === "(none)") notes.push("no option fits");
-  if (answer.student) notes.push("answered by the student");
-  if (answer.escalated) notes.push("escalated to the second model");
+  notes.push(`answered by ${stage}`);
   if (answer.action) notes.push(answer.action);
   const bar = (option) =>
     element(
@@ -53,16 +52,8 @@ function answerView([question, answer]) {
   return element("div", {}, heading, ...options.map(bar));
 }
 
-export function showAnswers(reply, headers, milliseconds) {
-  const facts = [reply.model, `${milliseconds.toFixed(0)} ms`];
-  const compute = headers.get("Server-Timing")?.match(/compute;dur=([\d.]+)/);
-  if (compute) facts[1] += `, ${Number(compute[1]).toFixed(0)} in the model`;
-  facts.push(`${reply.usage.input_tokens} tokens`);
-  if (reply.truncated) facts.push("truncated");
-  $("latency").textContent = facts.join(" · ");
-  const warnings = (reply.warnings ?? []).map((warning) => element("p", { className: "notice" }, warning));
-  $("answers").replaceChildren(...entriesOf(reply.answers).map(answerView), ...warnings);
-}
+// `stages` says what gave each answer.
+export const answerViews = (answers, stages) => entriesOf(answers).map(([name, answer]) => answerView(name, answer, stages[name]));
 
 export function showDecision(decision) {
   const answers = (decision.answers ? entriesOf(decision.answers) : []).map(([question, answer]) => {

@@ -20,24 +20,24 @@ export function questionsOf(task) {
   });
 }
 
-const isUsed = (option) => option.name !== "" || option.about !== "";
+const isUsed = (option) => (option.name + option.about).trim() !== "";
 
 function criteriaJson({ type, options, outcomes }) {
-  if (type === "noul") return JSON.stringify({ true: outcomes.true || null, false: outcomes.false || null });
+  if (type === "noul") return JSON.stringify({ true: outcomes.true.trim() || null, false: outcomes.false.trim() || null });
   const used = options.filter(isUsed);
-  if (type === "score") return JSON.stringify(used.map((level) => level.name));
-  return objectOf(used.map(({ name, about }) => [name, JSON.stringify(about || null)]));
+  if (type === "score") return JSON.stringify(used.map((level) => level.name.trim()));
+  return objectOf(used.map(({ name, about }) => [name.trim(), JSON.stringify(about.trim() || null)]));
 }
 
-// Returns the questions as a call gives them.
+// Returns the questions as a call gives them, without the white space at the ends of their texts.
 export function questionsJson(questions) {
   const jsonOf = (question) =>
     objectOf([
       ["type", JSON.stringify(question.type)],
-      ["instructions", JSON.stringify(question.instructions || null)],
+      ["instructions", JSON.stringify(question.instructions.trim() || null)],
       ["criteria", criteriaJson(question)],
     ]);
-  return objectOf(questions.map((question) => [question.name, jsonOf(question)]));
+  return objectOf(questions.map((question) => [question.name.trim(), jsonOf(question)]));
 }
 
 // `question` and `option` are the indexes of the field to fix, if there is one.
@@ -53,14 +53,14 @@ export function check(questions) {
   if (questions.length === 0) throw new Mistake("There is no question. Add one.");
   questions.forEach(({ name, type, options }, index) => {
     if (!name.trim()) throw new Mistake(`Question ${index + 1} has no name.`, index);
-    const first = questions.findIndex((other) => other.name === name);
+    const first = questions.findIndex((other) => other.name.trim() === name.trim());
     if (first < index) throw new Mistake(`Questions ${first + 1} and ${index + 1} are both named “${name}”.`, index);
     if (type === "noul") return;
     const word = type === "score" ? "level" : "option";
     options.forEach((option, row) => {
       if (!isUsed(option)) return;
       if (!option.name.trim()) throw new Mistake(`In “${name}”, ${word} ${row + 1} has no name.`, index, row);
-      if (options.slice(0, row).some((other) => other.name === option.name)) {
+      if (options.slice(0, row).some((other) => other.name.trim() === option.name.trim())) {
         throw new Mistake(`In “${name}”, the ${word} “${option.name}” is there twice.`, index, row);
       }
     });

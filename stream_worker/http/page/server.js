@@ -4,6 +4,7 @@ import { parse } from "./json.js";
 
 const RETRY_SECONDS = 2;
 const PATIENCE_SECONDS = 120; // The server itself gives up after 30, unless it is told otherwise.
+const PING_SECONDS = 5; // A server that sends nothing from one ping to the next counts as lost.
 const LONGEST_RETRY_SECONDS = 30;
 
 // `status` is 0 if no reply came. `fieldPath` leads to the field at fault, and `type` is the server's name for the fault.
@@ -19,6 +20,7 @@ export class Server {
   #socket = null;
   #timer = null;
   #failures = 0;
+  #pinger = null;
   #listener;
 
   // The listener has `onTasks(list)`, `onDecision(decision)`, `onLive(isConnected)` and `onTrouble(callError)`.
@@ -32,20 +34,24 @@ export class Server {
     this.connect();
   }
 
-  // Returns the response's text and its headers. Throws CallError.
-  async call(path, body) {
-    const headers = { "Content-Type": "application/json" };
+  async text(path, body, seconds) {
+    return (await this.file(path, body, seconds)).text();
+  }
+
+  // Returns the response as a Blob. Throws CallError.
+  async file(path, body, seconds = PATIENCE_SECONDS) {
+    const headers = { "Content-Type": "application/json", Accept: "application/zip, */*" };
     if (this.#key) headers.Authorization = `Bearer ${this.#key}`;
-    let response, text;
+    let response, content;
     try {
-      const signal = AbortSignal.timeout(1000 * PATIENCE_SECONDS);
+      const signal = AbortSignal.timeout(1000 * seconds);
       response = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
-      text = await response.text();
+      content = await response.blob();
     } catch {
       throw new CallError("The server can't be reached. Check that it is running.", 0);
     }
-    if (!response.ok) throw this.#refusal(response, text);
-    return { text, headers: response.headers };
+    if (!response.ok) throw this.#refusal(response, await content.text());
+    return content;
   }
 
   #refusal({ status, headers }, text) {
@@ -70,14 +76,22 @@ export class Server {
     const encodedKey = btoa(this.#key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
     const socket = new WebSocket(address, this.#key ? ["riparian", `bearer.${encodedKey}`] : ["riparian"]);
     this.#socket = socket;
+    let hasSpoken = true;
+    clearInterval(this.#pinger);
+    this.#pinger = setInterval(() => {
+      if (!hasSpoken) return this.#recover(socket);
+      hasSpoken = false;
+      if (socket.readyState === WebSocket.OPEN) socket.send("ping");
+    }, 1000 * PING_SECONDS);
     socket.onopen = () => {
       this.#failures = 0;
       this.#listener.onLive(true);
     };
     socket.onmessage = ({ data }) => {
+      hasSpoken = true;
       const message = parse(data);
       if (message.models) this.#listener.onTasks(message);
-      else this.#listener.onDecision(message);
+      else if (!message.pong) this.#listener.onDecision(message);
     };
     socket.onclose = () => {
       if (socket === this.#socket) this.#recover(socket);
@@ -87,8 +101,11 @@ export class Server {
   // A browser doesn't say why a socket failed, so a plain call finds out. Where no socket gets through, as behind some
   // proxies, that call also keeps the tasks current.
   async #recover(socket) {
+    clearInterval(this.#pinger);
+    socket.onopen = socket.onmessage = socket.onclose = null; // A frozen server doesn't even answer a close.
+    socket.close();
     this.#listener.onLive(false);
-    const outcome = await this.call("v1/models").catch((error) => error);
+    const outcome = await this.text("v1/models", undefined, PING_SECONDS).catch((error) => error);
     if (socket !== this.#socket) return;
     let seconds;
     if (outcome instanceof CallError) {
@@ -96,7 +113,7 @@ export class Server {
       if (outcome.status === 401) return;
       seconds = outcome.retrySeconds;
     } else {
-      this.#listener.onTasks(parse(outcome.text));
+      this.#listener.onTasks(parse(outcome));
       seconds = Math.min(LONGEST_RETRY_SECONDS, RETRY_SECONDS * 2 ** this.#failures++);
     }
     this.#timer = setTimeout(() => this.connect(), 1000 * seconds);

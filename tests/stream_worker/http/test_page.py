@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import re
 import tomllib
 from urllib.parse import urlsplit
 
@@ -13,10 +12,10 @@ from playwright.sync_api import expect
 
 from support.browser import PHONE, faint_texts, opened, width
 from support.commands import json_lines, riparian, write_lines
-from support.fits import with_made_up_fit
+from support.page import decide, download, field, log_in, probabilities, question_names
 from support.pictures import frame_event
 from support.server import KEY, PLAIN_KEY, Server, call
-from support.tiny import DESCRIBED, make_task, save_task
+from support.tiny import make_task, save_task
 
 MARKUP = '<img src=x onerror="document.title=1"><b>'
 NAMES = ["intent", "upset", "urgency"]
@@ -29,40 +28,6 @@ def page(browser, server):
         yield page
 
 
-def log_in(page, key=KEY, sees="every decision"):
-    page.fill("#key", key)
-    page.press("#key", "Enter")
-    expect(page.locator("#connection")).to_contain_text(sees)
-    expect(page.locator("#editor")).to_be_visible()
-
-
-def decide(page, state="My card is lost"):
-    page.fill("#state", state)
-    with page.expect_response("**/v1/systemone"):
-        page.click("#decide")
-    expect(page.locator("#ask")).not_to_have_attribute("aria-busy", "true")
-
-
-def question(page, number):
-    return page.get_by_role("group", name=f"Question {number}")
-
-
-def field(page, number, label):
-    return question(page, number).get_by_label(label, exact=True)
-
-
-def values(fields):
-    return fields.evaluate_all("fields => fields.map(field => field.value)")
-
-
-def question_names(page):
-    return values(page.get_by_label("Name", exact=True))
-
-
-def probabilities(page):
-    return values(page.locator("progress"))
-
-
 def image_file(name, size, form):
     pixels = random.Random(0).randbytes(3 * size[0] * size[1])
     Image.frombytes("RGB", size, pixels).save(file := io.BytesIO(), form)
@@ -72,7 +37,7 @@ def image_file(name, size, form):
 def test_it_shows_the_answers_of_a_call_and_everyones_decisions(server, page):
     decide(page)
     expect(page.locator("#answers h3 span")).to_have_text(NAMES)
-    expect(page.locator("#latency")).to_contain_text("in the model")
+    expect(page.locator(".seen")).to_contain_text("My card is lost")
     answers = call(server.url, {"state": "My card is lost"}, key=KEY)[1]["answers"]
     expected = [*answers["intent"]["probabilities"].values(), answers["upset"]["noul"]]
     assert probabilities(page)[:3] == pytest.approx(expected)
@@ -127,10 +92,9 @@ def test_it_follows_a_reload_and_a_restart_with_another_task(browser, task_file)
         task_file.write_text(original.replace('name = "tiny"', 'name = "other"'))
         with Server(task_file, "--port", urlsplit(server.url).port):
             expect(page.locator("#task")).to_have_value("other")
-            expect(page.locator("#change")).to_contain_text("still your edited ones")
             expect(page.locator("#status")).to_be_hidden()
-            assert question_names(page) == ["mine", "angry", "urgency"]
-            page.click("#reset-questions")
+            expect(page.locator("#problem")).to_be_hidden()
+            assert question_names(page) == NAMES
             decide(page)
             expect(page.locator("#answers h3 span")).to_have_text(NAMES)
             expect(page.locator("#latency")).to_contain_text("other")
@@ -154,8 +118,7 @@ def test_a_mistake_in_a_question_is_named_at_its_place(page):
         expect(page.locator("#questions .problem")).to_contain_text(message)
         expect(place).to_be_focused()
 
-    page.fill("#state", '{"amount": 5,}')
-    expect(page.locator("#state-hint")).to_contain_text(re.compile("read as text.*column 14"))
+    page.fill("#state", "card")
     expect(field(page, 2, "Type").locator(":checked")).to_have_text("Yes or no (noul)")
     page.click("#add")
     expect_mistake("Question 4 has no name.", field(page, 4, "Name"))
@@ -179,12 +142,17 @@ def test_the_downloaded_task_gives_the_answers_of_the_page(page, tmp_path):
     field(page, 2, "What yes means").fill("angry")
     decide(page)
     expect(page.locator("#answers h3 span")).to_have_text([*NAMES, "2"])
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(path := tmp_path / download.value.suggested_filename)
-
+    path = download(page, tmp_path)
     assert path.name == "tiny.toml"
-    assert tomllib.loads(path.read_text()).keys() == {"name", "prior", "model", "questions"}
+    assert tomllib.loads(path.read_text()).keys() == {
+        "name",
+        "version",
+        "prior",
+        "model",
+        "questions",
+        "triggers",
+        "output",
+    }
     (decision,) = json_lines(riparian("run", path, "-", input="My card is lost").stdout)
     assert list(decision["answers"]["2"]["probabilities"]) == ["10", "1"]
     assert probabilities(page)[-2:] == pytest.approx([*decision["answers"]["2"]["probabilities"].values()])
@@ -211,7 +179,7 @@ def test_editing_a_fitted_question_says_that_it_loses_its_fit(browser, task_file
         field(page, 2, "Question").fill("Angry?")
         expect(page.locator("#unfitted")).to_be_hidden()
         field(page, 1, "Question").fill("Which?")
-        expect(page.locator("#unfitted")).to_contain_text("no longer fitted: “intent”.")
+        expect(page.locator("#unfitted")).to_contain_text("No longer fitted: “intent”.")
         page.click("#reset-questions")
         expect(page.locator("#unfitted")).to_be_hidden()
         field(page, 1, "Name").fill("renamed")
@@ -243,22 +211,6 @@ def test_it_follows_the_roles_of_its_key(browser, task_file):
         expect(page.locator("#download")).to_be_hidden()
 
 
-def test_it_asks_only_what_one_call_can_answer_and_says_why(browser, encoder, tmp_path):
-    facts = {"amount": {"op": "value", "field": "amount"}}
-    task = make_task(encoder, questions=DESCRIBED, window={"size": 3}, facts=facts)
-    file = save_task(tmp_path / "task.toml", with_made_up_fit(task, tmp_path / "fitted", ["intent", "upset"]))
-    with Server(file) as server, opened(browser, server.url) as page:
-        expect(page.locator("#call-hint")).to_contain_text(re.compile('needs a window of events: “intent”.*"amount":1'))
-        field(page, 2, "Question").fill("Angry?")
-        decide(page, '{"state": "My card", "amount": 5}')
-        expect(page.locator("#answers h3 span")).to_have_text(["upset", "urgency"])
-        expect(page.locator("#unfitted")).to_be_hidden()
-
-        save_task(file, make_task(encoder, questions=DESCRIBED, facts={"all": {"op": "count"}}))
-        expect(page.locator("#call-hint")).to_contain_text("facts need a key's earlier events")
-        expect(page.locator(".decide:visible")).to_have_count(0)
-
-
 def test_an_encoder_asks_for_the_descriptions_of_yes_and_no(browser, encoder, tmp_path):
     questions = {"intent": {"type": "choice", "instructions": "What?", "criteria": ["card", "pin"]}}
     task = save_task(tmp_path / "task.toml", make_task(encoder, questions=questions))
@@ -272,12 +224,16 @@ def test_an_encoder_asks_for_the_descriptions_of_yes_and_no(browser, encoder, tm
 
 def test_only_a_clear_lead_is_bold(page):
     answers = {"sure": {"type": "noul", "noul": 0.1}, "tied": {"type": "noul", "noul": 0.52, "escalated": True}}
-    reply = {"model": "tiny", "answers": answers, "usage": {"input_tokens": 1}}
-    page.route("**/v1/systemone", lambda route: route.fulfill(body=json.dumps(reply)))
+    stages = {"sure": "the student", "tied": "the second model"}
+    event = {"decision": {"answers": answers, "usage": {"input_tokens": 1}}, "seen": [], "stages": stages}
+    reply = {"events": [event], "losses": [], "warnings": []}
+    page.route("**/v1/try", lambda route: route.fulfill(body=json.dumps(reply)))
     decide(page)
     weights = page.locator(".option").evaluate_all("rows => rows.map(row => getComputedStyle(row).fontWeight)")
     assert weights == ["400", "600", "400", "400"]
-    expect(page.locator("#answers h3").last).to_contain_text("yes, but a near tie with no · escalated")
+    expect(page.locator("#answers h3").last).to_contain_text(
+        "yes, but a near tie with no · answered by the second model"
+    )
 
 
 def test_a_missing_wrong_or_revoked_key_and_a_spent_rate_each_have_a_way_on(browser, task_file):
@@ -301,9 +257,10 @@ def test_a_missing_wrong_or_revoked_key_and_a_spent_rate_each_have_a_way_on(brow
         field(page, 1, "Name").fill("mine")
         keys.write_text(KEY + "-new")
         expect(status).to_contain_text("has been revoked")
-        expect(page.locator("#key")).to_be_focused()
+        page.keyboard.type("d")
+        expect(page.locator("#key")).to_have_value(KEY)
         log_in(page, KEY + "-new", sees="own decisions")
-        assert question_names(page)[0] == "mine"
+        assert question_names(page)[0] == "mined"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,10 @@ import json
 import aiohttp
 import pytest
 import typesafe_sdk as sdk
+from playwright.sync_api import expect
 
+from support.browser import opened
+from support.page import decide, field, question_names
 from support.server import KEY, call
 from support.sockets import converse, next_ids
 from support.tiny import make_task, save_task
@@ -15,11 +18,11 @@ LIMITED_KEY = "the-limited-key-0123456789"
 AUDITOR_KEY = "the-auditors-key-0123456789"
 
 
-def start_two_tasks(topics, folder, model, *flags):
+def start_two_tasks(topics, folder, model, *flags, **keys):
     """Starts a worker whose first route has the task "support", and whose second has "risk". Returns its URL."""
     routes = []
     for name in ("support", "risk"):
-        save_task(folder / f"{name}.toml", make_task(model, name=name))
+        save_task(folder / f"{name}.toml", make_task(model, name=name, **keys))
         topics.create(f"{topics.input}.{name}")
         routes.append(f'[[routes]]\ninput = "{topics.input}.{name}"\noutput = "{topics.output}"\ntask = "{name}.toml"')
     (folder / "worker.toml").write_text("\n".join(routes))
@@ -71,3 +74,18 @@ def test_a_key_with_tasks_learns_nothing_of_the_others_and_only_admins_see_kafka
         assert await next_ids(shop, 1) == [own]
 
     converse(url, conversation)
+
+
+def test_the_page_tries_each_task_in_a_stream_that_the_worker_never_sees(browser, topics, tmp_path, model):
+    url = start_two_tasks(topics, tmp_path, model, facts={"all": {"op": "count"}})
+    record = {"id": "1", "key": "a", "state": "my card"}
+    with opened(browser, url) as page:
+        field(page, 1, "Name").fill("mine")
+        for name, first_question in (("support", "mine"), ("risk", "intent")):
+            page.select_option("#task", name)
+            assert question_names(page)[0] == first_question
+            decide(page, json.dumps(record))
+            expect(page.locator(".facts")).to_have_text("all: 1")
+            expect(page.locator("#latency")).to_contain_text(name)
+    decision = call(url, record, "/v1/events?model=risk")[1]
+    assert (decision["facts"], decision["source"]["offset"]) == ({"all": 1}, 0)
