@@ -21,53 +21,52 @@ class Benchmark(NamedTuple):
     """
 
     function: str  # with its module
-    page: str | None  # in docs/. A benchmark without a page only prints.
+    page: str | None  # from the repository's root. A benchmark without a page only prints.
     about: str
     names_machine: bool = True  # whether a line about the processor follows the text
 
 
 BENCHMARKS = {
-    "release": Benchmark("speed.release.table.measure", "performance.md", "this code beside an earlier release"),
-    "encoders": Benchmark("speed.encoders.measure_texts", "performance.md", "MiniLM beside its peers"),
-    "families": Benchmark("speed.families.measure", "performance.md", "the larger encoders beside their peers"),
-    "long-texts": Benchmark("speed.families.long_texts", "performance.md", "time and memory by a text's length"),
-    "siglip": Benchmark("speed.encoders.measure_frames", "performance.md", "SigLIP beside its peers"),
-    "language-models": Benchmark("speed.language_models.measure", "performance.md", "SmolLM2 beside its peers"),
-    "video": Benchmark("speed.video.measure", "performance.md", "SmolVLM on windows of frames"),
-    "hybrid": Benchmark("speed.hybrid.measure", "performance.md", "Qwen3.5's shape on the CPU"),
-    "escalation-rate": Benchmark("speed.escalation.measure", "performance.md", "tickets that escalate"),
-    "kafka": Benchmark("speed.kafka_latency.measure", "performance.md", "a worker's capacity and latency"),
-    "overload": Benchmark("speed.overload.measure", "performance.md", "a full bulk lane, and a backlog"),
-    "http": Benchmark("speed.http_load.measure", "performance.md", "the server below and above its capacity"),
-    "checkout": Benchmark("speed.checkout.measure", "http.md", "the latency of a post to a worker"),
-    "pipeline": Benchmark("speed.pipeline.measure", "performance.md", "the pipeline around a tiny model"),
-    "fact-costs": Benchmark("speed.fact_costs.measure", "facts.md", "the time and memory of histories"),
-    "accuracy-against-rate": Benchmark("quality.accuracy_against_rate.measure", "performance.md", "on 77 intents"),
+    "release": Benchmark("speed.release.table.measure", None, "this code beside an earlier release"),
+    "encoders": Benchmark("speed.encoders.measure_texts", "docs/performance.md", "MiniLM beside its peers"),
+    "families": Benchmark("speed.families.measure", "docs/performance.md", "the larger encoders beside their peers"),
+    "long-texts": Benchmark("speed.families.long_texts", "docs/performance.md", "time and memory by a text's length"),
+    "siglip": Benchmark("speed.encoders.measure_frames", "docs/performance.md", "SigLIP beside its peers"),
+    "language-models": Benchmark("speed.language_models.measure", "docs/performance.md", "SmolLM2 beside its peers"),
+    "video": Benchmark("speed.video.measure", "docs/performance.md", "SmolVLM on windows of frames"),
+    "hybrid": Benchmark("speed.hybrid.measure", "docs/performance.md", "Qwen3.5's shape on the CPU"),
+    "jobs": Benchmark("speed.jobs.measure", "docs/performance.md", "known log lines, and tickets that escalate"),
+    "kafka": Benchmark("speed.kafka_latency.measure", "docs/performance.md", "a worker's capacity and latency"),
+    "overload": Benchmark("speed.overload.measure", "docs/performance.md", "a full bulk lane, and a backlog"),
+    "http": Benchmark("speed.http_load.measure", "docs/performance.md", "the server below and above its capacity"),
+    "checkout": Benchmark("speed.checkout.measure", "docs/http.md", "the latency of a post to a worker"),
+    "pipeline": Benchmark("speed.pipeline.measure", "docs/performance.md", "the pipeline around a tiny model"),
+    "fact-costs": Benchmark("speed.fact_costs.measure", "docs/facts.md", "the time and memory of histories"),
+    "accuracy-against-rate": Benchmark("quality.accuracy_against_rate.measure", "README.md", "on 77 intents"),
     "int8": Benchmark("quality.int8.measure", None, "what int8 changes in the answers", False),
-    "masking": Benchmark("quality.masking.measure", "logs.md", "what the log mask leaves distinct", False),
-    "encoder-intents": Benchmark("quality.encoders.intents", "encoders.md", "encoders on bank intents", False),
-    "ways": Benchmark("quality.ways.measure", "quality.md", "what each way of fitting an encoder gains"),
-    "none-check": Benchmark("quality.none_check.measure", "off-topic.md", "off-topic messages among bank intents"),
-    "escalation": Benchmark("quality.encoders.escalation", "encoders.md", "escalation on text messages"),
-    "student-speed": Benchmark("speed.students.measure", "students.md", "a student beside its teacher"),
-    "students": Benchmark("quality.students.measure", "students.md", "what students lose and hand on", False),
-    "student-of-language-model": Benchmark("quality.students.of_language_model", "students.md", "on spam"),
-    "picking": Benchmark("quality.picking.measure", "labelling.md", "picked labels beside random ones", False),
-    "picking-speed": Benchmark("quality.picking.speed", "labelling.md", "picking among many, and the page's replies"),
-    "six-intents": Benchmark("quality.language_models.six", "quality.md", "SmolLM2 before and after a fit"),
-    "threshold": Benchmark("quality.language_models.threshold", "quality.md", "a fitted threshold's precision", False),
-    "all-intents": Benchmark("quality.language_models.intents", "quality.md", "SmolLM2 on 77 intents"),
-    "log-alerts": Benchmark("quality.rare_events.alerts", "quality.md", "alerts in a supercomputer's log", False),
-    "conversations": Benchmark("quality.rare_events.windows", "quality.md", "follow-ups with and without a window"),
-    "card-fraud": Benchmark("quality.rare_events.cards", "facts.md", "fraud from seven facts"),
-    "facts-with-text": Benchmark("quality.rare_events.mixed", "facts.md", "fraud from facts and a memo"),
+    "masking": Benchmark("quality.masking.measure", "docs/logs.md", "what the log mask leaves distinct", False),
+    "encoder-intents": Benchmark("quality.encoders.intents", "docs/encoders.md", "encoders on bank intents", False),
+    "ways": Benchmark("quality.ways.measure", "docs/quality.md", "what each way of fitting an encoder gains"),
+    "none-check": Benchmark("quality.none_check.measure", "docs/off-topic.md", "off-topic messages among bank intents"),
+    "escalation": Benchmark("quality.encoders.escalation", "docs/encoders.md", "escalation on text messages"),
+    "student-speed": Benchmark("speed.students.measure", "docs/students.md", "a student beside its teacher"),
+    "students": Benchmark("quality.students.measure", "docs/students.md", "what students lose and hand on", False),
+    "student-of-language-model": Benchmark("quality.students.of_language_model", "docs/students.md", "on spam"),
+    "picking": Benchmark("quality.picking.measure", "docs/labelling.md", "picked labels beside random ones", False),
+    "picking-speed": Benchmark("quality.picking.speed", "docs/labelling.md", "picking among many, and the page's replies"),
+    "six-intents": Benchmark("quality.language_models.six", "docs/quality.md", "SmolLM2 before and after a fit"),
+    "threshold": Benchmark("quality.language_models.threshold", "docs/quality.md", "a fitted threshold's precision", False),
+    "log-alerts": Benchmark("quality.rare_events.alerts", "docs/quality.md", "alerts in a supercomputer's log", False),
+    "conversations": Benchmark("quality.rare_events.windows", "docs/quality.md", "follow-ups with and without a window"),
+    "card-fraud": Benchmark("quality.rare_events.cards", "docs/facts.md", "fraud from seven facts"),
+    "facts-with-text": Benchmark("quality.rare_events.mixed", "docs/facts.md", "fraud from facts and a memo"),
     "gpu-decoders": Benchmark("gpu.decoders.measure", None, "language models beside transformers and vLLM"),
     "gpu-encoders": Benchmark("gpu.encoders.measure", None, "encoders beside transformers"),
     "gpu-http": Benchmark("gpu.http_latency.measure", None, "the latency of a call to the server"),
     "gpu-kernels": Benchmark("gpu.kernel_times.measure", None, "each kernel's time beside its roofline"),
     "gpu-estimate": Benchmark("gpu.estimate.measure", None, "an estimate of those times, without a GPU"),
 }
-DEFAULT_NAMES = ["release", "encoders", "siglip", "language-models", "escalation-rate", "kafka"]
+DEFAULT_NAMES = ["encoders", "siglip", "language-models", "jobs", "kafka"]
 
 
 class Planned(NamedTuple):
@@ -79,8 +78,7 @@ class Planned(NamedTuple):
 def _overview() -> str:
     lines = [f"usage: run.py [NAME...] [FLAG...]\n\n{__doc__}\n"]
     for name, benchmark in BENCHMARKS.items():
-        page = f"docs/{benchmark.page}" if benchmark.page else "(only prints)"
-        lines.append(f"  {name:27}{page:21}{benchmark.about}")
+        lines.append(f"  {name:27}{benchmark.page or '(only prints)':21}{benchmark.about}")
     lines.append(f"\nThe default is: {' '.join(DEFAULT_NAMES)}.\n`run.py NAME --help` lists a benchmark's flags.")
     return "\n".join(lines)
 
@@ -93,7 +91,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--rounds", type=int, default=3, help="where contestants take turns (default: %(default)s)")
     parser.add_argument("--page", type=Path, help="write to this file in place of the benchmark's page")
     if page := BENCHMARKS[name].page:
-        parser.set_defaults(page=machine.ROOT / "docs" / page)
+        parser.set_defaults(page=machine.ROOT / page)
     return parser
 
 

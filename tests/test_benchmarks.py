@@ -18,10 +18,10 @@ def in_benchmarks(script, *arguments):
 
 
 def test_every_measured_section_of_the_docs_has_its_benchmark():
-    listed = set(re.findall(r"^  (\S+) +docs/(\S+)", run_benchmarks("--help").stdout, re.MULTILINE))
+    listed = set(re.findall(r"^  (\S+) +(\S+\.md) ", run_benchmarks("--help").stdout, re.MULTILINE))
     sections = {
-        (name, page.name)
-        for page in (ROOT / "docs").glob("*.md")
+        (name, str(page.relative_to(ROOT)))
+        for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
         for name in re.findall(r"<!-- end of (\S+) -->", page.read_text())
     }
     assert listed == sections

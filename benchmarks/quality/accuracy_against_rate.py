@@ -37,14 +37,15 @@ def _predictor(task: Path) -> Predict:
 
 
 def _riparian(train: Labelled, stream: Labelled, scratch: Path) -> Iterator[tuple[str, Predict]]:
-    """The students are taught on `stream`, without its labels."""
+    """`stream` is used without its labels."""
     keys = {"questions": {"q": INTENT | {"criteria": {label: label.replace("_", " ") for _, label in train}}}}
     keys["output"] = {"probabilities": False}
-    teacher = fitted(write_task(scratch, MINILM, "int8", keys), train)
     events = write_events(scratch / "stream.jsonl", ({"state": text} for text, _ in stream))
+    teacher = fitted(write_task(scratch, MINILM, "int8", keys), train, events)
     yield "Riparian, a student alone", _predictor(distilled(teacher, events, 0))
     yield "Riparian, a student, then MiniLM", _predictor(distilled(teacher, events, 0.98))
     yield "Riparian, MiniLM", _predictor(teacher)
+    yield "Riparian, MiniLM, from the labels alone", _predictor(fitted(write_task(scratch, MINILM, "int8", keys), train))
     language_model = write_task(scratch, SMOLLM, "int8", keys | {"layout": "questions-first"})
     yield "Riparian, SmolLM2-135M", _predictor(fitted(language_model, train))
 
@@ -114,15 +115,16 @@ def chart(points: Sequence[Point]) -> str:
 
 def measure(options: argparse.Namespace, scratch: Path) -> str:
     train, test = datasets.split(datasets.intents(options.data), 10, 20)
-    tested = {text for text, _ in test}
-    stream = [message for message in datasets.intents(options.data) if message[0] not in tested]
+    used = {text for text, _ in train + test}
+    stream = [message for message in datasets.intents(options.data) if message[0] not in used]
     contestants = dict(_riparian(train, stream, scratch)) | dict(_runtimes(train, CpuOps().threads))
     contestants["TF-IDF of words"] = tf_idf_model(train).predict
     contestants["TF-IDF of words and characters"] = tf_idf_model(train, with_characters=True).predict
     points = _points(contestants, test)
 
-    picture = options.page.with_name("accuracy.svg")
+    picture = options.page.parent / "docs/accuracy.svg"
+    picture.parent.mkdir(exist_ok=True)
     picture.write_text(chart(points))
     rows = [[point.name, f"{point.accuracy:.3f}", f"{point.rate:,.0f}"] for point in points]
     table = report.table(["77 intents, 10 labels each", "Accuracy", "Events a second"], rows)
-    return f"![Accuracy against events a second]({picture.name})\n\n{table}"
+    return f"![Accuracy against events a second](docs/{picture.name})\n\n{table}"

@@ -8,24 +8,24 @@ from statistics import mean
 
 from harness import datasets, report
 from harness.datasets import Labelled
-from harness.workloads import INTENT, MINILM, SMOLLM_360M, SPAM, write_task
+from harness.workloads import INTENT, MINILM, MPNET, SMOLLM_360M, SPAM, write_task
 from quality.trials import Trial, fitted
 from riparian.learning.statistics import calibration_error
 
 _ENCODERS = [
-    (MINILM, "int8", None),
-    (MINILM, "float32", None),
-    ("intfloat/e5-small-v2", "int8", "query: "),
-    ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "int8", None),
+    (MINILM, None),
+    (MPNET, None),
+    ("intfloat/e5-small-v2", "query: "),
+    ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", None),
 ]
 _DRAWS = 5
 
 
-def _encoder_task(scratch: Path, model: str, precision: str, prefix: str | None, question: dict[str, object]) -> Path:
+def _encoder_task(scratch: Path, model: str, prefix: str | None, question: dict[str, object]) -> Path:
     keys: dict[str, object] = {"questions": {"q": question}}
     if prefix is not None:
-        keys["model"] = {"path": model, "precision": precision, "prefix": prefix}
-    return write_task(scratch, model, precision, keys)
+        keys["model"] = {"path": model, "precision": "int8", "prefix": prefix}
+    return write_task(scratch, model, "int8", keys)
 
 
 def _cell(trial: Trial) -> str:
@@ -38,16 +38,14 @@ def intents(options: argparse.Namespace, scratch: Path) -> str:
     six_test = [example for example in six if example not in six_train]
     all_train, all_test = datasets.split(datasets.intents(options.data), 10, 20)
     all_intents = INTENT | {"criteria": {label: label.replace("_", " ") for _, label in all_train}}
-    six_named = INTENT | {"criteria": {name: f"{name}: {about}" for name, about in INTENT["criteria"].items()}}
     rows = []
-    for model, precision, prefix in _ENCODERS:
-        row = [f"{Path(model).name}, {precision}"]
-        row.append(_cell(Trial(_encoder_task(scratch, model, precision, prefix, six_named), six_test)))
+    for model, prefix in _ENCODERS:
+        row = [Path(model).name]
         for question, train, test in ((INTENT, six_train, six_test), (all_intents, all_train, all_test)):
-            task = _encoder_task(scratch, model, precision, prefix, question)
+            task = _encoder_task(scratch, model, prefix, question)
             row += [_cell(Trial(task, test)), _cell(Trial(fitted(task, train), test))]
         rows.append(row)
-    headings = ["Accuracy (calibration error)", "Six, named, no labels", "Six, no labels", "Six, 16 labels each"]
+    headings = ["Accuracy (calibration error)", "Six, no labels", "Six, 16 labels each"]
     headings += ["77, no labels", "77, 10 labels each"]
     return f"{report.table(headings, rows)}\n\n{len(six_test):,} and {len(all_test):,} test events."
 

@@ -57,11 +57,3 @@ def threshold(options: argparse.Namespace, scratch: Path) -> str:
         f"On {len(test)} new events, of which {trial.is_right.mean():.3f} were answered rightly, `act` covered "
         f"{acts.mean():.0%} with a precision of {trial.is_right[acts].mean():.3f}."
     )
-
-
-def intents(options: argparse.Namespace, scratch: Path) -> str:
-    train, test = datasets.split(datasets.intents(options.data), 10, 10)
-    question = INTENT | {"criteria": list(dict.fromkeys(label for _, label in train))}
-    trial = Trial(fitted(task_of(scratch, "360M", "int8", question, layout="questions-first"), train), test)
-    table = report.table(["Accuracy", "Calibration error", "Reads", "Events/s"], [trial.cells])
-    return f"{table}\n\n{_baselines(train, test)}"

@@ -20,17 +20,14 @@ class Figures:
     """Holds the totals of one log, or of several. A line is pure if it has its masked text's commonest template."""
 
     lines: int
-    characters: int
     distinct: int
     pure: int
     seconds: float
 
     def cells(self) -> list[str]:
         return [
-            f"{self.lines:,}",
             f"{self.distinct:,} ({self.distinct / self.lines:.1%})",
             f"{self.pure / self.lines:.1%}",
-            f"{self.characters / self.lines:.0f}",
             f"{1e6 * self.seconds / self.lines:.1f}",
         ]
 
@@ -48,7 +45,6 @@ def _figures(log: list[tuple[str, str]]) -> Figures:
         seconds.append(time.process_time() - start)
     return Figures(
         lines=len(log),
-        characters=sum(len(line) for line, _ in log),
         distinct=len(templates),
         pure=sum(max(counts.values()) for counts in templates.values()),
         seconds=min(seconds),
@@ -64,7 +60,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
     figures = {name: _figures(log) for name, log in logs.items()}
     total = _figures([row for log in logs.values() for row in log])
     table = report.table(
-        ["Log", "Lines", "Distinct after the mask", "With the commonest template", "Characters a line", "µs a line"],
+        ["Log", "Distinct after the mask", "With the commonest template", "µs a line"],
         [[name, *each.cells()] for name, each in (*figures.items(), ("All", total))],
     )
     if total.distinct > MAX_DISTINCT_SHARE * total.lines:

@@ -12,7 +12,7 @@ import numpy as np
 from harness import datasets, report
 from harness.datasets import Labelled
 from harness.workloads import MINILM, SENTIMENT, SMOLLM_360M, SPAM, intents_by_name, write_task
-from quality.trials import distilled, fitted, recorded, tf_idf
+from quality.trials import distilled, fitted, recorded
 from riparian import Answer, Judge, Settings, Task
 from riparian.engine.student.margins import effect
 from riparian.learning.distil.threshold import least_margin
@@ -102,12 +102,11 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
         keys = {"questions": {"q": question}, "overflow": "truncate"}
         task = fitted(write_task(scratch, MINILM, "int8", keys), labels)
         teacher, alone, first = _three_ways(task, stream, test)
-        baseline = np.mean(tf_idf(labels, test) == [label for _, label in test])
         labelled = "all labels" if each is None else f"{each} labels each"
-        rows.append([f"{name}, {labelled}", f"{baseline:.3f}", teacher.cell, alone.cell, *_handing_on(teacher, first)])
+        rows.append([f"{name}, {labelled}", teacher.cell, alone.cell, *_handing_on(teacher, first)])
         if (name, each) == ("Banking77", None):
             promise = _broken_promises(task, stream, test)
-    headings = ["Accuracy", "TF-IDF", "Teacher", "Student alone", f"At {_AGREEMENT}: it answers", "Agreement"]
+    headings = ["Accuracy", "Teacher", "Student alone", f"At {_AGREEMENT}: it answers", "Agreement"]
     return f"{report.table(headings, rows)}\n\n{promise}"
 
 

@@ -57,7 +57,8 @@ class Trial:
         return [f"{self.is_right.mean():.3f}", f"{error:.3f}", self.read_out, f"{self.rate:.1f}"]
 
 
-def fitted(task: Path, train: Labelled, *flags: str) -> Path:
+def fitted(task: Path, train: Labelled, *flags: object) -> Path:
+    """Among the flags may be more inputs."""
     events, new = task.with_name("train.jsonl"), task.with_name("fitted.toml")
     events.write_text("".join(json.dumps({"state": text, "labels": {"q": label}}) + "\n" for text, label in train))
     _command("fit", task, events, "-o", new, "--force", "--forget", *flags)

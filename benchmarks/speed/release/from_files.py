@@ -39,7 +39,7 @@ def _write_log(path: Path, lines: Sequence[str], count: int) -> Path:
     return path
 
 
-def known_lines(comparison: Comparison) -> list[Row]:
+def known_line_rates(comparison: Comparison) -> Figures:
     """Times twenty more passes over a log. The model sees each kind of line in the first, whose time is taken off."""
     lines = datasets.log_lines(comparison.data)[: comparison.scaled(datasets.LOG_LINES)]
     known = 20 * len(lines)
@@ -58,14 +58,17 @@ def known_lines(comparison: Comparison) -> list[Row]:
     if comparison.has_drain3:
         from peers import drain3
 
-        contestants["Drain3"] = partial(drain3.rate, all_passes, untimed=len(lines))
-    rates = take_turns(contestants, comparison.rounds)
-    rows = [row(f"{known:,} known log lines from a file, a second", rates, "At least 4")]
-    if comparison.has_drain3:
-        rows.append(
-            row(f"The same, with {drain3.VERSION} in the release's place", rates | {RELEASE: rates["Drain3"]}, "")
-        )
-    return rows
+        contestants[drain3.VERSION] = partial(drain3.rate, all_passes, untimed=len(lines))
+    return take_turns(contestants, comparison.rounds)
+
+
+def known_lines(comparison: Comparison) -> list[Row]:
+    rates = known_line_rates(comparison)
+    peers = rates.keys() - comparison.commands.keys()
+    return [
+        row("Known log lines from a file, a second", rates, "At least 4"),
+        *(row(f"The same, with {peer} in the release's place", rates | {RELEASE: rates[peer]}, "") for peer in peers),
+    ]
 
 
 def payments(comparison: Comparison) -> list[Row]:

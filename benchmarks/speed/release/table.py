@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from harness import datasets, machine, report
+from harness import datasets, report
 from harness.timing import RIPARIAN
 from speed.release import from_files, through_kafka
 from speed.release.comparison import PRESENT, RELEASE, Comparison
@@ -27,10 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
     parser.add_argument("--scale", type=float, default=1, help="a factor on every workload's size, for a quick trial")
     parser.add_argument("--no-drain3", action="store_true", help="leave out the peer of the row `logs`")
-    parser.epilog = "Only the whole table at full size goes into the docs. Any other is printed, or goes to --page."
 
 
-def measure(options: argparse.Namespace, scratch: Path) -> str | None:
+def measure(options: argparse.Namespace, scratch: Path) -> str:
     commands = {RELEASE: command_of(options.release), PRESENT: RIPARIAN}
     names = [name for name in ROWS if name in options.rows]
     rows = []
@@ -46,9 +45,4 @@ def measure(options: argparse.Namespace, scratch: Path) -> str | None:
     release = "The release" if Path(options.release).is_dir() else f"Release {options.release}"
     table = report.table(["In int8", release, "Now", "Ratio", "Target"], rows)
     data = f"Loghub's samples, {datasets.CARDS} and {datasets.BANKING}" if options.data else "made up"
-    text = f"{table}\n\nRounds: {options.rounds}. Data: {data}."
-    is_whole = names == list(ROWS) and options.scale == 1
-    if not is_whole and options.page == machine.ROOT / "docs/performance.md":
-        print(text)
-        return None
-    return text
+    return f"{table}\n\nRounds: {options.rounds}. Data: {data}."
