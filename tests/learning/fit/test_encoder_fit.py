@@ -167,6 +167,20 @@ def test_two_fitted_stages_are_as_invariant_as_any_task(folder, events, chosen, 
     check_invariance(Task.load(folder / "new.toml"), events, chosen, random)
 
 
+def test_a_second_model_is_shown_only_its_questions_and_keeps_its_fit_when_one_is_added(tmp_path, encoder, model):
+    escalate = {"below": 1, "model": {"path": str(model)}, "layout": "questions-first", "questions": ["intent"]}
+    task = tiny.make_task(encoder, escalate=escalate, questions={"intent": INTENT, "upset": UPSET})
+    train = write_lines(tmp_path / "train.jsonl", labelled(40, 0, noise=0.3))
+    flags = ["-o", tmp_path / "new.toml", "--escalate-share", 0.9]
+    command("fit", tiny.save_task(tmp_path / "task.toml", task), train, *flags)
+    fitted = Task.load(tmp_path / "new.toml")
+    more = replace(fitted, questions=fitted.questions | {"again": fitted.questions["intent"]})
+    before, after = ([one.answers for one in Judge(task).decide(labelled(10, 1))] for task in (fitted, more))
+    assert {name for answers in after for name, answer in answers.items() if answer.escalated} == {"intent"}
+    assert [answers["intent"] for answers in after] == [answers["intent"] for answers in before]
+    assert evaluation(tmp_path / "new.toml", train)["questions"].keys() == {"intent", "upset"}
+
+
 def test_escalating_leaves_an_option_without_a_label_its_probability(tmp_path, encoder, model):
     questions = {"intent": INTENT | {"criteria": ["card", "late", "pin"]}}
     task = two_stages(tmp_path / "task.toml", encoder, model, below=1, questions=questions)
