@@ -53,11 +53,17 @@ BENCHMARKS = {
     "students": Benchmark("quality.students.measure", "docs/students.md", "what students lose and hand on", False),
     "student-of-language-model": Benchmark("quality.students.of_language_model", "docs/students.md", "on spam"),
     "picking": Benchmark("quality.picking.measure", "docs/labelling.md", "picked labels beside random ones", False),
-    "picking-speed": Benchmark("quality.picking.speed", "docs/labelling.md", "picking among many, and the page's replies"),
+    "picking-speed": Benchmark(
+        "quality.picking.speed", "docs/labelling.md", "picking among many, and the page's replies"
+    ),
     "six-intents": Benchmark("quality.language_models.six", "docs/quality.md", "SmolLM2 before and after a fit"),
-    "threshold": Benchmark("quality.language_models.threshold", "docs/quality.md", "a fitted threshold's precision", False),
+    "threshold": Benchmark(
+        "quality.language_models.threshold", "docs/quality.md", "a fitted threshold's precision", False
+    ),
     "log-alerts": Benchmark("quality.rare_events.alerts", "docs/quality.md", "alerts in a supercomputer's log", False),
-    "conversations": Benchmark("quality.rare_events.windows", "docs/quality.md", "follow-ups with and without a window"),
+    "conversations": Benchmark(
+        "quality.rare_events.windows", "docs/quality.md", "follow-ups with and without a window"
+    ),
     "card-fraud": Benchmark("quality.rare_events.cards", "docs/facts.md", "fraud from seven facts"),
     "facts-with-text": Benchmark("quality.rare_events.mixed", "docs/facts.md", "fraud from facts and a memo"),
     "gpu-decoders": Benchmark("gpu.decoders.measure", None, "language models beside transformers and vLLM"),

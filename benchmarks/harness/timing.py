@@ -41,8 +41,11 @@ def run_file(
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         raise SystemExit(done.stderr)
-    count, rate = re.search(r"([\d,]+) events?, .*?\(([\d,.]+) a second", done.stderr).groups()
-    return Run(int(count.replace(",", "")), float(rate.replace(",", "")), int(done.stdout) / 1024)
+    summary = re.search(r"([\d,]+) events?, .*?in ([\d.]+) s \(([\d,.]+) a second", done.stderr)
+    count, seconds, rate = (float(figure.replace(",", "")) for figure in summary.groups())
+    if seconds > rate:  # Both have one decimal, so the larger is the more exact.
+        rate = count / seconds
+    return Run(int(count), rate, int(done.stdout) / 1024)
 
 
 def seconds_and_megabytes(command: Sequence[object]) -> tuple[float, float]:

@@ -45,7 +45,10 @@ def _riparian(train: Labelled, stream: Labelled, scratch: Path) -> Iterator[tupl
     yield "Riparian, a student alone", _predictor(distilled(teacher, events, 0))
     yield "Riparian, a student, then MiniLM", _predictor(distilled(teacher, events, 0.98))
     yield "Riparian, MiniLM", _predictor(teacher)
-    yield "Riparian, MiniLM, from the labels alone", _predictor(fitted(write_task(scratch, MINILM, "int8", keys), train))
+    yield (
+        "Riparian, MiniLM, from the labels alone",
+        _predictor(fitted(write_task(scratch, MINILM, "int8", keys), train)),
+    )
     language_model = write_task(scratch, SMOLLM, "int8", keys | {"layout": "questions-first"})
     yield "Riparian, SmolLM2-135M", _predictor(fitted(language_model, train))
 

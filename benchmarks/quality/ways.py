@@ -26,7 +26,7 @@ from riparian.learning.fit.thresholds.targets import TargetFlags
 from riparian.learning.labels.example_reader import LabelledInputs, NamedInput
 from riparian.stream_worker.events.record import record_of_value
 
-_DRAWS = 3
+_DRAWS = 8
 
 Labelled = list[tuple[Any, str]]  # state and label
 

@@ -33,13 +33,13 @@ def _fitted(options: argparse.Namespace, folder: Path) -> Path:
     train, _ = datasets.draw(datasets.intents(options.data, datasets.SIX_INTENTS), 16, seed=0)
     task = write_task(folder, MINILM, "int8", {"questions": {"q": INTENT}})
     labels = write_events(folder / "train.jsonl", ({"state": text, "labels": {"q": label}} for text, label in train))
-    subprocess.run([*RIPARIAN, "fit", task, labels, "-o", folder / "fitted.toml"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*RIPARIAN, "fit", task, labels, "-o", folder / "fitted.toml"], check=True, stdout=subprocess.DEVNULL
+    )
     return folder / "fitted.toml"
 
 
-async def _through_kafka(
-    options: argparse.Namespace, scratch: Path, sides: dict[str, Path]
-) -> dict[str, list[float]]:
+async def _through_kafka(options: argparse.Namespace, scratch: Path, sides: dict[str, Path]) -> dict[str, list[float]]:
     rates: dict[str, list[float]] = {side: [] for side in sides}
     async with contextlib.AsyncExitStack() as stack:
         brokers = stack.enter_context(local_kafka(scratch))
