@@ -7,6 +7,7 @@ import sys
 import urllib.error
 import urllib.request
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -14,6 +15,12 @@ from aiokafka.errors import KafkaError
 
 from support.commands import RIPARIAN, ROOT, json_lines, riparian, wait_until
 from support.forking import ForkedPopen
+
+
+def _run(coroutine):
+    """Runs it on a thread of its own, since an open browser keeps an event loop running on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
 
 
 class Worker(ForkedPopen):
@@ -92,7 +99,7 @@ class Topics:
             finally:
                 await admin.close()
 
-        return asyncio.run(main())
+        return _run(main())
 
     def create(self, topic, partitions=1, **config):
         config = {"retention.ms": "-1"} | config  # A broker that was given to the tests may delete old records.
@@ -112,7 +119,7 @@ class Topics:
                 if "transactional_id" in options:
                     await (producer.abort_transaction if aborts else producer.commit_transaction)()
 
-        asyncio.run(main())
+        _run(main())
 
     def start_worker(self, task, *flags, fault=None, prefix=()):
         """Starts a worker in the test's group. Without a task, `flags` must name a config."""
@@ -135,7 +142,7 @@ class Topics:
                         found += (await consumer.getmany(part, timeout_ms=100)).get(part, [])
             return found
 
-        return asyncio.run(main())
+        return _run(main())
 
     def decisions(self, topic=None, count=0):
         """Returns a topic's decisions, each with its message's key, once there are `count` of them."""
@@ -162,7 +169,7 @@ class Topics:
                 consumer.assign([TopicPartition(self.input, 0)])
                 await consumer.commit({TopicPartition(self.input, 0): (offset, metadata)})
 
-        asyncio.run(main())
+        _run(main())
 
     def committed(self):
         try:

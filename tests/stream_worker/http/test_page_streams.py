@@ -28,6 +28,7 @@ EXAMPLES = {
     "shippers/java.toml": "shippers/java.log",
     "shippers/otlp.toml": "shippers/otlp.jsonl",
     "shippers/syslog.toml": "shippers/syslog.log",
+    "tutorial/tickets.toml": "tutorial/test.csv",
 }
 
 
@@ -56,7 +57,7 @@ def first_records(path):
 
 def test_every_text_example_is_tried():
     shipped = {str(path.relative_to(ROOT / "examples")) for path in (ROOT / "examples").rglob("*.toml")}
-    assert shipped - {"traffic.toml", "camera/gate.toml", "tutorial/tickets.toml"} == EXAMPLES.keys()
+    assert shipped - {"traffic.toml", "camera/gate.toml"} == EXAMPLES.keys()
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -1,16 +1,9 @@
 """Each recipe's commands run as its page gives them, on a terminal, and print what the page shows."""
 
-import contextlib
 import csv
 import glob
 import json
-import os
-import pty
-import re
-import shutil
-import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -18,8 +11,7 @@ import pytest
 
 from support.commands import ROOT, skip_or_fail, wait_until
 from support.kafka import Topics
-
-PAGES_BROKERS = "127.0.0.1:9092"
+from support.manual import PAGES_BROKERS, blocks, checkout_in, free_port, missing_lines, run_on_a_terminal
 
 
 @pytest.fixture(scope="module")
@@ -28,43 +20,12 @@ def topics(java, local_broker):
     return Topics(local_broker.brokers, None)
 
 
-def blocks(page, language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-
-
-def without_measurements(text):
-    """Returns the lines of a text, with no colours, padding, latencies or fractions, which a new fit may move."""
-    plain = re.sub(r"\x1b\[[\d;]*[mK]", "", text)
-    plain = re.sub(r"\d+ (?=\[review)|\b[01]\.\d\d+", "", plain)
-    return [" ".join(line.split()) for line in plain.splitlines()]
-
-
-def run_on_a_terminal(script, folder):
-    """Returns a script's status and its output. All that it has started ends with it, or after five minutes."""
-    environment = os.environ | {"COLUMNS": "140", "RIPARIAN_METRICS_PORT": "0", "RIPARIAN_THREADS": "1"}
-    command = ["timeout", "300", "bash", "-e", "-c", f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}"]
-    reader, terminal = pty.openpty()
-    printed = b""
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=terminal, stderr=terminal) as shell:
-        os.close(terminal)
-        with contextlib.suppress(OSError):  # That is how a terminal's output ends.
-            while chunk := os.read(reader, 1 << 16):
-                printed += chunk
-    os.close(reader)
-    return shell.returncode, printed.decode()
-
-
 def follow(recipe, folder, brokers):
     page = (ROOT / f"docs/recipes/{recipe}.md").read_text()
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / ".venv").symlink_to(sys.prefix)
-    script = blocks(page, "sh").replace(PAGES_BROKERS, brokers) + "wait $!\n"
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        script = script.replace("8080", str(probe.getsockname()[1]))
-    status, printed = run_on_a_terminal(script, folder)
+    script = blocks(page, "sh").replace(PAGES_BROKERS, brokers).replace("8080", str(free_port()))
+    status, printed = run_on_a_terminal(script + "wait $!\n", checkout_in(folder))
     assert status == 0, printed
-    lines = without_measurements(printed)
-    assert [line for line in without_measurements(blocks(page, "text")) if line not in lines] == [], printed
+    assert missing_lines(blocks(page, "text"), printed) == [], printed
 
 
 def changes(topics, topic):
