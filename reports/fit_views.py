@@ -123,7 +123,7 @@ def on_tuning(verdict: TuningVerdict) -> Iterator[str]:
             f"to {tuned.accuracy:.3f}, and the log loss from {plain.log_loss:.3f} to {tuned.log_loss:.3f}"
         )
     if not verdict.has_paid:
-        yield "tuning didn't pay, so this is the plain fit"
+        yield "tuning didn't pay, so this is the plain fit. It must lower the log loss by more than chance would"
 
 
 def _on_the_none_check(fit: QuestionFit) -> Iterator[str]:

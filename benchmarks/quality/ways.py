@@ -133,7 +133,9 @@ def measure(options: argparse.Namespace, scratch: Path) -> str:
     for name, splits in works.items():
         is_f1 = name.startswith("Long")
         fits = [_fit(split, is_f1, scratch) for split in splits]
-        baseline = "README" if name.startswith("Banking") else f"{mean(_tf_idf(split, is_f1) for split in splits):.3f}"
+        baseline = (
+            "see the README" if name.startswith("Banking") else f"{mean(_tf_idf(split, is_f1) for split in splits):.3f}"
+        )
         tuned = _fit(splits[0], is_f1, scratch, tunes=True)
         kept = "" if tuned.way == "tuned" else ", not kept"
         on_first = f"{fits[0].figure:.3f} to {tuned.figure:.3f}{kept}; {tuned.seconds:.0f} s"

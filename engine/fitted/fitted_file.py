@@ -26,7 +26,9 @@ from riparian.schemas.defaults import DEFAULTS_VERSION
 from riparian.schemas.errors import RiparianError
 from riparian.schemas.task import Task
 
-VERSION = 1
+# Version 2 adds heads on fields and words, which a reader of version 1 would leave out without a word. A file that has
+# neither is written as version 1.
+VERSION = 2
 
 _Tensors: TypeAlias = dict[str, NDArray[Any]]
 # One row for each label that a question was fitted on, oldest first. Its columns are the event's two `EventDigests`,
@@ -182,7 +184,9 @@ def encode(fitted: Fitted, models: Sequence[ModelFiles]) -> bytes:
     tensors: _Tensors = {"seen": fitted.seen}
     tensors |= {f"{_EXAMPLES}{name}": digests for name, digests in fitted.examples.items()}
     first = models[0]
-    metadata = _Metadata(VERSION, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
+    readouts = [readout for stage in fitted.readouts_by_stage for readout in stage.values()]
+    version = VERSION if any(one.fields is not None or one.words is not None for one in readouts) else 1
+    metadata = _Metadata(version, first.checkpoint.digest, _store(fitted.readouts, first.prompt, tensors, ""))
     metadata.defaults = fitted.defaults
     metadata.summaries = fitted.summaries
     metadata.checksum = BLANK_CHECKSUM

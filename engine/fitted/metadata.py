@@ -20,10 +20,10 @@ class _Version(msgspec.Struct):
     schema: int
 
 
-def read_metadata(data: bytes, kind: type[_Metadata], version: int, subject: str) -> _Metadata:
+def read_metadata(data: bytes, kind: type[_Metadata], newest: int, subject: str) -> _Metadata:
     header_length = int.from_bytes(data[:8], "little")
     text = msgspec.json.decode(data[8 : 8 + header_length], type=_Header).metadata["riparian"]
     found = msgspec.json.decode(text, type=_Version).schema
-    if found != version:
-        raise RiparianError(f"{subject} is of version {found}, and this release reads only {version}")
+    if not 1 <= found <= newest:
+        raise RiparianError(f"{subject} is of version {found}, and this release reads none after {newest}")
     return msgspec.json.decode(text, type=kind)

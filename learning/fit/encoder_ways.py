@@ -9,9 +9,9 @@ import numpy as np
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.scoring.similarity.scorer import SimilarityScorer
 from riparian.learning import progress
-from riparian.learning.arrays import Reals
+from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit.cross_validation import QuestionLabels
-from riparian.learning.fit.methods.candidate import Candidate, is_clearly_better
+from riparian.learning.fit.methods.candidate import Candidate, gains_over, is_clear_gain
 from riparian.learning.fit.methods.encoder_features import Features, telling_fields, term_matrix
 from riparian.learning.fit.methods.encoder_head import HeadSearch, HeadTrial, Setting
 from riparian.learning.fit.methods.spreading import Spreading
@@ -45,7 +45,7 @@ class _Ways:
     def offer(self, name: str, trial: HeadTrial) -> None:
         best = self._candidates[self._best]
         candidate = self._search.candidate(f"{best.name if self._best else 'a head'} + {name}", trial)
-        if is_clearly_better(candidate, best, self._labels.truth, self._labels.comparable):
+        if is_clear_gain(gains_over(candidate, best, self._labels.truth, self._labels.comparable)):
             self.trial, self._best = trial, len(self._candidates)
         self._candidates.append(candidate)
 
@@ -83,24 +83,36 @@ def try_heads(
             settings = [ways.trial.setting._replace(word_scale=scale) for scale in _WORD_SCALES]
             ways.offer("words", search.best(features, settings, search.labels_alone))
 
-    others = _worth_spreading_over(unlabelled, labels, len(unfitted))
+    others = _worth_spreading_over(unlabelled, examples, labels, len(unfitted))
     if others:
         first = ways.trial._replace(features=_with_unlabelled(scorer, question, ways.trial.features, newest, others))
         with progress.step(f"spreading the labels of {question}"):
-            trial = search.best(first.features, [first.setting], Spreading(search, first, labels.truth))
+            positions = _positions(others, examples, labels)
+            trial = search.best(first.features, [first.setting], Spreading(search, first, labels.truth, positions))
         ways.offer(f"{len(others):,} unlabelled events", trial)
     return ways.result()
 
 
-def _worth_spreading_over(unlabelled: Sequence[Example], labels: QuestionLabels, options: int) -> list[Example]:
+def _worth_spreading_over(
+    unlabelled: Sequence[Example], examples: Sequence[Example], labels: QuestionLabels, options: int
+) -> list[Example]:
     """Returns the different unlabelled events, as many as can be encoded quickly, or none if they are too few."""
-    distinct = list({example.digest: example for example in unlabelled}.values())
+    labelled = {example.digest for example in examples}  # A head must not learn the copy of an event that tests it.
+    distinct = list({example.digest: example for example in unlabelled if example.digest not in labelled}.values())
     shuffled = [distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))]
     totals = accumulate(len(example.events[-1].tokens) for example in shuffled)
     kept = [example for example, total in zip(shuffled, totals, strict=True) if total <= _MOST_UNLABELLED_TOKENS]
     is_enough = len(kept) >= max(_LEAST_UNLABELLED, _UNLABELLED_PER_LABEL * len(labels.rows))
     # The events of an option without a label would all be given to others.
     return kept if is_enough and len(set(labels.truth)) == options else []
+
+
+def _positions(others: Sequence[Example], examples: Sequence[Example], labels: QuestionLabels) -> Indexes:
+    """Returns how many labelled examples came before each unlabelled event. That is 0 unless folds go by time."""
+    if labels.method != "forward":
+        return np.zeros(len(others), np.intp)
+    times = np.maximum.accumulate([examples[row].time_ms or 0 for row in labels.rows])
+    return np.searchsorted(times, [example.time_ms or 0 for example in others])
 
 
 def _with_unlabelled(

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST = 3  # labels of each of two options
 _FEWEST_PAIRS = 5  # With this many options that have two labels, none needs a third.
-_FEWEST_UNTUNED = 5
+FEWEST_UNTUNED = 5
 ADVICE = f"It takes at least {_FEWEST} different examples each of two options, and about 16 of each to do well."
 
 
@@ -110,15 +110,13 @@ class Fitter:
         rows = set()
         for (checkpoint, _), examples in zip(self.models, self._examples_by_stage, strict=True):
             if digests := tuned_events.read(checkpoint):
-                rows |= {
-                    row for row, one in enumerate(examples) if tuned_events.event_digest(one.events[-1]) in digests
-                }
+                rows |= {row for row, one in enumerate(examples) if tuned_events.digests_of(one) & digests}
         self.labels = {
             question: own.without_tuned([index for index, row in enumerate(own.rows) if row in rows])
             for question, own in self.labels.items()
         }
         for question, own in self.labels.items():
-            if own.tuned_on and len(own.comparable) < _FEWEST_UNTUNED:
+            if own.tuned_on and len(own.comparable) < FEWEST_UNTUNED:
                 raise RiparianError(
                     f"{self.examples.name}: the model was tuned on nearly all the events that have a label for "
                     f'"{question}", so too few are left to test a fit on. Label others too.'

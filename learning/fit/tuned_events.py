@@ -7,10 +7,10 @@ from typing import Literal
 import msgspec
 
 from riparian.engine.checkpoint.files import Checkpoint
-from riparian.engine.checkpoint.tokenizer import Segment
+from riparian.learning.labels.examples import Example
 
 FILE = "riparian_tuning.json"
-TUNED_TOKENS = 128  # Tuning reads this many tokens of an event. They identify it too.
+TUNED_TOKENS = 128  # Tuning reads this many tokens of an event.
 
 
 class _TunedEvents(msgspec.Struct):
@@ -18,8 +18,14 @@ class _TunedEvents(msgspec.Struct):
     events: list[str]
 
 
-def event_digest(event: Segment) -> str:
-    return hashlib.sha256(msgspec.json.encode(event.tokens[:TUNED_TOKENS])).hexdigest()[:12]
+def opening_digest(example: Example) -> str:
+    """Events that begin alike are one event to the tuning."""
+    return hashlib.sha256(msgspec.json.encode(example.events[-1].tokens[:TUNED_TOKENS])).hexdigest()[:12]
+
+
+def digests_of(example: Example) -> set[str]:
+    """Any of these identifies an event. Those of its record hold after an edit of the prefix, the mask or the state."""
+    return {opening_digest(example), *(f"{digest:016x}"[:12] for digest in example.event_digests or ())}
 
 
 def read(checkpoint: Checkpoint) -> frozenset[str]:

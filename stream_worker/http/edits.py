@@ -17,6 +17,8 @@ from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 
 class EditCache(QuestionCache):
+    most_tasks = 4  # Each has a copy of the fit.
+
     def _question(self, name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
         """Returns the question with the keys that a call can't give, such as its scope, taken from the task's."""
         question, own = checked_question(name, asked), served.task.questions.get(name)

@@ -22,9 +22,8 @@ from riparian.stream_worker.http.refusal import Refusal
 from riparian.stream_worker.pipeline.loaded_task import LoadedTask
 
 _DEFAULT_INSTRUCTIONS = "Which answer fits the evidence?"
-# Each served task keeps 32 sets of questions, or fewer large ones, since an encoder holds a vector for each option.
+# A served task keeps fewer sets of questions if they are large, since an encoder holds a vector for each option.
 _CACHED_OPTIONS = 4096
-_LEAST_OPTIONS_PER_SET = 128
 # A call's questions are limited because a language model runs them in one batch, which nothing can overtake.
 _MOST_BYTES = 128 << 10
 _MOST_OPTIONS = 2048
@@ -111,13 +110,10 @@ def checked_question(name: str, asked: AskedQuestion) -> Question:
     return question
 
 
-def _cached_size(loaded_task: LoadedTask) -> int:
-    options = sum(len(question.options) for question in loaded_task.task.questions.values())
-    return min(max(options, _LEAST_OPTIONS_PER_SET), _CACHED_OPTIONS)
-
-
 class QuestionCache:
     """Keeps the tasks made for recent calls' questions, so that a prior is computed once. It is not thread-safe."""
+
+    most_tasks = 32  # for each served one
 
     def __init__(self) -> None:
         # The keys are weak, so that a task which a reload has replaced takes its entries with it.
@@ -132,7 +128,7 @@ class QuestionCache:
             raise Refusal(413, "too_large", f"the questions are larger than {_MOST_BYTES:,} bytes", "questions")
 
         if served not in self._caches:
-            self._caches[served] = LRUCache(_CACHED_OPTIONS, getsizeof=_cached_size)
+            self._caches[served] = LRUCache(_CACHED_OPTIONS, getsizeof=self._cached_size)
         cache = self._caches[served]
         if key in cache:
             return cache[key]
@@ -151,6 +147,10 @@ class QuestionCache:
             field_path = [] if error.question is None else [error.question]
             raise Refusal(422, "unanswerable", error.cause[:500], "questions", *field_path) from None
         return cache[key]
+
+    def _cached_size(self, loaded_task: LoadedTask) -> int:
+        options = sum(len(question.options) for question in loaded_task.task.questions.values())
+        return min(max(options, _CACHED_OPTIONS // self.most_tasks), _CACHED_OPTIONS)
 
     def _question(self, name: str, asked: AskedQuestion, served: LoadedTask) -> Question:
         return _question_to_ask(name, asked, served)

@@ -13,6 +13,7 @@ from riparian.engine.cascade.answered import Answered
 from riparian.engine.checkpoint.tokenizer import Segment
 from riparian.engine.devices.settings import Settings
 from riparian.engine.models.frames import FrameToken
+from riparian.engine.scoring.similarity.prompt import TextInput
 from riparian.schemas.decision import Usage
 from riparian.stream_worker.state.masked_event import Tokenised
 from riparian.stream_worker.state.windows import WindowSnapshot
@@ -91,6 +92,8 @@ def state_key(state: object) -> Hashable:
 def window_key(window: WindowSnapshot, has_frames: bool) -> Hashable:
     """Returns the key of a window of events, or of a frame. Those are tokenised in any case."""
     parts: list[object] = [_shown(window.events, has_frames), window.truncated]
+    if isinstance(newest := window.events[-1], TextInput):  # A fitted head may read a field that the text has lost.
+        parts.append(newest.fields)
     # A later stage may tell apart events that the first can't, by a longer context or by more pixels.
     for original in window.originals:
         if original.content is not None:

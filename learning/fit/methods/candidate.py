@@ -28,11 +28,15 @@ class Candidate(NamedTuple):
         return self._replace(rows=self.rows[is_kept], held_out=self.held_out[is_kept])
 
 
-def is_clearly_better(candidate: Candidate, other: Candidate, truth: Indexes, tested: Indexes) -> bool:
-    """Returns whether a candidate's log loss is lower than another's by more than the difference's standard error."""
+def gains_over(candidate: Candidate, other: Candidate, truth: Indexes, tested: Indexes) -> Reals:
+    """Returns by how much each tested example's log loss is lower with the candidate than with the other."""
     rows = np.intersect1d(other.rows, tested)
     own, others = (one.on(rows).held_out[np.arange(len(rows)), truth[rows]].clip(1e-12) for one in (candidate, other))
-    gains = np.log(own) - np.log(others)
+    return np.asarray(np.log(own) - np.log(others))
+
+
+def is_clear_gain(gains: Reals) -> bool:
+    """Returns whether the mean gain is larger than its standard error."""
     return bool(gains.mean() > max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains))))
 
 

@@ -22,10 +22,12 @@ _BLOCK_ROWS = 1024
 class Spreading:
     """This is a `Teacher`. The features' rows after the labelled examples' are the unlabelled events."""
 
-    def __init__(self, search: HeadSearch, first: HeadTrial, truth: Indexes) -> None:
+    def __init__(self, search: HeadSearch, first: HeadTrial, truth: Indexes, positions: Indexes) -> None:
+        """`positions` has the number of labelled examples that came before each unlabelled event."""
         self._search = search
         self._first = first
         self._truth = truth
+        self._positions = positions
         self._graph = _graph(first.features.vectors)
 
     def __call__(self, train: Indexes) -> Training:
@@ -39,7 +41,8 @@ class Spreading:
         for _ in range(_STEPS):
             beliefs = _FROM_NEIGHBOURS * (self._graph @ beliefs) + (1 - _FROM_NEIGHBOURS) * seeds
 
-        unlabelled = events[len(self._truth) :]
+        # A head that is tested on a stream's later events learns from none of their time.
+        unlabelled = events[len(self._truth) :][self._positions <= train.max(initial=0) + 1]
         truth = np.concatenate([self._truth[train], beliefs[unlabelled].argmax(axis=1)])
         # Each option keeps its share of the labels, or one that spreads easily would crowd out its neighbours.
         shares = np.bincount(self._truth[train], minlength=options) / max(1, len(train))

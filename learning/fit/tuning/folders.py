@@ -4,6 +4,8 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from filecmp import cmpfiles
+from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,11 +27,15 @@ def draft_in(parent: Path) -> Iterator[Path]:
 def keep_tuned_model(task: Task, stem: str) -> Task:
     """Renames the draft that is the task's model, and returns the task with the new path."""
     draft = Path(task.model.path)
-    folder = draft.with_name(f"{stem}.tuned-{Checkpoint(task.model).digest[:12]}")
-    with naming(str(folder)):
-        if not folder.exists():  # Otherwise the same tuning has run before.
-            for path in (path for path in draft.rglob("*") if path.is_file()):
-                with path.open("rb") as file:
+    name = f"{stem}.tuned-{Checkpoint(task.model).digest[:12]}"
+    files = [str(path.relative_to(draft)) for path in draft.rglob("*") if path.is_file()]
+    with naming(str(draft.with_name(name))):
+        folders = (draft.with_name(f"{name}-{number}" if number > 1 else name) for number in count(1))
+        # A folder that has these very files is from an earlier run of the same tuning.
+        folder = next(one for one in folders if not one.exists() or cmpfiles(draft, one, files, False)[0] == files)
+        if not folder.exists():
+            for path in files:
+                with (draft / path).open("rb") as file:
                     os.fsync(file.fileno())
             draft.rename(folder)
     return replace(task, model=replace(task.model, path=str(folder)))

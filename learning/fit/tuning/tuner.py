@@ -11,10 +11,11 @@ from riparian.engine.scoring.prompt import ModelFiles
 from riparian.engine.scoring.similarity.prompt import SimilarityPrompt, TextInput
 from riparian.learning.arrays import Indexes, Reals
 from riparian.learning.fit import cross_validation, tuned_events
-from riparian.learning.fit.fitter import Fitter
+from riparian.learning.fit.fitter import FEWEST_UNTUNED, Fitter
 from riparian.schemas.errors import RiparianError
 
 _FEWEST_LABELS = 50  # of a question. A fifth of fewer could show no gain.
+_LEAST_TUNED_SHARE = 0.25
 _RIDGE = 3  # times the vectors' mean variance
 _COPIED_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"),
@@ -44,6 +45,14 @@ class Tuner:
                 )
         self._earlier = tuned_events.read(self._model.checkpoint)
         self._rows = self._rows_to_tune_on()
+        for question, labels in fitter.labels.items():
+            tuned_on = np.isin(labels.rows, self._rows)
+            if tuned_on.mean() < _LEAST_TUNED_SHARE or (~tuned_on[labels.comparable]).sum() < FEWEST_UNTUNED:
+                raise RiparianError(
+                    f'task {task.name}: the events of "{question}" can\'t be split for tuning, since too many of them '
+                    f"have the same first {tuned_events.TUNED_TOKENS} tokens, which is all that it reads. "
+                    "Put the fields that differ first under [input] state."
+                )
 
     def _rows_to_tune_on(self) -> list[int]:
         """Returns the examples but for a fifth. That is the same for all questions, as far as they share events."""
@@ -53,7 +62,7 @@ class Tuner:
         for question, labels in sorted(self._fitter.labels.items(), key=lambda item: -len(item[1].rows)):
             held_out = set(cross_validation.outer_hold_out(task, question, examples, labels).tolist())
             for index, row in enumerate(labels.rows):
-                if not is_held_out.setdefault(tuned_events.event_digest(examples[row].events[-1]), index in held_out):
+                if not is_held_out.setdefault(tuned_events.opening_digest(examples[row]), index in held_out):
                     rows.add(row)
         return sorted(rows)
 
@@ -79,7 +88,9 @@ class Tuner:
             if (content := checkpoint.read(name)) is not None:
                 (folder / name).write_bytes(content)
         _write_modules(folder, pooling, self._prompt.config.vector_size)
-        digests = self._earlier | set(map(tuned_events.event_digest, events))
+        digests = self._earlier.union(
+            *(tuned_events.digests_of(self._fitter.examples.labelled[row]) for row in self._rows)
+        )
         (folder / tuned_events.FILE).write_bytes(tuned_events.encode(digests))
 
 

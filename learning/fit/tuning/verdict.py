@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riparian.learning.fit.methods.candidate import gains_over, is_clear_gain
 from riparian.learning.fit.question_fit import QuestionFit
 from riparian.learning.statistics import log_loss
 
@@ -22,14 +23,11 @@ class Comparison(NamedTuple):
 
 class TuningVerdict(NamedTuple):
     questions: dict[str, Comparison]
-
-    @property
-    def has_paid(self) -> bool:
-        return sum(one.tuned.log_loss - one.plain.log_loss for one in self.questions.values()) < 0
+    has_paid: bool  # The log loss has fallen by more than chance would explain.
 
 
 def compare_fits(plain: Mapping[str, QuestionFit], tuned: Mapping[str, QuestionFit]) -> TuningVerdict:
-    questions = {}
+    questions, gains = {}, []
     for question, fit in tuned.items():
         winners = plain[question].winner, fit.winner
         rows = np.intersect1d(fit.labels.tested, np.intersect1d(winners[0].rows, winners[1].rows))
@@ -37,4 +35,5 @@ def compare_fits(plain: Mapping[str, QuestionFit], tuned: Mapping[str, QuestionF
         answers = (winner.on(rows).held_out for winner in winners)
         figures = (Figures(float((own.argmax(1) == truth).mean()), log_loss(own, truth)) for own in answers)
         questions[question] = Comparison(len(rows), *figures)
-    return TuningVerdict(questions)
+        gains.append(gains_over(winners[1], winners[0], fit.labels.truth, rows))
+    return TuningVerdict(questions, is_clear_gain(np.concatenate(gains)))

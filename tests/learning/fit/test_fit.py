@@ -86,7 +86,7 @@ def test_another_model_wording_or_version_is_refused(folder, tmp_path, model):
     for task, file, message in [
         (text.replace("What?", "Which?"), data, 'another wording of "intent"'),
         (text.replace(str(model), str(other)), data, "another model"),
-        (text, data.replace(b'"schema\\":1', b'"schema\\":2'), "of version 2"),
+        (text, data.replace(b'"schema\\":1', b'"schema\\":3'), "of version 3"),
         (text, data[:-9], "is damaged"),
     ]:
         (tmp_path / "new.toml").write_text(task)

@@ -11,8 +11,8 @@ import pytest
 
 import riparian
 from riparian import RiparianError, Task
-from riparian.learning.fit import fitting
-from riparian.learning.fit.tuning import training
+from riparian.learning.fit import tuned_events
+from riparian.learning.fit.tuning import training, verdict
 from support.families import write_classifier
 from support.fitting import INTENT, UPSET, command, evaluation, tickets, write_events, write_task
 
@@ -62,13 +62,15 @@ print(riparian.Judge(riparian.Task.load("moved/new.toml")).decide(["no 7 low"])[
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "pin\n"
 
     # A later fit, with or without tuning, still knows what the model has seen.
+    with_prefix = Path("moved/new.toml").read_text().replace("[model]", '[model]\nprefix = "no "')
+    Path("moved/new.toml").write_text(with_prefix)
     again = command("fit", "moved/new.toml", train, "-o", "again.toml")
     assert "the model was tuned on 160 of the events" in again
     assert re.search(r"commonest answer +40 ", again)
 
 
 def test_labels_that_were_learnt_by_heart_flatter_no_figure(encoder, monkeypatch):
-    monkeypatch.setattr(fitting.TuningVerdict, "has_paid", True)
+    monkeypatch.setattr(verdict, "is_clear_gain", lambda gains: True)
     events = coin_tosses(200)
     report = command("fit", write_task(encoder), write_events("train.jsonl", events), "-o", "new.toml", "--tune")
     assert "better than always answering" in report
@@ -87,10 +89,12 @@ def test_tuning_that_does_not_pay_leaves_the_plain_fit(encoder, monkeypatch):
 
 def test_the_seed_decides_the_weights(encoder, monkeypatch):
     monkeypatch.setattr(training, "_FEWEST_STEPS", 1)
-    monkeypatch.setattr(fitting.TuningVerdict, "has_paid", True)
+    monkeypatch.setattr(verdict, "is_clear_gain", lambda gains: True)
     task = Task.load(write_task(encoder))
     first, same, other = (riparian.fit(task, tickets(60), tune=".", seed=seed).model.path for seed in (1, 1, 2))
     assert first == same != other
+    Path(first, "config.json").unlink()
+    assert riparian.fit(task, tickets(60), tune=".", seed=1).model.path == f"{first}-2"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +104,7 @@ def test_a_stream_with_off_topic_labels_is_tuned_with_a_window_facts_or_a_second
     encoder, model, monkeypatch, keys
 ):
     monkeypatch.setattr(training, "_FEWEST_STEPS", 1)
-    monkeypatch.setattr(fitting.TuningVerdict, "has_paid", True)
+    monkeypatch.setattr(verdict, "is_clear_gain", lambda gains: True)
     keys = {"escalate": {"model": {"path": str(model)}}} if keys == "escalate" else keys
     events = [event | {"key": str(number % 12), "id": number} for number, event in enumerate(tickets(120))]
     for event in events[::6]:
@@ -122,3 +126,10 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(encoder, model, tmp_pat
         with pytest.raises(RiparianError, match=message):
             command("fit", write_task(path, questions=questions), train, "-o", "new.toml", "--tune")
     assert not list(Path().glob(".tuning*"))
+
+
+def test_events_that_all_begin_alike_are_refused_before_any_work(encoder, monkeypatch):
+    monkeypatch.setattr(tuned_events, "TUNED_TOKENS", 8)
+    events = [event | {"state": "the card " * 9 + event["state"]} for event in tickets(60)]
+    with pytest.raises(RiparianError, match="the same first 8 tokens"):
+        riparian.fit(Task.load(write_task(encoder)), events, tune=".")
