@@ -114,6 +114,9 @@ def _on_the_winner(fit: QuestionFit) -> Iterator[str]:
             f"{chosen.name} won, with an accuracy of {accuracy} and a log loss of {loss}. "
             f"The vector alone had {simple_accuracy} and {simple_loss}"
         )
+    losses = {one.name: log_loss(*fit.tested(one)) for one in (*fit.selections[0].candidates, chosen)}
+    if " + " in (least := min(losses, key=losses.__getitem__)) and losses[least] < losses[chosen.name]:
+        yield f"{least} has a lower log loss, but wasn't chosen, since chance could explain its gain"
 
 
 def on_tuning(verdict: TuningVerdict) -> Iterator[str]:
@@ -154,7 +157,7 @@ def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
     if not labels.is_tested_fairly:
         yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
     elif labels.picked:
-        yield f"{len(labels.picked):,} of the labels weren't drawn at random, so only the others count above"
+        yield f"{len(labels.picked):,} of the labels with an option weren't drawn at random, so only the others count above"
     if labels.tuned_on:
         yield f"the model was tuned on {len(labels.tuned_on):,} of the events, so only the others are counted above"
     if labels.copies:

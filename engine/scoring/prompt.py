@@ -151,5 +151,5 @@ def overflow_error(length: str, room: int) -> EventError:
     return EventError(
         "overflow",
         f"the event has {length}, and the model's context leaves room for {room} tokens. "
-        'Set overflow = "truncate" to judge its beginning.',
+        'Set overflow = "truncate" to judge its beginning, or "pieces" to let a text encoder read it all.',
     )

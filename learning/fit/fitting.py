@@ -53,7 +53,7 @@ class Fitting:
             fitted, questions = self.fitter.fit(engines, self.targets.escalate_share)
         if self._tuning is not None:
             tuner, (draft, seed) = self._tuning
-            tuner.tune(seed, draft)
+            tuner.tune(seed, engines.settings, draft)
             tuned_model = replace(task.model, path=str(draft), revision=None, digest=None)
             with one_blas_thread():
                 tuned = self.fitter.with_first_model(tuned_model).fit(engines, self.targets.escalate_share)

@@ -215,7 +215,7 @@ class _Reader:
         if len(self._names) > 1 and self._join is not None and has_own_labels:
             log.warning("%s has labels of its own, which count only if you also give it to --labels", name)
         if len(self._names) > 1 and self._join is None and not has_own_labels:
-            log.warning("%s has no labelled event. %s", name, self._advice)
+            log.warning("%s has no labelled event, so it serves as a sample of the stream. %s", name, self._advice)
 
     def _admit(self, records: Iterable[Record], copies: Container[int], index: int) -> Iterator[_Admitted]:
         """Adds an input's records to the stream, except those at the positions of `copies`. Yields each, in order."""

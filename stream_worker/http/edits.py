@@ -56,7 +56,7 @@ def losses(served: LoadedTask, edited: LoadedTask) -> Iterator[str]:
         names = ", ".join(f"“{name}”" for name in lost)
         yield f"No longer fitted: {names}. Expect worse answers until you fit the task again."
         if not all(stage.prompt.questions_stand_alone for stage in served.stages):
-            yield "In questions-first a model reads all the questions together, so an edit to one changes the others."
+            yield "The task's language model reads all the questions together, so an edit to one changes the others."
     if served.cascade.student is not None and edited.cascade.student is None:
         yield "The student is left out, since it was taught the task's own questions."
     if dropped := [name for name in served.task.triggers or {} if name not in (edited.task.triggers or {})]:
@@ -65,6 +65,8 @@ def losses(served: LoadedTask, edited: LoadedTask) -> Iterator[str]:
     if stopped := [name for name in escalating if name not in edited.task.escalation_thresholds()]:
         names = ", ".join(f"“{name}”" for name in stopped)
         yield f"The second model isn't asked {names}, since it was fitted to other questions."
+    if served.task.escalate is not None and edited.task.escalate is None:
+        yield "So the download has no [escalate]. Copy that from the task before you fit again."
 
 
 def _lost_part(served: LoadedTask, edited: LoadedTask, name: str) -> bool:

@@ -12,6 +12,7 @@ from riparian.stream_worker.events.record import Record
 
 _TIME = datetime(2026, 1, 5, 9, tzinfo=UTC)
 _NUMBER = 42.5
+_NUMERIC_NAMES = ("amount", "price", "total", "quantity")
 # A pattern can't be run backwards, so it is offered the first of these common layouts that it matches.
 _LOG_LINES = (
     "2026-01-05T09:00:00Z web-1 app[41]: {}",
@@ -61,8 +62,8 @@ def _fields(task: Task, text: str) -> dict[str, Any]:
     if mapping.time or any(fact.needs_time for fact in (task.facts or {}).values()):
         has_format = "%" in (mapping.time_format or "") and "%Z" not in (mapping.time_format or "")
         values[mapping.time or "time"] = _TIME.strftime(mapping.time_format or "") if has_format else _TIME.isoformat()
-    for index, path in enumerate(mapping.state_paths or ["state"]):
-        values.setdefault(path, "..." if index else text)
+    for path in mapping.state_paths or ["state"]:
+        values.setdefault(path, _NUMBER if path.endswith(_NUMERIC_NAMES) else text)
     for fact in (task.facts or {}).values():
         if fact.field is not None:
             values[fact.field] = _NUMBER if fact.reads_number else values.get(fact.field, "first")

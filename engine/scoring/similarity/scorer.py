@@ -277,6 +277,7 @@ def _encode_new_events(queries: Sequence[Query]) -> list[Usage]:
                 usage.computed_tokens += encoding.add_event(scorer.prompt, event)
         if scorer._read_fields:
             newest = cast(TextInput, query.events[-1])
+            usage.input_tokens += sum(len(scorer.prompt.field_tokens(newest, name)) for name in scorer._read_fields)
             usage.computed_tokens += encoding.add_fields(scorer.prompt, newest, scorer._read_fields)
         usages.append(usage)
     if queries:

@@ -1,6 +1,7 @@
 """Gives a tuned checkpoint its folder. The name holds its digest, so no running task's model is ever replaced."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,10 @@ def keep_tuned_model(task: Task, stem: str) -> Task:
         folder = next(one for one in folders if not one.exists() or cmpfiles(draft, one, files, False)[0] == files)
         if not folder.exists():
             for path in files:
+                # A draft and its weights are private. They get the modes that the user's other new files have.
+                shutil.copymode(draft / "modules.json", draft / path)
                 with (draft / path).open("rb") as file:
                     os.fsync(file.fileno())
+            shutil.copymode(draft / "1_Pooling", draft)
             draft.rename(folder)
     return replace(task, model=replace(task.model, path=str(folder)))

@@ -14,6 +14,7 @@ import transformers
 from torch.nn import functional
 
 from riparian.engine.checkpoint.tokenizer import TokenIds
+from riparian.engine.devices.settings import Settings
 from riparian.learning import progress
 from riparian.learning.arrays import Indexes, Reals
 
@@ -37,10 +38,18 @@ class Target(NamedTuple):
 
 
 def train(
-    source: Path, pooling: str, texts: Sequence[TokenIds], targets: Sequence[Target], seed: int, to: Path
+    source: Path,
+    pooling: str,
+    texts: Sequence[TokenIds],
+    targets: Sequence[Target],
+    seed: int,
+    settings: Settings,
+    to: Path,
 ) -> None:
     """Writes the tuned model's config.json and weights. It uses a GPU if there is one."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+    if settings.threads is not None:
+        torch.set_num_threads(settings.threads)
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with torch.random.fork_rng():

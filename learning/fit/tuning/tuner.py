@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from riparian.engine.devices.settings import Settings
 from riparian.engine.scoring.prompt import ModelFiles
 from riparian.engine.scoring.similarity.prompt import SimilarityPrompt, TextInput
 from riparian.learning.arrays import Indexes, Reals
@@ -66,7 +67,7 @@ class Tuner:
                     rows.add(row)
         return sorted(rows)
 
-    def tune(self, seed: int, folder: Path) -> None:
+    def tune(self, seed: int, settings: Settings, folder: Path) -> None:
         """Writes the tuned checkpoint into the folder."""
         from riparian.learning.fit.tuning import training
 
@@ -83,7 +84,7 @@ class Tuner:
         texts = [event.tokens[: min(len(event.tokens), length) - len(closing)] + closing for event in events]
 
         checkpoint, pooling = self._model.checkpoint, str(self._prompt.config.vector_settings[0])
-        training.train(checkpoint.folder, pooling, texts, targets, seed, folder)
+        training.train(checkpoint.folder, pooling, texts, targets, seed, settings, folder)
         for name in _COPIED_FILES:
             if (content := checkpoint.read(name)) is not None:
                 (folder / name).write_bytes(content)

@@ -21,6 +21,7 @@ let answered = null; // the input of the answers on show
 let isConnectionProblem = false; // whether the problem on show ends when the server is back
 let editTimer = null;
 
+const pending = new Set(); // the actions that wait for the server
 const drafts = new Drafts();
 const editor = new Editor(noteEdit);
 const picker = new Picker(noteInput);
@@ -167,10 +168,11 @@ async function download() {
 
 // No button is disabled meanwhile, because that would take the keyboard's focus from it.
 async function attempt(action) {
-  if ($("ask").ariaBusy) return;
+  if (pending.has(action)) return;
   isConnectionProblem = !task;
   if (!task) return say("problem", "The page isn't connected to the server yet.");
   say("problem");
+  pending.add(action);
   $("ask").ariaBusy = "true";
   try {
     check(editor.questions);
@@ -178,7 +180,8 @@ async function attempt(action) {
   } catch (error) {
     showFailure(error);
   } finally {
-    $("ask").ariaBusy = null;
+    pending.delete(action);
+    if (pending.size === 0) $("ask").ariaBusy = null;
   }
 }
 

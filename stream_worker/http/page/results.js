@@ -6,6 +6,13 @@ import { entriesOf } from "./json.js";
 
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
+const ADVICE = {
+  invalid_row: "It was read as a row under the header that you pasted. Begin again to paste something else.",
+  duplicate: "The stream has this event already. Give it another id, or begin again.",
+};
+
+const factText = (value) => (typeof value === "number" ? Number(value.toFixed(4)) : (value ?? "unknown"));
+
 function seenView({ decision, seen }) {
   const parts = [];
   if (seen.length > 0) {
@@ -15,7 +22,7 @@ function seenView({ decision, seen }) {
     parts.push(element("h4", {}, `What the model saw${earlier}${cut}`), element("ol", { className: "seen" }, ...events));
   }
   if (decision.facts) {
-    const facts = entriesOf(decision.facts).map(([name, value]) => `${name}: ${value ?? "unknown"}`);
+    const facts = entriesOf(decision.facts).map(([name, value]) => `${name}: ${factText(value)}`);
     parts.push(element("h4", {}, "Facts"), element("p", { className: "facts" }, facts.join(" · ")));
   }
   return parts;
@@ -30,8 +37,12 @@ function eventView(event, isOneOfSeveral) {
   }
   if (decision.error) parts.push(element("p", { className: "problem" }, decision.error.message));
   else if (!decision.answers) parts.push(element("p", { className: "notice" }, `It was skipped as ${decision.reason}.`));
+  const advice = ADVICE[decision.error?.code ?? decision.reason];
+  if (advice) parts.push(element("p", { className: "hint" }, advice));
   for (const [name, change] of Object.entries(decision.triggers ?? {})) {
-    parts.push(element("p", { className: "notice trigger" }, `The trigger ${name} ${change}.`));
+    const reasons = (decision.reasons ?? []).filter(({ trigger }) => trigger === name).map((reason) => reason.name);
+    const why = reasons.length > 0 ? `, because of ${reasons.join(", ")}` : "";
+    parts.push(element("p", { className: "notice trigger" }, `The trigger ${name} ${change}${why}.`));
   }
   if (decision.answers) parts.push(...answerViews(decision.answers, stages), ...seenView(event));
   return element("article", {}, ...parts);

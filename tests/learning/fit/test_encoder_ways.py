@@ -62,6 +62,7 @@ def test_the_way_that_sees_the_answer_wins_and_keeps_its_bits(encoder, events, w
 
     test.append({"state": "A short text."} if way == "words" else {"body": "It has no title."})
     together = Judge(Task.load("new.toml")).decide(test)
+    assert all(one.usage.computed_tokens <= one.usage.input_tokens for one in together)
     alone = Judge(Task.load("new.toml"), Settings(isa="portable", threads=2, max_batch_tokens=16))
     assert [alone.decide([event])[0].answers for event in test[-5:]] == [one.answers for one in together[-5:]]
 

@@ -52,6 +52,8 @@ def test_a_tuned_task_is_better_moves_with_its_model_and_runs_without_torch(enco
     assert re.search(r"intent: on 40 events that it never saw, tuning took the accuracy from 0\.\d+ to 1\.000", report)
     shutil.move("out", "moved")
     assert sorted(path.name[:10] for path in Path("moved").iterdir()) == ["new.safete", "new.toml", "new.tuned-"]
+    modes = {path.stat().st_mode for path in Path("moved").rglob("*")}
+    assert modes == {Path("moved").stat().st_mode, Path("train.jsonl").stat().st_mode}
     test = write_events("test.jsonl", either_or(100, 1))
     assert evaluation("moved/new.toml", test)["questions"]["intent"]["accuracy"] > 0.95
 

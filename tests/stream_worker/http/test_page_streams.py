@@ -183,6 +183,15 @@ def test_the_server_says_which_fits_an_edit_costs_and_white_space_costs_none(bro
     assert probabilities_in(run(path, "card")[0]) == shown
 
 
+def test_a_download_does_not_wait_for_a_decision(browser, task_file, tmp_path):
+    with Server(task_file) as server, opened(browser, server.url) as page:
+        expect(page.locator("#editor")).to_be_visible()
+        page.route("**/v1/try", lambda route: None)  # It never gets an answer.
+        page.fill("#state", "my card")
+        page.click("#decide")
+        assert Task.load(download(page, tmp_path)).questions == Task.load(task_file).questions
+
+
 def test_a_frozen_server_is_noticed_and_so_is_its_return(browser, task_file):
     with Server(task_file) as server, opened(browser, server.url) as page:
         expect(page.locator("#connection")).to_contain_text("every decision")
