@@ -157,7 +157,8 @@ def _on_the_examples(labels: QuestionLabels) -> Iterator[str]:
     if not labels.is_tested_fairly:
         yield "every tested label was picked for what it is, so these figures say little, and nothing can be promised"
     elif labels.picked:
-        yield f"{len(labels.picked):,} of the labels with an option weren't drawn at random, so only the others count above"
+        picked = f"{len(labels.picked):,} of the labels with an option"
+        yield f"{picked} weren't drawn at random, so only the others count above"
     if labels.tuned_on:
         yield f"the model was tuned on {len(labels.tuned_on):,} of the events, so only the others are counted above"
     if labels.copies:

@@ -65,7 +65,7 @@ class StudentStage:
         is_taken = ~pieces.are_unreadable(self.terms.unknown_piece)
         if not (self.answers_alone or however_unsure):
             is_taken &= (opinions.margins >= self.terms.least_margin) & (opinions.novelties <= self.terms.most_novelty)
-        if self._task.overflow == "error" or (self._task.overflow is None and not self.answers_alone):
+        if self.prompt.refuses_longer:
             is_taken &= ~truncated
         rows = np.flatnonzero(is_taken)
         tokens = pieces.counts[rows].tolist()

@@ -21,6 +21,7 @@ class StudentPrompt(EventPrompt):
         self.task = task
         self.room = terms.room
         self._unknown_piece = terms.unknown_piece
+        self.refuses_longer = terms.refuses_longer if task.overflow is None else task.overflow == "error"
         self._reader = reader
 
     @property
@@ -34,6 +35,6 @@ class StudentPrompt(EventPrompt):
         pieces, (truncated,) = self._reader.read([text])
         if pieces.are_unreadable(self._unknown_piece).any():
             raise EventError("unreadable", _UNREADABLE)
-        if truncated and self.task.overflow == "error":
+        if truncated and self.refuses_longer:
             raise overflow_error(f"over {self.room} tokens", self.room)
         return Segment(text[: self._reader.longest_text]), bool(truncated)

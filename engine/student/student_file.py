@@ -40,6 +40,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     teacher_names: list[str]  # the last part of each model's path
     unknown_piece: int | None  # the one that the tokenizer gives to what it can't spell
     room: int  # the most pieces that it reads of a text
+    refuses_longer: bool = True  # whether its teacher refuses a longer text, or else cuts it
     none_checked: list[str]  # the questions that have a none logit after their options' logits
     trigger_cuts: list[TriggerCut]  # the task's, when it was distilled
     agreement: float  # what was promised. With 0, the student answers every event.

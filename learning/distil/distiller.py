@@ -137,6 +137,7 @@ class Distiller:
             teacher_names=student_file.model_names(self._task),
             unknown_piece=self._prompt.tokenizer.unknown_token,
             room=self._prompt.room,
+            refuses_longer=self._prompt.overflow == "error",
             none_checked=[name for name, is_checked in has_none if is_checked],
             trigger_cuts=trigger_cuts(self._task),
             agreement=self._agreement,

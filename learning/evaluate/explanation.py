@@ -12,6 +12,7 @@ from riparian.engine.cascade.cascade import Cascade, Evidence, StageInput
 from riparian.engine.cascade.student_stage import StudentStage
 from riparian.engine.scoring.prompt import Prompt
 from riparian.learning.labels.batches import record_batches
+from riparian.schemas.counts import counted
 from riparian.schemas.decision import Answer, Failure, likeliest, probabilities_of
 from riparian.schemas.errors import EventError
 from riparian.schemas.facts import FactValues
@@ -80,7 +81,7 @@ def explain(
                 masked = None if outcome else intake.reader.masked(event.state)
                 yield _explain_row(loaded_task.cascade, batch, row, masked, list(recent.get(event.key, ())))
     if duplicates:
-        log.info("%s duplicates were skipped, as in a run", f"{duplicates:,}")
+        log.info("%s skipped, as in a run", counted(duplicates, "duplicate was", "duplicates were"))
 
 
 def _explain_row(cascade: Cascade, batch: EventBatch, row: int, state: Any, recent: list[_SeenEvent]) -> Explanation:

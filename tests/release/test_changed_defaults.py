@@ -96,7 +96,7 @@ def test_a_recording_replays(folder, name, count):
 
 def test_a_replay_that_a_correction_changes_names_the_release(folder):
     report = riparian("replay", "wrong-mask.rec", "--model", "encoder", cwd=folder, status=1).stdout
-    assert report.startswith("1 decisions agree byte for byte and 2 differ")
+    assert report.startswith("1 decision agrees byte for byte and 2 differ")
     assert "the mask's rules were corrected" in report
     assert "The release 0.1.0 (2ab6674) made this decision" in report
 

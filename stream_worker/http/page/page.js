@@ -221,6 +221,7 @@ on($("download"), "click", () => attempt(download));
 on($("login"), "submit", useKey);
 on($("state"), "input", noteInput);
 on($("sample"), "click", () => {
+  beginAgain(false); // An earlier header or the same id would get in the sample's way.
   $("state").value = task.sample;
   noteInput();
 });

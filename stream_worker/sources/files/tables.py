@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from json.encoder import encode_basestring
 
+from riparian.schemas.counts import counted
 from riparian.schemas.decision import Failure, Source
 from riparian.stream_worker.events.names import without_float_ending
 from riparian.stream_worker.events.record import Record
@@ -56,7 +57,7 @@ def _json_template(header: Header) -> str:
 
 
 def _wrong_width(count: int, header: Header) -> Failure:
-    message = f"the row has {count} cells, and the header has {len(header.cells)}."
+    message = f"the row has {counted(count, 'cell')}, and the header has {len(header.cells)}."
     if count > len(header.cells):
         message += f" Put a cell that holds {header.delimiter!r} in quotes."
     return Failure("invalid_row", message)

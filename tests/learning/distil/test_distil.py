@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from riparian import Judge, RiparianError, Settings, Task
+from riparian import Judge, RiparianError, Settings, Task, distil
 from riparian.engine.student.margins import TriggerCut, effect
 from riparian.learning.distil import distiller
 from riparian.schemas.triggers import Output
@@ -53,11 +53,11 @@ def test_a_student_alone_needs_no_model_and_refuses_what_its_teacher_would(taugh
     task = Task.load(taught / "alone.toml")
     judge = Judge(replace(task, model=replace(task.model, path="/nowhere")))
     assert judge.fingerprint == Judge(task).fingerprint
-    short, foreign, long, *unknown = judge.decide([NEW[0], FOREIGN, "card " * 500, "😀😀", "\u200b"])
+    short, foreign, long, *unknown = judge.decide([NEW[0], FOREIGN, "card " * 9000, "😀😀", "\u200b"])
     assert [one.error.code for one in unknown] == ["unreadable"] * 2
     assert foreign.answers["intent"].none_probability >= 0.99
     assert is_students(short.answers) and is_students(foreign.answers)
-    assert long.error.code == "overflow"
+    assert long.truncated
 
 
 @settings(max_examples=10)
@@ -134,6 +134,11 @@ def test_a_recording_teaches_the_same_student_without_asking_the_teacher_again(t
         "distil", taught / "teacher.toml", tmp_path / "stream.rec", "-o", tmp_path / "fast.toml", "--agreement", 0.97
     )
     assert (tmp_path / "fast.student.safetensors").read_bytes() == (taught / "fast.student.safetensors").read_bytes()
+
+
+def test_a_language_models_student_refuses_a_text_that_is_too_long_as_its_teacher_does(model):
+    student = distil(tiny.make_task(model), [f"card {number}" for number in range(500)], agreement=0)
+    assert Judge(student).decide(["card " * 9000])[0].error.code == "overflow"
 
 
 def test_a_language_model_teaches_too_and_so_does_a_task_that_escalates(encoder, model, taught, tmp_path):

@@ -73,7 +73,7 @@ def test_a_correction_wins_wherever_it_stands_and_in_every_later_fit(old, inputs
     corrections = relabelled(old[:1], intent="pin")
     write_events("corrections.jsonl", corrections)
     command("fit", "task.toml", write_events("right.jsonl", corrections + old[1:]), "-o", "right.toml")
-    assert "1 events have a correction" in command("fit", "fitted.toml", *inputs, "-o", "next.toml")
+    assert "1 event has a correction" in command("fit", "fitted.toml", *inputs, "-o", "next.toml")
     command("fit", "next.toml", *inputs, "-o", "again.toml")
     assert learnt("fitted.safetensors") != learnt("right.safetensors")
     assert learnt("next.safetensors") == learnt("again.safetensors") == learnt("right.safetensors")
@@ -113,8 +113,8 @@ def test_a_table_corrects_json_events(encoder, has_ids):
     row = f"{0 if has_ids else ''},a,1700000000,{events[0]['state']},0.50,pin"
     Path("fix.csv").write_text(f"id,key,time,state,amount,labels.intent\n{row}\n")
     report = command("fit", task, write_events("old.jsonl", events), "fix.csv", "-o", "next.toml")
-    assert "1 events have a correction" in report
-    assert ("1 duplicates were skipped" in report) == has_ids
+    assert "1 event has a correction" in report
+    assert ("1 duplicate was skipped" in report) == has_ids
 
 
 def test_a_question_needs_only_its_own_examples(encoder):

@@ -108,4 +108,4 @@ def test_explain_skips_and_counts_a_duplicate(encoder, caplog):
     with caplog.at_level(logging.INFO):
         shown = command("explain", write_task(encoder, facts=COUNT), write_events("in.jsonl", [*events, events[0]]))
     assert [json.loads(line)["id"] for line in shown.splitlines()] == ["p0", "p1"]
-    assert "1 duplicates were skipped" in caplog.text
+    assert "1 duplicate was skipped" in caplog.text

@@ -116,7 +116,7 @@ def test_fit_reads_the_filled_table_as_an_input_or_as_labels_and_learns_the_same
 
     fill("next.csv", lambda row: events[int(row["id"][1:])]["truth"], encoding, delimiter)
     said = command("fit", task, "next.csv", "-o", "a.toml")
-    assert "32 labels were picked for what they are" in said
+    assert "32 of the labels with an option weren't drawn at random" in said
     command("fit", task, "events.jsonl", "--labels", "next.csv", "-o", "b.toml")
     seen = [Judge(Task.load(name))._loaded_task.fitted.seen.tolist() for name in ("a.toml", "b.toml")]
     assert seen[0] == seen[1]

@@ -119,7 +119,7 @@ def test_another_chat_template_is_named(recorded, tmp_path):
 def test_one_decision_with_its_window(recorded):
     *window, decision, verdict = riparian("replay", recorded, "--id", "10").stdout.splitlines()
     assert [re.findall(r"card (\d+)", line) for line in window[1:]] == [[str(n * 7919)] for n in (1, 4, 7, 10)]
-    assert (json.loads(decision)["id"], verdict[:11]) == ("10", "1 decisions")
+    assert (json.loads(decision)["id"], verdict[:17]) == ("10", "1 decision agrees")
     assert 'no decision with the id "none"' in riparian("replay", recorded, "--id", "none", status=2).stderr
 
 
@@ -128,9 +128,9 @@ def test_skipped_events_are_counted_apart_and_lost_ones_fail(recorded, tmp_path)
         decision = json.loads(entries[3].decisions[0]) | {"status": "skipped", "answers": None}
         entries[3].decisions = [json.dumps(decision).encode()]
 
-    assert "; 1 were skipped" in riparian("replay", rewritten(recorded, tmp_path / "x.rec", skip)).stdout
+    assert "failed by chance: 1" in riparian("replay", rewritten(recorded, tmp_path / "x.rec", skip)).stdout
     lost = rewritten(recorded, tmp_path / "x.rec", lambda entries: entries[-1].decisions.clear())
-    assert "1 events have no recorded decision" in riparian("replay", lost, status=1).stdout
+    assert "1 event has no recorded decision" in riparian("replay", lost, status=1).stdout
 
 
 @pytest.mark.slow
@@ -205,7 +205,7 @@ def test_a_decision_too_large_for_its_topic_is_counted_apart_whatever_it_says(re
         entries[row].decisions = [json.dumps(json.loads(entries[row].decisions[0]) | changes).encode()]
 
     done = riparian("replay", rewritten(recorded, tmp_path / "x.rec", outgrow), status=0 if is_apart else 1)
-    assert ("; 1 were skipped" in done.stdout) == is_apart
+    assert ("failed by chance: 1" in done.stdout) == is_apart
 
 
 def test_a_record_that_is_too_large_is_compared_whatever_its_error_says(recorded, tmp_path):

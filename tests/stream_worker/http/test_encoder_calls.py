@@ -47,7 +47,7 @@ def test_an_encoder_answers_a_calls_questions_as_a_task_with_them_does(encoder, 
         assert "Describe both" in undescribed["msg"]
         bare_levels = {"size": ASKED["size"] | {"criteria": ["small", "large"]}}
         assert "describes no event" in refusal_of(server, bare_levels, state="hello")["msg"]
-        assert refusal_of(server, ASKED, state="card " * 2000)["type"] == "overflow"
+        assert call(server.url, {"state": "card " * 9000, "questions": ASKED})[1]["truncated"]
         assert refusal_of(server, ASKED, images=[frame_event(0)["image"]])["type"] == "image_unsupported"
         server.stop()
 
