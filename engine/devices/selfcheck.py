@@ -78,11 +78,11 @@ def encoder_fault(ops: Ops, heads: Heads = _ENCODER_HEADS) -> str | None:
         results = _encode(ops, _ENCODER_HEADS, batch_size=len(_TEXT_LENGTHS))
         return _bits_fault([results], _ENCODER_DIGESTS[ops.arithmetic])
     try:
-        in_one_batch = _encode(ops, heads, batch_size=len(_TEXT_LENGTHS))
-        one_at_a_time = _encode(ops, heads, batch_size=1)
+        in_one_batch = _encode(ops, heads, batch_size=len(_TEXT_LENGTHS), with_positions=True)
+        one_at_a_time = _encode(ops, heads, batch_size=1, with_positions=True)
     except Exception as error:  # The compiler's errors and the driver's have no common class.
         return _failure_to_run(error)
-    expected = _encode(CpuOps("auto", 1), heads, batch_size=len(_TEXT_LENGTHS))
+    expected = _encode(CpuOps("auto", 1), heads, batch_size=len(_TEXT_LENGTHS), with_positions=True)
     return _results_fault(ops, in_one_batch, one_at_a_time, expected)
 
 
@@ -269,14 +269,23 @@ def _encoder_layer(ops: Ops, heads: Heads) -> BertLayer:
     )
 
 
-def _encode(ops: Ops, heads: Heads, batch_size: int) -> Floats:
-    """Runs an encoder's layer on made-up texts, `batch_size` at a time, and returns the mean of each text's rows."""
+def _encode(ops: Ops, heads: Heads, batch_size: int, with_positions: bool = False) -> Floats:
+    """Runs an encoder's layer on made-up texts, `batch_size` at a time, and returns the mean of each text's rows.
+
+    `with_positions` adds MPNet's biases, and then ModernBERT's rotation and local attention.
+    """
+    biases = ops.write(integer_noise(12, heads.query, 2 * max(_TEXT_LENGTHS) - 1)) if with_positions else None
     layer = _encoder_layer(ops, heads)
     texts = [integer_noise(length, length, _WIDTH) for length in _TEXT_LENGTHS]
     means = []
     for first in range(0, len(texts), batch_size):
         batch = texts[first : first + batch_size]
         lengths = np.array([len(text) for text in batch], np.int32)
-        hidden = layer(ops, ops.write(np.concatenate(batch)), heads, lengths)
+        hidden = layer(ops, ops.write(np.concatenate(batch)), heads, lengths, biases)
+        if with_positions:
+            positions = np.concatenate([np.arange(length, dtype=np.int32) for length in lengths])
+            rotary = ops.write(Rotary(Rope("default", 10_000), heads.size).rows(positions))
+            qkv = ops.rotate(ops.linear(hidden, layer.qkv), heads, rotary)
+            hidden = ops.linear(ops.packed_attention(qkv, heads, lengths, reach=8), layer.out, add=hidden)
         means.append(ops.read(ops.mean_rows(hidden, lengths.cumsum(dtype=np.int32) - lengths, lengths)))
     return np.concatenate(means)
